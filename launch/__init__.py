@@ -1,0 +1,1 @@
+"""Launch scripts and ready sweep files, installed as package data."""

@@ -1,0 +1,7 @@
+"""`python -m timeline_analyzer` is `hvd-timeline`."""
+
+import sys
+
+from .commands.main import main
+
+sys.exit(main())

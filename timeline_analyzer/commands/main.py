@@ -1,0 +1,81 @@
+"""The `hvd-timeline` command: picks the subcommand, and turns errors into messages and exit codes.
+
+A subcommand is a module of this package with `add_arguments(parser)` and `execute(args) -> int`.
+Only the chosen one is imported. `args.command` is whatever followed `--`, untouched.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from ..model import InputError
+from .output import say
+
+_COMMANDS = {
+    "analyze": "diagnose a timeline, a job's log, or a run folder",
+    "run": "run a job under its launcher, record it and diagnose it",
+    "bench": "a tf_cnn_benchmarks-like training job, to start with mpirun",
+    "sweep": "try MCA, NCCL and Horovod options on a job, and rank them",
+    "rank": "rank a sweep, run folders or timelines",
+    "scale": "find at which size a job stops scaling",
+    "doctor": "check the hosts and the links between them",
+    "trim": "cut chosen steps out of a timeline, for a trace viewer",
+}
+_TAKE_A_LAUNCHER = {"run", "sweep", "scale", "doctor"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # login nodes often have an ASCII locale
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except InputError as error:
+        say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        say(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+        return 2
+
+
+def hvd_mpirun(argv: Sequence[str]) -> int:
+    return main(["run", "--", "mpirun", *argv])
+
+
+def _dispatch(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="hvd-timeline", description="Find out why a Horovod job gets slower on a second host."
+    )
+    parser.add_argument("--version", action="version", version=f"hvd-timeline {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    chosen = argv[0] if argv else None
+    for name, summary in _COMMANDS.items():
+        # No abbreviations: one that works today would become ambiguous when a flag is added.
+        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"{__package__}.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(execute=module.execute)
+    command: list[str] = []
+    if chosen in _TAKE_A_LAUNCHER and "--" in argv:
+        split = argv.index("--")
+        argv, command = argv[:split], argv[split + 1 :]
+    args, unknown = parser.parse_known_args(argv or ["--help"])
+    if unknown:
+        hint = "; put -- before the launcher's command" if chosen in _TAKE_A_LAUNCHER and not command else ""
+        raise InputError(f"unknown arguments: {' '.join(unknown)}{hint} (see hvd-timeline {chosen} --help)")
+    args.command = command
+    return int(args.execute(args))

@@ -1,0 +1,85 @@
+"""Where results and messages go: results to stdout, everything else to stderr."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+from ..model import InputError
+from ..reports.document import Document, Picture, printable_lines
+
+# Longer lines are hard to read, however wide the terminal.
+_WIDEST_TEXT = 120
+
+
+def add_report_arguments(
+    parser: argparse.ArgumentParser, formats: Sequence[str] = ("text", "json", "markdown"), pictures: bool = True
+) -> None:
+    parser.add_argument("--format", choices=formats, default="text", help="what to print (default: text)")
+    if pictures:
+        parser.add_argument("--html", type=Path, metavar="FILE", help="also write a self-contained page")
+        parser.add_argument("--plots", type=Path, metavar="DIR", help="also write the page's pictures as PNG")
+
+
+def say(message: str) -> None:
+    """A message for the user that is no result."""
+    print(f"hvd-timeline: {printable_lines(message)}", file=sys.stderr, flush=True)
+
+
+def print_document(document: Document, form: str = "text", stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    if form == "markdown":
+        from ..reports.markdown import render_markdown
+
+        stream.write(render_markdown(document))
+    else:
+        from ..reports.text import render_text
+
+        terminal = stream.isatty()
+        width = min(shutil.get_terminal_size().columns, _WIDEST_TEXT) if terminal else 100
+        colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        stream.write(render_text(document, width, colour))
+    stream.flush()
+
+
+def print_json(report: dict[str, Any]) -> None:
+    print(json.dumps(report, indent=2, allow_nan=False))
+
+
+def write_pictures(document: Document, html: Path | None, plots: Path | None) -> None:
+    """Carry out --html and --plots."""
+    if html:
+        from ..reports.html import render_html
+
+        if html.is_file() and html.stat().st_size and not _is_page(html):
+            raise InputError(f"{html} exists and is not an HTML page: give --html another name")
+        _write(html, render_html(document).encode())
+        say(f"wrote {html}")
+    if plots:
+        from ..reports.pictures import render_png
+
+        for picture in (block for block in document.blocks if isinstance(block, Picture)):
+            if picture.draw:
+                _write(plots / f"{picture.name}.png", render_png(picture, titled=True))
+                say(f"wrote {plots / picture.name}.png")
+            else:
+                say(f"no {picture.name}.png: {picture.caption}")
+
+
+def _is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(256).lstrip().lower().startswith((b"<!doctype html", b"<html"))
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""Facts to findings; one module per detector."""

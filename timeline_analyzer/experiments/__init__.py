@@ -1,0 +1,1 @@
+"""Series of jobs: the sweep loop, the scaling ladder, resuming."""

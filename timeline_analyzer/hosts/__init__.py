@@ -1,0 +1,1 @@
+"""The probe's raw output to facts."""

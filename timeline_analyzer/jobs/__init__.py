@@ -1,0 +1,1 @@
+"""Start, watch, end and fetch from a job. Nothing here analyses."""

@@ -1,0 +1,1 @@
+"""Read and rewrite a launcher's arguments; one module per launcher."""

@@ -1,0 +1,1 @@
+"""A job's output to facts; one module per source."""

@@ -1,0 +1,122 @@
+"""The types, errors and units that every layer shares."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["critical", "warning", "note"]
+Verdict = Literal["rdma", "tcp", "mixed", "unknown", "single-host"]
+Carrier = Literal["nccl", "mpi", "gloo", "ccl"]
+
+SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "note")
+# In order of precedence: an instant of a step belongs to the first phase that is active.
+PHASES = ("transfer", "copy", "waiting_for_data", "queue", "negotiation", "outside")
+
+
+class InputError(Exception):
+    """Bad input or usage. The message names the file, the cause and the way out."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """MCA parameters (without `OMPI_MCA_`) and environment variables, apart from any launcher's spelling."""
+
+    mca: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.mca or self.env)
+
+    def __or__(self, other: Settings) -> Settings:
+        return Settings({**self.mca, **other.mca}, {**self.env, **other.env})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One thing that was seen, what it costs and what to do about it."""
+
+    id: str
+    severity: Severity
+    summary: str
+    evidence: list[str]
+    advice: str
+    settings: Settings = field(default_factory=Settings)  # the options that the advice asks for
+    cost_ms_per_step: float | None = None
+    caused_by: str | None = None
+    cause: str | None = None
+    ranks: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transport:
+    """What carried the gradients between hosts, and how we know."""
+
+    verdict: Verdict = "unknown"
+    fallback: bool | None = None
+    gpudirect: bool | None = None
+    basis: Literal["log", "bandwidth", "none"] = "none"
+    evidence: list[str] = field(default_factory=list)
+    carrier: Carrier | None = None  # the library that was judged
+    hosts: dict[str, Verdict] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Throughput:
+    """The whole job's rate, as its log states it."""
+
+    value: float
+    unit: str
+    source: str  # which kind of line gave it
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobContext:
+    """What is known of a job beside its timeline and log: from the user's flags and from a run folder."""
+
+    launcher: str | None = None  # "openmpi", "hydra", "horovodrun" or "srun"
+    settings: Settings = field(default_factory=Settings)  # those in force on the ranks
+    hosts: tuple[str, ...] = ()  # distinct hosts known to have run ranks; empty when not known
+    ranks: int | None = None
+    link_gbit_s: float | None = None  # the RDMA fabric's rate per host: --link, or an ACTIVE port's
+    ethernet_gbit_s: float | None = None  # only tells whether a TCP link is full
+    rank0_on_one_core: bool = False
+
+
+_RATE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([kmgt])(bit|bps|b|)(?:/s(?:ec)?|ps|e)?", re.IGNORECASE)
+_GBIT_PER_UNIT = {"k": 1e-6, "m": 1e-3, "g": 1.0, "t": 1e3}
+
+
+def parse_gbit_s(text: str) -> float:
+    """Read a rate such as `100Gb/s`, `100G`, `200mbit` or `12.5GB/s`. A capital B means bytes, but for `GbE`."""
+    match = _RATE.fullmatch(text.strip())
+    if not match or float(match[1]) == 0:
+        raise InputError(f"{text!r} is not a link rate: write it with its unit, such as 100Gb/s or 12.5GB/s")
+    in_bytes = match[3] in ("B", "Bps") and not text.strip().upper().endswith("BE")
+    return float(match[1]) * _GBIT_PER_UNIT[match[2].lower()] * (8 if in_bytes else 1)
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def format_gbit_s(gbit_s: float) -> str:
+    return f"{_three_digits(gbit_s)} Gbit/s" if gbit_s >= 1 else f"{_three_digits(gbit_s * 1000)} Mbit/s"
+
+
+def format_ms(ms: float) -> str:
+    if abs(ms) >= 10_000:
+        return f"{_three_digits(ms / 1000)} s"
+    return f"{_three_digits(round(ms, 2))} ms"
+
+
+def format_bytes(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{_three_digits(count / size)} {unit}"
+    return f"{count:.0f} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

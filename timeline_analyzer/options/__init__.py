@@ -1,0 +1,1 @@
+"""The catalogue of MCA, NCCL and Horovod options, and the checks on their values."""

@@ -1,0 +1,63 @@
+"""Draws a document's pictures, with no display and no global matplotlib state."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from typing import Any
+
+from .document import Picture, printable
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart. A phase has its colour in every picture.
+PHASE_COLOURS = {
+    "transfer": "#0072B2",
+    "copy": "#56B4E9",
+    "waiting_for_data": "#009E73",
+    "queue": "#D55E00",
+    "negotiation": "#E69F00",
+    "outside": "#C8C8C8",
+}
+PHASE_LABELS = {
+    "transfer": "transfer",
+    "copy": "copy",
+    "waiting_for_data": "waiting for data",
+    "queue": "queue",
+    "negotiation": "negotiation",
+    "outside": "outside Horovod",
+}
+# For marks that are no phase.
+INK, ACCENT, FAINT = "#222222", "#CC79A7", "#888888"
+
+_WIDTH_IN, _DPI = 8.0, 130
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a `$` in a tensor's or a configuration's name stays a `$`
+    "text.usetex": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#E5E5E5",
+    "legend.frameon": False,
+}
+
+
+def label(text: str, limit: int = 40) -> str:
+    """A user's text, short enough for an axis."""
+    text = printable(text)
+    return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-(limit // 2) :]}"
+
+
+def render_png(picture: Picture, titled: bool = False) -> bytes:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    assert picture.draw
+    buffer = io.BytesIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(_WIDTH_IN, picture.height_in), dpi=_DPI, layout="constrained")
+        picture.draw(figure)
+        if titled:
+            figure.suptitle(printable(picture.title))
+        figure.savefig(buffer, format="png")
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""Bytes to events, spans, collectives and steps, as columns."""
