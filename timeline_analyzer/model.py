@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -81,6 +82,7 @@ class JobContext:
     ranks: int | None = None
     link_gbit_s: float | None = None  # the RDMA fabric's rate per host: --link, or an ACTIVE port's
     ethernet_gbit_s: float | None = None  # only tells whether a TCP link is full
+    rdma_hardware: bool | None = None  # whether the hosts have an RDMA card, usable or not
     rank0_on_one_core: bool = False
 
 
@@ -116,6 +118,14 @@ def format_bytes(count: float) -> str:
         if count >= size:
             return f"{_three_digits(count / size)} {unit}"
     return f"{count:.0f} B"
+
+
+def format_names(names: Sequence[object], most: int = 4) -> str:
+    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def format_ranks(ranks: Sequence[int]) -> str:
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {format_names(ranks, 8)}"
 
 
 def counted(count: int, noun: str) -> str:

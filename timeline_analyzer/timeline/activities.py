@@ -37,7 +37,11 @@ def purpose_of(name: str) -> int:
 def phase_of(name: str) -> str | None:
     """The queue is no phase of one span: its wait includes the unlabelled gap before QUEUE."""
     purpose = purpose_of(name)
-    return "transfer" if purpose >= NCCL else {COPY: "copy", WAIT: "waiting_for_data", NEGOTIATION: "negotiation"}.get(purpose)
+    return (
+        "transfer"
+        if purpose >= NCCL
+        else {COPY: "copy", WAIT: "waiting_for_data", NEGOTIATION: "negotiation"}.get(purpose)
+    )
 
 
 class SpanNames:

@@ -23,6 +23,7 @@ class Collectives(Columns):
     requested_us: Array  # the first member's negotiation began
     negotiated_us: Array  # every rank held every member
     data_ready_us: Array  # rank 0's device had computed every member
+    stream_free_us: Array  # the work ahead of it on the GPU stream was done
     transfer_end_us: Array
     transfer_us: Array
     host_stage_us: Array  # of the transfer, the part that MPI, Gloo or oneCCL carried
@@ -82,7 +83,8 @@ def operations_of(paired: Paired, purpose: Array) -> Fragments:
     library, queued = np.zeros(count, np.uint8), np.zeros(count, bool)
     library[owners[transfers]] = NCCL
     library[owners[host_stages]] = purposes[host_stages]
-    queued[owners[purposes == QUEUE]] = True
+    queues = np.flatnonzero(purposes == QUEUE)
+    queued[owners[queues]] = True
     return Fragments(
         begin_us=ts[begins],
         end_us=ts[ends],
@@ -92,6 +94,7 @@ def operations_of(paired: Paired, purpose: Array) -> Fragments:
         requested_us=ts[begins - 2 * paired.negotiated],
         negotiated_us=ts[begins - paired.negotiated],
         data_ready_us=last_end(np.flatnonzero((purposes == WAIT) | (purposes == SET_UP))),
+        stream_free_us=last_end(queues),
         transfer_end_us=last_end(transfers),
         transfer_us=length(transfers),
         host_stage_us=length(host_stages),
@@ -136,5 +139,9 @@ def fuse(rows: Fragments, first: Array) -> Fragments:
     if len(starts) < len(first):
         for name in (column.name for column in fields(rows)):
             values = getattr(rows, name)
-            setattr(rows, name, _COMBINE[name].reduceat(values, starts, dtype=values.dtype) if name in _COMBINE else values[starts])
+            setattr(
+                rows,
+                name,
+                _COMBINE[name].reduceat(values, starts, dtype=values.dtype) if name in _COMBINE else values[starts],
+            )
     return rows

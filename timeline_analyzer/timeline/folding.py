@@ -52,7 +52,9 @@ class Folder:
             self._holes += piece.holes
         self.timed_events += len(events) - len(piece.holes)
         if not self.recognised:
-            self.recognised = bool((self._span_names.purpose[numbers] <= OPERATION).any() | (events.kind == CYCLE).any())
+            self.recognised = bool(
+                (self._span_names.purpose[numbers] <= OPERATION).any() | (events.kind == CYCLE).any()
+            )
         self._take(events, final=False)
         # Waiting until the new events outnumber the carried ones keeps the work linear.
         if sum(map(len, self._waiting)) >= 2 * self._unfinished:
@@ -77,7 +79,9 @@ class Folder:
             self._end_us = int(events.ts_us[-1])
             if self._begin_us is None:
                 self._begin_us = int(events.ts_us[np.argmin(is_hole)])
-        placed = Placed(events.kind, events.ts_us, events.tensor, events.value, np.arange(len(events)) + self._place, era)
+        placed = Placed(
+            events.kind, events.ts_us, events.tensor, events.value, np.arange(len(events)) + self._place, era
+        )
         self._place += len(events)
         self._cycles.add(events.ts_us[is_cycle])
         untied = is_hole | is_cycle

@@ -106,7 +106,9 @@ def _step_starts(recording: Recording, gradients: Gradients, firsts: Array, carr
             last = bisect_right(damage_us, int(reach_us[stop - 1])) - 1
             hit = last >= 0 and damage_us[last] >= (reach_us[start - 1] if start else begin_us[0])
             if hit and stop < count:
-                stop = after_longest_pause(min(max(start, int(np.searchsorted(begin_us, damage_us[last])) - 1), stop - 1))
+                stop = after_longest_pause(
+                    min(max(start, int(np.searchsorted(begin_us, damage_us[last])) - 1), stop - 1)
+                )
         if not start and not from_job_start and stop < count:
             stop = after_longest_pause(0)
         starts.append(start)

@@ -56,7 +56,9 @@ class SpanTotals:
         activities = {}
         for number in sorted(self._counts, key=lambda number: names[number]):
             union = _union(self._unions.pop(number))
-            activities[names[number]] = Activity(self._counts[number], self._sums_us[number] / 1e3, union.total_us / 1e3)
+            activities[names[number]] = Activity(
+                self._counts[number], self._sums_us[number] / 1e3, union.total_us / 1e3
+            )
             if phase := phase_of(names[number]):
                 phases[phase] |= union
         return activities, phases

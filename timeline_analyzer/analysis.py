@@ -1,0 +1,171 @@
+"""Paths to one Analysis."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .diagnosis.bandwidth import Bandwidth
+from .diagnosis.detectors import Diagnosis, diagnose
+from .diagnosis.figures import QueueFigures, StepFigures, TimelineFigures, queue_figures, step_figures, timeline_figures
+from .diagnosis.messages import TensorCost
+from .diagnosis.negotiation import RankLateness
+from .hosts.facts import HostFacts, read_host, with_host_facts
+from .logs.facts import LogFacts
+from .logs.reader import read_logs
+from .model import Finding, InputError, JobContext, Throughput, Transport
+from .store import run as run_folder
+from .store.run import RunRecord
+from .streams import Progress
+from .timeline.reader import read_recording
+from .timeline.recording import Activity, Recording
+from .timeline.steps import find_steps
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    """The fields of `analyze --format json`, as attributes. A part with no data is None."""
+
+    timeline: TimelineFigures | None
+    activities: dict[str, Activity] | None
+    steps: StepFigures | None
+    queue: QueueFigures | None
+    bandwidth: Bandwidth | None
+    transport: Transport
+    throughput: Throughput | None
+    rank_lateness: list[RankLateness] | None
+    tensors: list[TensorCost] | None
+    findings: list[Finding]
+
+
+@dataclass
+class Inputs:
+    timeline: PathLike | None
+    logs: list[PathLike]
+    context: JobContext = field(default_factory=JobContext)
+    record: RunRecord | None = None
+    hosts: list[HostFacts] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Study:
+    """An Analysis with what it was made from, for reports and experiments."""
+
+    name: str
+    analysis: Analysis
+    diagnosis: Diagnosis
+    facts: LogFacts
+    context: JobContext
+    record: RunRecord | None
+    hosts: list[HostFacts]
+
+
+def analyze(
+    path: PathLike | None = None,
+    *,
+    logs: Sequence[PathLike] = (),
+    link_gbit_s: float | None = None,
+    ranks: int | None = None,
+    metric: str | None = None,
+) -> Analysis:
+    """Diagnose a timeline or a run folder, a job's logs, or both. Raises InputError for bad input."""
+    return study(path, logs=logs, link_gbit_s=link_gbit_s, ranks=ranks, metric=metric).analysis
+
+
+def study(
+    path: PathLike | None = None,
+    *,
+    logs: Sequence[PathLike] = (),
+    link_gbit_s: float | None = None,
+    ranks: int | None = None,
+    metric: str | None = None,
+    progress: Progress | None = None,
+) -> Study:
+    inputs = find_inputs(path, [logs] if isinstance(logs, (str, os.PathLike)) else logs)
+    facts = read_logs(inputs.logs, metric, progress)
+    recording, notes = _read_timeline(inputs, progress)
+    seen = recording.ranks if recording else None
+    if ranks and seen and ranks < seen:
+        raise InputError(f"--ranks is {ranks}, but {inputs.timeline} shows {seen} ranks: leave --ranks out")
+    context = replace(inputs.context, ranks=ranks or seen or inputs.context.ranks, link_gbit_s=link_gbit_s)
+    context = with_host_facts(context, inputs.hosts)
+    steps = find_steps(recording) if recording else None
+    diagnosis = diagnose(recording, steps, facts, context, inputs.hosts)
+    if metric is not None and not facts.throughput:
+        notes.append(_note("metric-not-found", f"No line of the log matches --metric {metric!r} with a number."))
+    analysis = Analysis(
+        timeline=timeline_figures(recording, context.ranks) if recording else None,
+        activities=recording.activities if recording else None,
+        steps=step_figures(steps, diagnosis.timing) if steps is not None else None,
+        queue=queue_figures(diagnosis.timing),
+        bandwidth=diagnosis.bandwidth,
+        transport=diagnosis.transport,
+        throughput=facts.throughput,
+        rank_lateness=diagnosis.rank_table,
+        tensors=diagnosis.tensors or None,
+        findings=diagnosis.findings + notes,
+    )
+    name = os.fspath(path) if path is not None else ", ".join(facts.files)
+    return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts)
+
+
+def find_inputs(path: PathLike | None, logs: Sequence[PathLike] = ()) -> Inputs:
+    given = [os.fspath(name) for name in (path, *logs) if name is not None]
+    if not given:
+        raise InputError("nothing to analyse: give a timeline, a run folder, or a job's log after --log")
+    if given.count("-") > 1:
+        raise InputError("standard input can be read only once: give - for one file, and paths for the others")
+    if path is None or not os.path.isdir(path):
+        return Inputs(path, list(logs))
+    folder = Path(path)
+    timeline, log = (_plain_or_gzipped(folder / name) for name in (run_folder.TIMELINE, run_folder.LOG))
+    inputs = Inputs(timeline, [*([log] if log else []), *logs])
+    if (folder / run_folder.RECORD).exists():
+        record = inputs.record = run_folder.read_run(folder)
+        inputs.hosts = _stored_hosts(folder)
+        inputs.context = JobContext(
+            launcher=record.launcher,
+            settings=record.settings | record.added,
+            hosts=tuple(record.hosts),
+            ranks=record.ranks,
+            rank0_on_one_core=record.rank0_on_one_core,
+        )
+    elif not (timeline or log):
+        hint = "it holds a series of runs: use `hvd-timeline rank` or `scale`" if (folder / "runs").is_dir() else ""
+        raise InputError(
+            f"{folder} has no run.json, timeline.json or job.log; {hint or 'give a run folder or a timeline'}"
+        )
+    return inputs
+
+
+def _plain_or_gzipped(path: Path) -> Path | None:
+    return next((found for found in (path, path.with_name(f"{path.name}.gz")) if found.exists()), None)
+
+
+def _stored_hosts(folder: Path) -> list[HostFacts]:
+    try:
+        return list(map(read_host, run_folder.read_hosts(folder)))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder / run_folder.HOSTS} is damaged: restore it from a copy, or remove it") from error
+
+
+def _read_timeline(inputs: Inputs, progress: Progress | None) -> tuple[Recording | None, list[Finding]]:
+    """A run that left no usable timeline still has a log to diagnose."""
+    record = inputs.record
+    notes = [_note("incomplete-run", f"{note[0].upper()}{note[1:]}.") for note in (record.notes if record else [])]
+    if inputs.timeline is None:
+        return None, notes
+    try:
+        return read_recording(inputs.timeline, progress=progress), notes
+    except InputError as error:
+        if not record:
+            raise
+        return None, [*notes, _note("incomplete-run", f"{error}.")]
+
+
+def _note(name: str, summary: str) -> Finding:
+    return Finding(id=name, severity="note", summary=summary, evidence=[], advice="")

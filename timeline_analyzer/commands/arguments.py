@@ -1,0 +1,30 @@
+"""Types and flags that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import math
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 10**7:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 9999999")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return value
+
+
+def add_metric_arguments(parser: argparse.ArgumentParser, with_direction: bool = True) -> None:
+    parser.add_argument(
+        "--metric", metavar="REGEX", help="finds the job's figure in its output; one group, around the number"
+    )
+    if with_direction:
+        parser.add_argument("--lower-is-better", action="store_true", help="the --metric is a time, not a rate")

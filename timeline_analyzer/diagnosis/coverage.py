@@ -1,0 +1,63 @@
+"""Notes on what a timeline could not show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..model import Finding, counted
+from ..timeline.recording import Damage, Recording
+from ..timeline.steps import Steps
+
+_PLACES_SHOWN = 4
+# Under this many measured steps, one odd step moves every figure.
+FEW_STEPS = 5
+
+_DAMAGE = {
+    "wrong-time": "a record with an impossible time",
+    "lost-begin": "an end whose begin is missing",
+    "lost-end": "a begin whose end is missing",
+    "restart": "the clock restarts (an earlier hvd.init()'s records, or two files joined); only what follows is read",
+}
+
+
+def coverage_notes(recording: Recording, steps: Steps, ranks: int | None) -> Iterator[Finding]:
+    if recording.damage:
+        lost = recording.damaged_records
+        yield Finding(
+            id="damaged-timeline",
+            severity="note",
+            summary=f"The timeline is damaged in {counted(len(recording.damage), 'place')}"
+            + (f", and {counted(lost, 'record')} could not be read" if lost else "")
+            + ". Steps that this touches are left out.",
+            evidence=[_describe(place, recording) for place in _worst_first(recording.damage)[:_PLACES_SHOWN]],
+            advice="Record on a local disk, as hvd-mpirun does.",
+        )
+    measured = int(steps.measured.sum())
+    if measured < FEW_STEPS:
+        if len(steps):
+            summary = f"Only {counted(measured, 'step')} after warm-up could be measured: too few to trust a diagnosis."
+            advice = "Record at least 20 steps."
+        else:
+            summary = "The timeline holds no whole training step, so nothing can be said about step time."
+            advice = (
+                "With one rank, TensorFlow skips the allreduce: record two or more."
+                if ranks == 1
+                else "Record at least 20 steps, and check that the optimizer or tape is wrapped by Horovod."
+            )
+        evidence = [f"it holds {counted(len(recording.collectives), 'collective')}"]
+        yield Finding(id="too-few-steps", severity="note", summary=summary, evidence=evidence, advice=advice)
+    if measured and ranks is None:
+        summary = "The timeline does not show how many ranks there were, so bandwidth is unknown."
+        yield Finding(id="ranks-unknown", severity="note", summary=summary, evidence=[], advice="Give --ranks.")
+
+
+def _worst_first(damage: list[Damage]) -> list[Damage]:
+    return sorted(damage, key=lambda place: (place.kind.startswith("lost"), -place.records))
+
+
+def _describe(place: Damage, recording: Recording) -> str:
+    when = f"{(place.at_us - recording.begin_us) / 1e6:.3f} s in"
+    if place.kind != "unreadable":
+        return f"{when}: {_DAMAGE[place.kind]}"
+    records = "1 record" if place.records == 1 else f"about {place.records:,} records"
+    return f"{when}, at byte {place.byte:,}: {records} unreadable"

@@ -1,0 +1,105 @@
+"""Runs every detector that the evidence allows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..hosts.facts import HostFacts
+from ..logs.facts import Kind, LogFacts
+from ..model import Finding, JobContext, Transport, format_ms
+from ..timeline.recording import Recording
+from ..timeline.steps import Steps
+from .bandwidth import Bandwidth, measure_bandwidth
+from .coverage import FEW_STEPS, coverage_notes
+from .exposure import judge_exposure
+from .host_checks import host_findings
+from .log_faults import log_faults
+from .long_cycle import long_cycle
+from .messages import TensorCost, costliest_tensors, sparse_allgather, unfused
+from .negotiation import Lateness, RankLateness, delay_us, negotiation_delay, rank_lateness, rank_table
+from .network import network_findings
+from .placement import world_size
+from .slow_steps import slow_steps
+from .stalls import stalled_rank
+from .story import tell_story
+from .suspicion import suspect_tcp
+from .timing import Timing, carrier_of
+from .transfers import transfer_findings
+from .transport import judge_transport
+
+
+@dataclass
+class Diagnosis:
+    transport: Transport
+    findings: list[Finding] = field(default_factory=list)
+    timing: Timing | None = None
+    bandwidth: Bandwidth | None = None
+    lateness: Lateness | None = None
+    rank_table: list[RankLateness] | None = None
+    tensors: list[TensorCost] = field(default_factory=list)
+
+
+def diagnose(
+    recording: Recording | None,
+    steps: Steps | None,
+    facts: LogFacts,
+    context: JobContext,
+    hosts: Sequence[HostFacts] = (),
+) -> Diagnosis:
+    context = replace(
+        context,
+        settings=facts.settings | context.settings,
+        rank0_on_one_core=context.rank0_on_one_core or "0" in facts.values(Kind.ONE_CORE),
+    )
+    carrier = carrier_of(recording, steps) if recording and steps is not None else None
+    result = Diagnosis(judge_transport(facts, context, carrier))
+    if recording and steps is not None:
+        if steps.measured.any():
+            _diagnose_steps(result, Timing(recording, steps, context))
+        result.findings += coverage_notes(recording, steps, context.ranks)
+    timing = result.timing
+    result.findings += stalled_rank(facts, recording, timing.median_ms if timing else None, world_size(facts, context))
+    result.findings += network_findings(facts, context, result.transport)
+    result.findings += log_faults(facts, context, result.transport)
+    # A host's RDMA faults are beside the point for a job that used RDMA, or no network.
+    needs_rdma = result.transport.verdict not in ("rdma", "single-host")
+    result.findings += [finding for finding in host_findings(hosts) if needs_rdma or finding.id == "slow-pcie"]
+    result.findings = tell_story(result.findings, result.transport, timing.mean_ms if timing else None)
+    return result
+
+
+def _diagnose_steps(result: Diagnosis, timing: Timing) -> None:
+    result.timing, result.tensors = timing, costliest_tensors(timing)
+    findings = long_cycle(timing)
+    explained_us = np.zeros(len(timing))
+    if timing.context.ranks != 1:
+        result.bandwidth = measure_bandwidth(timing, max(2, len(result.transport.hosts)))
+        exposure = judge_exposure(timing, timing.gradients.bus_bytes(timing.context.ranks or 2))
+        transfers = transfer_findings(timing, exposure, result.bandwidth, result.transport)
+        result.lateness = rank_lateness(timing)
+        result.rank_table = rank_table(timing, result.lateness) if result.lateness else None
+        late_us = delay_us(timing)
+        delays = negotiation_delay(timing, late_us, result.rank_table)
+        result.transport, suspicions = suspect_tcp(timing, result.bandwidth, result.transport, transfers)
+        findings += suspicions + transfers + delays + unfused(timing, exposure) + sparse_allgather(timing)
+        explained_us = exposure.lost_us * bool(transfers) + late_us * bool(delays)
+    findings += slow_steps(timing, explained_us)
+    result.findings = findings + _compute_bound(timing, findings)
+
+
+def _compute_bound(timing: Timing, findings: list[Finding]) -> list[Finding]:
+    if any(finding.severity != "note" for finding in findings) or len(timing) < FEW_STEPS:
+        return []
+    exposed_ms = timing.per_step_ms(timing.exposed_us)
+    return [
+        Finding(
+            id="compute-bound",
+            severity="note",
+            summary="The step's time goes to compute or the input pipeline: tuning the network will not help.",
+            evidence=[f"transfers add {format_ms(exposed_ms)} to a step of {format_ms(timing.mean_ms)}"],
+            advice="If the job is too slow all the same, use the framework's profiler, and try synthetic input.",
+        )
+    ]

@@ -1,0 +1,51 @@
+"""Ends every process of one job, here and on its other hosts. They are known by the job's marker alone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+
+import psutil
+
+from ..launchers.launch import Launch
+from .plan import MARKER
+from .remote import run_on_each_host, shell_script
+
+# mpirun itself takes up to 4 s to end its ranks.
+_GRACE_S = 5.0
+
+_END_MARKED = r"""
+marked() { grep -lsaF -- "$1" /proc/[0-9]*/environ | cut -d/ -f3; }
+pids=$(marked "$1")
+[ -z "$pids" ] || { kill $pids; sleep 1; kill -9 $(marked "$1"); } 2>/dev/null
+exit 0
+"""
+
+
+def marked_processes(run_id: str) -> list[psutil.Process]:
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.pid != os.getpid() and process.environ().get(MARKER) == run_id:
+                found.append(process)
+    return found
+
+
+def end_local_processes(run_id: str, grace_s: float = _GRACE_S) -> None:
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        processes = marked_processes(run_id)
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                end(process)
+        # A zombie has no environment left, so this does not wait for a parent to collect it.
+        for _ in range(int(grace_s * 10)):
+            if not processes or not (processes := marked_processes(run_id)):
+                return
+            time.sleep(0.1)
+
+
+def end_remote_processes(run_id: str, launch: Launch) -> str:
+    """Returns why that could not be checked, or nothing. Outside an allocation Slurm does it itself."""
+    program = shell_script(_END_MARKED, f"{MARKER}={run_id}")
+    return run_on_each_host(launch, program) if launch.on_each_host(program) else ""

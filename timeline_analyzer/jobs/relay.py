@@ -1,0 +1,101 @@
+"""Copies a job's output to job.log whole, and to the terminal without the debug lines that we turned on."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import threading
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+_MPI = rb"\[[\w.-]{1,80}:\d{1,10}\] "
+_SELECTING = rb"(?:mca: ?base: |select: |selected \w+ best|check:select: |pml:\w+: ?|mca: bml: )"
+_DEBUG_LINES = {
+    "nccl": rb"(?:\[[\d :-]{19}\] )?[\w.-]{1,80}:\d{1,10}:\d{1,10} \[-?\d{1,3}\] (?:NCCL )?INFO ",
+    "nccl-version": rb"NCCL version \d",
+    "ucx": rb"\[[\d.]{1,20}\] \[[^\]]{1,100}\] .{0,80}? UCX +(?:INFO|DIAG) ",
+    "pml_base_verbose": _MPI + _SELECTING,
+    "btl_base_verbose": _MPI + rb"(?:mca: bml: |btl: ?\w+: |\[rank=\d+\] openib: using port)",
+    "mpi_show_mca_params": _MPI + rb"\w{1,120}=.{0,4000} \(environment\)",
+    "intel": rb"(?:\[\d{1,7}\] )?MPI startup\(\)",
+}
+_RANK_TAG = (
+    rb"(?:[\w :\[\]]{0,30}\[[\w@.,-]{1,90}\](?:\[[\w.:-]{1,90}\])?<std\w{3,4}>: ?|\[\d{1,7}\] | {0,6}\d{1,7}: )?"
+)
+
+# A prompt or a progress bar has no line end, and is shown after this long without more.
+_QUIET_S = 0.1
+_CHUNK_BYTES = 1 << 16
+# After the launcher has ended, a detached child may hold the pipe open, and even go on writing.
+_READS_AFTER_THE_END = 32
+
+
+class JobLog:
+    """Shared by both streams. A failing disk ends the log, never the job."""
+
+    def __init__(self, path: Path) -> None:
+        self._lock = threading.Lock()
+        self.error: OSError | None = None
+        try:
+            self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        except OSError as error:
+            self.error = error
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            if self.error is None:
+                try:
+                    _write_all(self._descriptor, data)
+                except OSError as error:
+                    self.error = error
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:  # another program left the terminal non-blocking
+            select.select([], [descriptor], [])
+
+
+class Relay(threading.Thread):
+    def __init__(self, source: int, log: JobLog, terminal: int | None, hidden: Collection[str]) -> None:
+        super().__init__(daemon=True)
+        self._source, self._log, self._terminal = source, log, terminal
+        kinds = b"|".join(_DEBUG_LINES[kind] for kind in hidden) or b"(?!)"
+        self._debug_line = re.compile(b"(?m)^" + _RANK_TAG + b"(?:" + kinds + rb")[^\n]*\n")
+        self.job_ended = threading.Event()
+
+    def run(self) -> None:
+        unlogged = unshown = b""
+        reads_left, shown_at = _READS_AFTER_THE_END, time.monotonic()
+        while reads_left:
+            ended = self.job_ended.is_set()
+            reads_left -= ended
+            if select.select([self._source], [], [], _QUIET_S)[0]:
+                if not (chunk := os.read(self._source, _CHUNK_BYTES)):
+                    break
+                # Whole lines, so that the two streams do not splice each other's in the log.
+                unlogged, unshown = unlogged + chunk, unshown + chunk
+                cut = len(unlogged) if len(unlogged) > _CHUNK_BYTES else unlogged.rfind(b"\n") + 1
+                self._log.write(unlogged[:cut])
+                unlogged, cut = unlogged[cut:], unshown.rfind(b"\n") + 1
+                if not cut and (unshown == chunk or time.monotonic() - shown_at < _QUIET_S):
+                    continue
+            elif ended:
+                break
+            else:
+                cut = 0
+            self._show(unshown[: cut or None])
+            unshown, shown_at = unshown[cut:] if cut else b"", time.monotonic()
+        self._log.write(unlogged)
+        self._show(unshown)
+
+    def _show(self, data: bytes) -> None:
+        if self._terminal is not None:
+            try:
+                _write_all(self._terminal, self._debug_line.sub(b"", data))
+            except OSError:  # the terminal or the pipe has gone
+                self._terminal = None

@@ -1,0 +1,42 @@
+"""Runs the probe on a job's hosts. It travels as an argument, since they may lack this package."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ..hosts.probe_output import ProbeOutput
+from ..launchers.launch import Command, Launch
+from .remote import run_helper, run_on_each_host, shell_script
+
+_PROBE = Path(__file__).parents[1] / "payloads" / "probe.py"
+_WITH_A_PYTHON = 'p=$1; shift; command -v "$p" >/dev/null || p=python3; exec "$p" "$@"'
+_IMPORTING_HOROVOD_S = 120
+
+
+def probe_program(*arguments: str, python: str | None = None) -> list[str]:
+    return shell_script(_WITH_A_PYTHON, python or sys.executable, "-c", _PROBE.read_text(), *arguments)
+
+
+def python_of(launch: Launch) -> str | None:
+    """The job's own interpreter, where its command shows it."""
+    program = launch.apps[0].program
+    return program[0] if program and Path(program[0]).name.startswith("python") else None
+
+
+def survey_hosts(launch: Launch) -> ProbeOutput:
+    """The quick facts that are recorded after a job."""
+    program = probe_program("--quick", python=python_of(launch))
+    return _collect(lambda take: run_on_each_host(launch, program, take))
+
+
+def survey_this_host() -> ProbeOutput:
+    return _collect(lambda take: run_helper(Command(probe_program()), take, _IMPORTING_HOROVOD_S))
+
+
+def _collect(run: Callable[[Callable[[bytes], None]], str]) -> ProbeOutput:
+    output = ProbeOutput()
+    if problem := run(lambda line: output.take(line.decode(errors="replace"))):
+        output.problems.append(problem)
+    return output

@@ -1,0 +1,130 @@
+"""horovodrun. It hands on its whole environment, but its flags override that."""
+
+from __future__ import annotations
+
+import shlex
+import socket
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from ..model import InputError, Settings
+from ..options.values import c_number
+from .hosts import Host, allocated_hosts, format_host_list, parse_host_list, read_host_file
+from .launch import MCA_PREFIX, Command, Launch, Option, as_environment, option, read_gnu_flag
+from .openmpi import OpenMpi
+
+_HOST_LISTS, _HOST_FILES, _RANKS = ("H", "hosts"), ("hostfile",), ("np", "num-proc")
+_VALUE_FLAGS = {
+    "timeline-filename": "HOROVOD_TIMELINE",
+    "cycle-time-ms": "HOROVOD_CYCLE_TIME",
+    "cache-capacity": "HOROVOD_CACHE_CAPACITY",
+    "fusion-threshold-mb": "HOROVOD_FUSION_THRESHOLD",
+    "num-nccl-streams": "HOROVOD_NUM_NCCL_STREAMS",
+}
+_SWITCH_FLAGS = {
+    "timeline-mark-cycles": "HOROVOD_TIMELINE_MARK_CYCLES",
+    "hierarchical-allreduce": "HOROVOD_HIERARCHICAL_ALLREDUCE",
+    "hierarchical-allgather": "HOROVOD_HIERARCHICAL_ALLGATHER",
+    "torus-allreduce": "HOROVOD_TORUS_ALLREDUCE",
+    "autotune": "HOROVOD_AUTOTUNE",
+    "tcp": "NCCL_IB_DISABLE",
+}
+_SWITCHES = {
+    *_SWITCH_FLAGS, "v", "version", "cb", "check-build", "h", "help", "disable-cache", "verbose", "gloo", "mpi", "jsrun",
+    "stall-check", "mpi-threads-disable", "log-with-timestamp", "log-without-timestamp", "log-hide-timestamp",
+    "prefix-output-with-timestamp", "t",
+}  # fmt: skip
+_OWN_MCA = {"pml": "ob1", "btl": "^openib"}
+
+
+def _variable_of(option: Option) -> str | None:
+    return (_VALUE_FLAGS | _SWITCH_FLAGS).get(option.name.removeprefix("no-"))
+
+
+class Horovodrun(Launch):
+    NAME = "horovodrun"
+    RANK_OPTIONS = _RANKS
+
+    @classmethod
+    def _read_flag(cls, word: str, following: list[str]) -> tuple[str, tuple[str, ...], int]:
+        if word.startswith("--no-"):
+            return word[2:], (), 0
+        return ("hostfile", (), 1) if word == "-hostfile" else read_gnu_flag(word, _SWITCHES)
+
+    @property
+    def has_mca(self) -> bool:
+        return not self.options("gloo")
+
+    def _mpi_args(self) -> OpenMpi:
+        try:
+            return OpenMpi.parse(["mpirun", *shlex.split(self.value("mpi-args") or "")], self.env)
+        except ValueError as error:
+            raise InputError(f"cannot read --mpi-args: {error}") from error
+
+    def _with_mpi_args(self, mpi: OpenMpi) -> Horovodrun:
+        if mpi.apps == self._mpi_args().apps:
+            return self
+        return self._edit(
+            lambda o: o.name == "mpi-args", [option(f"--mpi-args={shlex.join(mpi.command.argv[1:])}")]
+        )._reparsed()
+
+    def _reparsed(self) -> Horovodrun:
+        return self.parse(self.command.argv, self.env, self.version)
+
+    def _own_mca(self) -> dict[str, str]:
+        interfaces = self.value("network-interface", "network-interfaces")
+        return _OWN_MCA | ({"btl_tcp_if_include": interfaces} if interfaces else {})
+
+    def settings(self) -> Settings:
+        flags = {}
+        for flag in self.apps[0].options:
+            if name := _variable_of(flag):
+                flags[name] = flag.values[0] if flag.values else "0" if flag.name.startswith("no-") else "1"
+                if flag.name == "fusion-threshold-mb":
+                    flags[name] = str(int(c_number(flags[name]) * (1 << 20)))
+        inherited = super().settings()
+        if not self.has_mca:
+            return Settings(env=inherited.env | flags)
+        extra = replace(self._mpi_args(), env=dict.fromkeys(self.shell)).settings()
+        return inherited | Settings(self._own_mca(), flags) | extra
+
+    def with_settings(self, settings: Settings) -> Horovodrun:
+        launch = self.without_variables(settings.env)
+        mpi = launch._mpi_args()
+        # Open MPI refuses a repeated --mca, but lets `-x OMPI_MCA_name` override it.
+        taken = launch._own_mca().keys() | replace(mpi, env=dict.fromkeys(self.shell)).settings().mca.keys()
+        overrides = {MCA_PREFIX + name: value for name, value in settings.mca.items() if name in taken}
+        if "btl_tcp_if_include" in launch._own_mca() and "NCCL_SOCKET_IFNAME" in settings.env:
+            overrides["NCCL_SOCKET_IFNAME"] = settings.env["NCCL_SOCKET_IFNAME"]
+        if self.has_mca:
+            added = [option("-x", f"{name}={value}") for name, value in overrides.items()]
+            launch = launch._with_mpi_args(mpi.without_variables(overrides)._edit(lambda _: False, added))
+        rest = Settings({n: v for n, v in settings.mca.items() if n not in taken and self.has_mca}, settings.env)
+        return replace(launch, env={**launch.env, **as_environment(rest)})
+
+    def without_variables(self, names: Collection[str]) -> Horovodrun:
+        launch = self._edit(lambda o: _variable_of(o) in names)._with_mpi_args(
+            self._mpi_args().without_variables(names)
+        )
+        return Launch.without_variables(launch, names)
+
+    def hosts(self) -> list[Host]:
+        listed, path = self.value(*_HOST_LISTS), self.value(*_HOST_FILES)
+        if listed or path:
+            return parse_host_list(listed) if listed else read_host_file(path or "")
+        return allocated_hosts(self.shell) if "LSB_HOSTS" in self.shell else []
+
+    def on_hosts(self, hosts: Sequence[Host]) -> Horovodrun:
+        added = [option("-np", str(sum(host.slots or 1 for host in hosts))), option("-H", format_host_list(hosts))]
+        return self._edit(lambda o: o.name in (*_HOST_LISTS, *_HOST_FILES, *_RANKS), added)
+
+    def on_each_host(self, program: Sequence[str]) -> list[Command]:
+        """By ssh, which horovodrun needs anyway: horovodrun itself takes many seconds to start."""
+        ssh = ["ssh", "-o", "BatchMode=yes"]
+        for flag, value in (("-p", self.value("p", "ssh-port")), ("-i", self.value("i", "ssh-identity-file"))):
+            ssh += [flag, value] if value else []
+        here = ("localhost", "127.0.0.1", socket.gethostname(), socket.gethostname().partition(".")[0])
+        return [
+            Command(list(program) if host.name in here else [*ssh, host.name, shlex.join(program)], self.env)
+            for host in self.hosts() or [Host("localhost")]
+        ]

@@ -1,0 +1,79 @@
+"""Hydra: the mpiexec of MPICH and Intel MPI."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from ..model import Settings
+from .hosts import Host, allocated_hosts, format_host_list, parse_host_list, read_host_file, with_slots
+from .launch import Command, Launch, Option, option
+
+_VARIABLES = ("genv", "env")
+_HOST_LISTS, _HOST_FILES = ("hosts", "host", "hostlist"), ("f", "hostfile", "machinefile", "machine")
+_PER_HOST, _RANKS = ("ppn", "perhost", "grr"), ("n", "np")
+_ACCESS = ("launcher", "launcher-exec", "bootstrap", "bootstrap-exec", "bootstrap-exec-args", "iface", "localhost",
+           "rmk", "wdir", *_VARIABLES)  # fmt: skip
+_ONE_VALUE = {
+    *_ACCESS, *_HOST_LISTS, *_HOST_FILES, *_PER_HOST, *_RANKS, "genvlist", "envlist", "configfile", "bind-to", "binding",
+    "map-by", "membind", "topolib", "demux", "outfile-pattern", "errfile-pattern", "outfile", "errfile", "nameserver",
+    "prepend-pattern", "usize", "path", "gwdir", "gpath", "s", "tune", "gtool", "hosts-group", "gpus-per-proc", "soft",
+    "order-nodes", "ckpoint-interval", "ckpoint-prefix", "ckpoint-num", "ckpointlib", "memory-alloc-kinds", "timeout",
+}  # fmt: skip
+
+
+def _variable(option: Option) -> tuple[str, str]:
+    name, _, value = "=".join(option.values).partition("=")
+    return name, value
+
+
+class Hydra(Launch):
+    NAME = "hydra"
+    HAS_APPS = True
+    RANK_OPTIONS = _RANKS
+
+    @classmethod
+    def _read_flag(cls, word: str, following: list[str]) -> tuple[str, tuple[str, ...], int]:
+        name, equals, value = word.lstrip("-").partition("=")
+        if name in _VARIABLES and not equals:
+            return name, (), 1 if following and "=" in following[0] else 2
+        return name, (value,) if equals else (), int(name in _ONE_VALUE and not equals)
+
+    @property
+    def has_mca(self) -> bool:
+        return False
+
+    def settings(self) -> Settings:
+        shell = self.shell
+        if self.options("genvnone", "envnone", "genvlist", "envlist"):
+            listed = (self.value("genvlist", "envlist") or "").split(",")
+            shell = {name: value for name, value in shell.items() if name in listed}
+        return Settings(env=shell | dict(map(_variable, self.options("genv") + self.options("env"))))
+
+    def with_settings(self, settings: Settings) -> Hydra:
+        added = [option("-genv", name, value) for name, value in settings.env.items()]
+        return self._edit(lambda o: o.name in _VARIABLES and _variable(o)[0] in settings.env, added)
+
+    def without_variables(self, names: Collection[str]) -> Hydra:
+        return Launch.without_variables(self._edit(lambda o: o.name in _VARIABLES and _variable(o)[0] in names), names)
+
+    def hosts(self) -> list[Host]:
+        listed, path = ",".join(o.values[0] for o in self.options(*_HOST_LISTS)), self.value(*_HOST_FILES)
+        hosts = parse_host_list(listed) if listed else read_host_file(path) if path else allocated_hosts(self.shell)
+        return with_slots(hosts, self.value(*_PER_HOST))
+
+    def on_hosts(self, hosts: Sequence[Host]) -> Hydra:
+        slots = [host.slots or 1 for host in hosts]
+        added = [option("-n", str(sum(slots)))]
+        if len(set(slots)) == 1:  # Intel MPI knows no `host:slots`
+            added += [option("-ppn", str(slots[0])), option("-hosts", ",".join(host.name for host in hosts))]
+        else:
+            added.append(option("-hosts", format_host_list(hosts)))
+        return self._edit(lambda o: o.name in (*_HOST_LISTS, *_HOST_FILES, *_PER_HOST, *_RANKS), added)
+
+    def on_each_host(self, program: Sequence[str]) -> list[Command]:
+        launch = self._only(lambda o: o.name in _ACCESS, [], program)
+        hosts = [Host(host.name, 1) for host in self.hosts()]
+        return [launch.on_hosts(hosts).command if hosts else Command(list(program), self.env)]
+
+    def binds_rank0_to_one_core(self) -> bool:
+        return self.value("bind-to") in ("core", "core:1", "hwthread")

@@ -1,0 +1,141 @@
+"""What logs have shown. Each distinct fact keeps the first line that showed it, so memory stays bounded."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..model import Settings, Throughput
+
+# More than the ranks of any job; past it a log is repeating itself with changing numbers.
+_MOST_OF_A_KIND = 50_000
+_QUOTED_CHARACTERS = 200
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    text: str  # without the launcher's prefix
+    stream: str = ""  # the launcher's tag, where there is one
+
+    def quote(self) -> str:
+        text = " ".join(self.text.split())
+        return f"{self.file}:{self.number}: {text[:_QUOTED_CHARACTERS]}{'...' * (len(text) > _QUOTED_CHARACTERS)}"
+
+
+class Kind(Enum):
+    """The comment says what a fact's value is, where it has one."""
+
+    # Where the ranks ran
+    HOST = auto()
+    PLACEMENT = auto()  # the launcher's or MPI's rank
+    MPI_PROCESS = auto()  # pid
+    NCCL_PROCESS = auto()  # pid
+    NCCL_RANK = auto()  # "rank/size" in some communicator
+    NCCL_NEIGHBOUR = auto()  # a rank reached without the network
+    NCCL_NODES = auto()  # "nodes/size"
+    WORLD = auto()  # ranks in the job
+    ADDRESS = auto()  # "interface=address"
+    ONE_CORE = auto()  # rank
+    GPU_JOB = auto()
+    # What NCCL chose
+    NCCL_SEEN = auto()  # level
+    NCCL_CHOICE = auto()  # network name
+    NCCL_VIA = auto()  # network name, with "/GDRDMA" if used
+    NCCL_PROVIDER = auto()  # libfabric provider
+    NCCL_SOCKET_INTERFACE = auto()  # name
+    NCCL_SET_UP_INTERFACE = auto()  # name
+    NCCL_RDMA_PORT = auto()
+    GPUDIRECT_OFF = auto()  # reason
+    OFI_PLUGIN = auto()
+    OFI_FAILED = auto()
+    # What MPI chose
+    PML = auto()  # name
+    BTL = auto()  # "name peer-host", of a BTL that can leave the host
+    MPI_FABRIC = auto()  # "rdma" or "tcp", by a provider, an MTL or Open MPI 5's table
+    UCX_LANES = auto()  # "rdma" or "tcp", towards another host
+    MPI_INTERFACE = auto()  # name
+    MPI_RDMA_PORT = auto()
+    OPENIB_UNUSED = auto()
+    OPENIB_NOT_ALLOWED = auto()
+    OPENIB_NO_CONNECTION_SCHEME = auto()
+    QUEUES_REJECTED = auto()
+    MPI_UNREACHABLE = auto()
+    MPI_CONNECT_FAILED = auto()  # address
+    # Faults
+    VERBS_MISSING = auto()
+    NO_DEVICE = auto()
+    DEVICE_UNUSABLE = auto()  # library
+    PORT_DOWN = auto()
+    MEMLOCK = auto()  # library, where the message names the limit
+    VERBS_CALL_FAILED = auto()
+    COMPLETION_ERROR = auto()  # status
+    NETWORK_DEMAND_FAILED = auto()
+    WITHOUT_NCCL = auto()
+    TIMELINE_UNWRITABLE = auto()
+    STALL = auto()  # seconds
+    STALL_MISSING = auto()  # rank
+    STALL_READY = auto()  # the ranks that were ready, as "0-2,4-4"
+    STALL_SHUTDOWN = auto()
+    # Settings and versions
+    MCA = auto()  # "name=value"
+    ENV = auto()  # "name=value"
+    VERSION = auto()  # "library=version"
+
+
+class Fact(NamedTuple):
+    host: str  # empty where the line does not say
+    value: str
+    line: Line
+
+
+@dataclass
+class LogFacts:
+    files: list[str] = field(default_factory=list)
+    throughput: Throughput | None = None
+    _facts: dict[Kind, dict[tuple[str, str], Fact]] = field(default_factory=dict)
+
+    def note(self, kind: Kind, line: Line, host: str = "", value: str = "") -> None:
+        known = self._facts.setdefault(kind, {})
+        key = (host.partition(".")[0] if not host[:1].isdigit() else host, value[:200])  # NCCL cuts names at the dot
+        if key not in known and len(known) < _MOST_OF_A_KIND:
+            known[key] = Fact(*key, line._replace(text=line.text[: 2 * _QUOTED_CHARACTERS]))
+
+    def __getitem__(self, kind: Kind) -> list[Fact]:
+        return list(self._facts.get(kind, {}).values())
+
+    def values(self, kind: Kind) -> set[str]:
+        return {fact.value for fact in self[kind]}
+
+    def pairs(self, kind: Kind) -> dict[str, str]:
+        return {name: value for name, _, value in (fact.value.partition("=") for fact in self[kind])}
+
+    def setting(self, kind: Kind, name: str) -> list[Fact]:
+        return [fact for fact in self[kind] if fact.value.startswith(f"{name}=")]
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.pairs(Kind.MCA), self.pairs(Kind.ENV))
+
+    def of_hosts(self, hosts: set[str]) -> LogFacts:
+        """The facts of these hosts, and those of no particular host."""
+        chosen = {
+            kind: {key: fact for key, fact in known.items() if not fact.host or fact.host in hosts}
+            for kind, known in self._facts.items()
+        }
+        return LogFacts(self.files, self.throughput, chosen)
+
+    def rename_hosts(self, names: dict[str, str]) -> None:
+        for kind, known in self._facts.items():
+            self._facts[kind] = {}
+            for fact in known.values():
+                host = names.get(fact.host, fact.host)
+                self._facts[kind].setdefault((host, fact.value), fact._replace(host=host))
+
+
+def quotes(facts: list[Fact], most: int = 2) -> list[str]:
+    """A few lines to show, from different hosts where there are several."""
+    by_host = {fact.host: fact for fact in reversed(facts)}
+    chosen = [fact for fact in facts if by_host[fact.host] is fact]
+    return list(dict.fromkeys(fact.line.quote() for fact in chosen[:most]))

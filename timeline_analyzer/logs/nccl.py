@@ -1,0 +1,120 @@
+"""NCCL 2.0 to 2.30, and its aws-ofi-nccl plugin."""
+
+from __future__ import annotations
+
+import re
+
+from .facts import Kind, Line
+from .parser import Parser
+
+# `host:pid:tid [device]`. It is searched from its colon, and anywhere, since ranks' lines get spliced.
+_PREFIX = re.compile(r":(\d{1,10}):\d{1,10} \[-?\d{1,3}\] ")
+_HOST = re.compile(r"[\w.-]{1,64}\Z")
+_LEVEL = re.compile(r"(?:^|\s)(?:NCCL )?(INFO|WARN) ")
+_UNPREFIXED_LEVEL = re.compile(r"NCCL (INFO|WARN) |^(?:\[\d+\] )?(INFO) (?=NET|CUDA Dev|Using \w+ Network)")
+
+_VIA_NETWORK = re.compile(r"\bvia (?:NET|COLLNET)/([A-Za-z][\w .-]{0,40})/\d{1,4}(?:\(\d+\))?((?:/[A-Za-z()]+)*)")
+_VIA_LOCAL = re.compile(r"(\d{1,6})\[\w+\] -> (\d{1,6})\[\w+\] via (?:P2P/(?!MNNVL)|SHM|direct shared)")
+_CHOICE = re.compile(r"Using (?:network|(?:internal|external) Network) ([A-Za-z][\w .-]{0,40})")
+_SIZE = re.compile(r"\brank (\d{1,6}) n[rR]anks (\d{1,6})(?: nNodes (\d{1,6}))?")
+_INTERFACE = re.compile(r"(?:\]|Using (?:interface )?|OOB )([A-Za-z][\w.@-]{0,30}):([\da-fA-F.:]{3,45})")
+_ECHO = re.compile(r"(NCCL_\w{1,60}) set (?:by environment )?to (\S{1,200}?)\.?(?:\s|$)")
+_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is ([\w;-]{1,40})")
+_VERSION = re.compile(r"NCCL version (\d+\.\d+\.\d+)")
+_COMPLETION = re.compile(r"Got completion\b.*?(?:error |status=(?:\w+\()?)(\d+)")
+_GPUDIRECT_OFF = re.compile(r"GPU Direct RDMA Disabled(?:.*\((no module|distance)\b)?")
+_SIGNS = {
+    Kind.VERBS_MISSING: r"Failed to open libibverbs|Coul?[dn]t? not open \S*libibverbs",
+    Kind.NO_DEVICE: r"NET/IB ?: No device found",
+    Kind.DEVICE_UNUSABLE: r"NET/IB ?: (?:Unable to open device|No IP interface found)|ibv_open_device failed",
+    Kind.VERBS_CALL_FAILED: r"Call to ibv_(?:reg_mr\w*|create_cq|create_qp) failed",
+    Kind.NCCL_RDMA_PORT: r"NET/IB ?: (?:Using )?\[\d+\]\S* ?\S+:\d+/|NET/IB ?: Using \[\d+\]=|IB Ports : \w",
+    Kind.OFI_FAILED: r"aws-ofi-nccl initialization failed|No eligible providers|Only EFA provider is supported",
+    Kind.NETWORK_DEMAND_FAILED: r"Error: network .{1,40} not found|Failed to initialize any NET plugin",
+}
+_SIGN = re.compile("|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in _SIGNS.items()))
+# Most of a long log is per-call and topology lines, which have none of these.
+_WORTH_READING = re.compile(r"NET|via |etwork|anks \d|NCCL_|ibv|RDMA|Bootstrap|CUDA Dev|version")
+
+
+class NcclParser(Parser):
+    WORDS = ("NCCL", "] INFO ", " WARN ", "INFO NET", "INFO Using", "INFO CUDA")
+
+    def read(self, line: Line) -> None:
+        text = line.text
+        if "NCCL" not in text and "INFO " not in text and " WARN " not in text:
+            return
+        if version := _VERSION.search(text):
+            self.facts.note(Kind.VERSION, line, value=f"nccl={version[1]}")
+            self.facts.note(Kind.NCCL_SEEN, line, value="VERSION")
+        prefixes = list(_PREFIX.finditer(text))
+        hosts = [_HOST.search(text, max(0, prefix.start() - 64), prefix.start()) for prefix in prefixes]
+        starts = [host.start() if host else prefix.start() for host, prefix in zip(hosts, prefixes, strict=True)]
+        if level := _UNPREFIXED_LEVEL.search(text, 0, starts[0] if starts else len(text)):
+            self._message(line, "", level[1] or level[2], text[level.end() : starts[0] if starts else None], True)
+        for prefix, host, stop in zip(prefixes, hosts, [*starts[1:], None], strict=False):
+            message = text[prefix.end() : stop]
+            if level := _LEVEL.search(message):
+                name = host[0] if host else ""
+                self.facts.note(Kind.NCCL_PROCESS, line, name, prefix[1])
+                self._message(line, name, level[1], message[level.end() :], whole=stop is None)
+
+    def _message(self, line: Line, host: str, level: str, message: str, whole: bool) -> None:
+        def note(kind: Kind, value: str = "") -> None:
+            self.facts.note(kind, line, host, value)
+
+        self.facts.note(Kind.NCCL_SEEN, line, value=level)
+        if not _WORTH_READING.search(message):
+            return
+        if match := _VIA_NETWORK.search(message):
+            if whole:  # a splice may have taken the GDRDMA off its end
+                note(Kind.NCCL_VIA, match[1] + ("/GDRDMA" if "/GDRDMA" in match[2] else ""))
+        elif match := _VIA_LOCAL.search(message):
+            note(Kind.NCCL_NEIGHBOUR, match[1])
+            note(Kind.NCCL_NEIGHBOUR, match[2])
+        elif match := _CHOICE.match(message):
+            note(Kind.NCCL_CHOICE, match[1].strip())
+        elif match := _SIZE.search(message):
+            note(Kind.NCCL_RANK, f"{match[1]}/{match[2]}")
+            if match[3]:
+                note(Kind.NCCL_NODES, f"{match[3]}/{match[2]}")
+        elif match := _ECHO.match(message):
+            note(Kind.ENV, f"{match[1]}={match[2]}")
+        elif match := _COMPLETION.search(message):
+            note(Kind.COMPLETION_ERROR, match[1])
+        elif (match := _GPUDIRECT_OFF.search(message)) and not message.startswith("NET/Socket"):
+            note(Kind.GPUDIRECT_OFF, match[1] or "")
+        elif match := _PROVIDER.search(message):
+            note(Kind.NCCL_PROVIDER, match[1])
+        elif match := _SIGN.search(message):
+            note(Kind[str(match.lastgroup)], "nccl")
+
+        if "NET/OFI" in message:
+            note(Kind.OFI_PLUGIN)
+        if message.startswith("CUDA Dev"):  # up to NCCL 2.3 these name the choice
+            if "IB Ports" in message:
+                note(Kind.NCCL_CHOICE, "IB")
+            elif "IP Interfaces" in message:
+                note(Kind.NCCL_CHOICE, "Socket")
+        if message.startswith(("NET", "Bootstrap")):
+            for_data = message.startswith(("NET/Socket", "NET :"))
+            for name, address in _INTERFACE.findall(message.partition("OOB")[0] if for_data else message):
+                if "." in address or ":" in address:  # not an RDMA device's `mlx5_0:1`
+                    note(Kind.NCCL_SOCKET_INTERFACE if for_data else Kind.NCCL_SET_UP_INTERFACE, name)
+                    note(Kind.ADDRESS, f"{name}={address}")
+
+    def finish(self) -> None:
+        """Another rank's unfinished line in front of a prefix makes a host's name look longer."""
+        by_pid: dict[str, list[str]] = {}
+        for fact in self.facts[Kind.NCCL_PROCESS]:
+            by_pid.setdefault(fact.value, []).append(fact.host)
+        true_names = {}
+        for hosts in by_pid.values():
+            known = set(hosts)
+            for host in hosts:
+                # node-1 and bignode-1 may both exist, but hardly with one pid.
+                if shorter := next((host[cut:] for cut in range(len(host) - 1, 0, -1) if host[cut:] in known), None):
+                    true_names[host] = shorter
+        self.facts.rename_hosts(true_names)
+        for fact in self.facts[Kind.NCCL_PROCESS]:
+            self.facts.note(Kind.HOST, fact.line, fact.host)

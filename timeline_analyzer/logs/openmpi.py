@@ -1,0 +1,106 @@
+"""Open MPI 3 to 5: its verbose lines and its help messages."""
+
+from __future__ import annotations
+
+import re
+
+from .facts import Kind, Line, LogFacts
+from .parser import Parser
+from .ucx import lanes_verdict
+
+_PREFIX = re.compile(r"\[([A-Za-z\d][\w.-]{0,63}):(\d{1,10})\] ")
+_SELECTED = re.compile(r"select: component (\w+) selected")
+_BTL = re.compile(r"mca: bml: Using (\w+) btl (?:for send )?to \[\[\d+,\d+\],(\d+)\] on node ([\w.-]+)")
+_SETTING = re.compile(r"(\w+)=(.*) \((?:environment|command line|file|API)\b")
+_INTERFACE = re.compile(r"btl: ?tcp: Using interface: (\S+)")
+_BINDING = re.compile(r"(?:MCW r|R)ank (\d+) bound to (.*)")
+_CONNECT_FAILED = re.compile(r"connect\(\) to ([\d.]{7,15})(?::\d+)? failed")
+_HOST_ROW = re.compile(r"Host \d+ \[([\w.-]+)\] ranks ([\d, -]+)")
+_OFF_HOST = re.compile(r"off-host: (?:all|most) connections are (\S+)")
+_LOCAL_BTLS = {"self", "vader", "sm", "smcuda"}
+_MTLS = {"psm", "psm2", "portals4"}
+
+# Each fragment of a help message, or its topic in a line that stands for repeats.
+_HELP = {
+    Kind.OPENIB_UNUSED: r"Module: OpenFabrics \(openib\)",
+    Kind.OPENIB_NOT_ALLOWED: r"infiniband ports on a device are not used by default|openib.txt / ib port not selected",
+    Kind.DEVICE_UNUSABLE: r"error initializing an OpenFabrics device|openib.txt / error in device init",
+    Kind.PORT_DOWN: r"no active ports detected|openib.txt / no active ports found",
+    Kind.OPENIB_NO_CONNECTION_SCHEME: r"No OpenFabrics connection schemes reported|no cpcs for port",
+    Kind.MEMLOCK: r"while trying to allocate some locked memory|Memlock limit:|openib.txt / init-fail-no-mem",
+    Kind.QUEUES_REJECTED: r"BTL will (?:therefore )?be deactivated for this run"
+    r"|receive queue configuration for the OpenFabrics devices on two nodes",
+    Kind.MPI_UNREACHABLE: r"MPI processes are unable to reach each other",
+}
+_HELP_PATTERN = re.compile("|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in _HELP.items()))
+
+
+class OpenMpiParser(Parser):
+    WORDS = ("select: ", "mca: ", "btl", "(environment", " bound to ", "off-host", "] ranks ")
+
+    def read(self, line: Line) -> None:
+        text, note = line.text, self.facts.note
+        if "connect()" in text and (match := _CONNECT_FAILED.search(text)):
+            note(Kind.MPI_CONNECT_FAILED, line, value=match[1])
+        elif "-host" in text and (match := _OFF_HOST.search(text)):
+            name, _, lanes = match[1].partition("=")
+            fabric = "tcp" if name == "tcp" else "rdma" if name in _MTLS else lanes_verdict(re.split("[,;]", lanes))
+            if fabric:
+                note(Kind.MPI_FABRIC, line, value=fabric)
+        elif "] ranks " in text and (match := _HOST_ROW.search(text)):
+            note(Kind.HOST, line, match[1])
+            for first, last in re.findall(r"(\d{1,6})(?: - (\d{1,6}))?", match[2]):
+                for rank in range(int(first), min(int(last or first), int(first) + 1024) + 1):
+                    note(Kind.PLACEMENT, line, match[1], str(rank))
+        parts = _PREFIX.split(text)
+        for index in range(1, len(parts), 3):
+            self._message(line, *parts[index : index + 3])
+
+    def _message(self, line: Line, host: str, pid: str, message: str) -> None:
+        note = self.facts.note
+        if match := _SELECTED.match(message):
+            note(Kind.HOST, line, host)
+            note(Kind.MPI_PROCESS, line, host, pid.lstrip("0"))
+            if match[1] in _MTLS:
+                note(Kind.MPI_FABRIC, line, host, "rdma")
+            elif match[1] in ("ob1", "ucx", "cm", "yalla"):
+                note(Kind.PML, line, host, match[1])
+        elif match := _BTL.match(message):
+            btl, rank, peer = match.groups()
+            note(Kind.HOST, line, host)
+            if btl in _LOCAL_BTLS:
+                note(Kind.PLACEMENT, line, host, rank)
+            else:
+                note(Kind.BTL, line, host, f"{btl} {peer.partition('.')[0]}")
+        elif match := _SETTING.match(message):
+            note(Kind.MCA, line, value=f"{match[1]}={match[2]}")
+        elif match := _INTERFACE.match(message):
+            note(Kind.MPI_INTERFACE, line, host, match[1])
+        elif "openib: using port" in message:
+            note(Kind.MPI_RDMA_PORT, line, host)
+        elif "init of component openib returned failure" in message:
+            note(Kind.OPENIB_UNUSED, line, host)
+        elif match := _BINDING.match(message):
+            note(Kind.HOST, line, host)
+            note(Kind.PLACEMENT, line, host, match[1])
+            if match[2].count("[core ") == 1 or re.fullmatch(r"package\[\d+\]\[core:L?\d+\]\s*", match[2]):
+                note(Kind.ONE_CORE, line, host, match[1])
+
+
+class HelpParser(Parser):
+    """Help messages are hard-wrapped, so each line is matched together with the two before it."""
+
+    WORDS = ("OpenFabrics", "openib", "infiniband ports", "BTL", "locked memory", "Memlock", "MPI processes")
+
+    def __init__(self, facts: LogFacts) -> None:
+        super().__init__(facts)
+        self._recent: dict[str, str] = {}
+
+    def read(self, line: Line) -> None:
+        before = self._recent.pop(line.stream, "")
+        joined = " ".join([before, *line.text[:300].split()])
+        if match := _HELP_PATTERN.search(joined):
+            start = joined.rfind(". ", 0, match.start()) + 1 if match.start() < len(before) else len(before)
+            self.facts.note(Kind[str(match.lastgroup)], line._replace(text=joined[start:]), value="mpi")
+        elif "-----" not in line.text and len(self._recent) < 10_000:
+            self._recent[line.stream] = joined[-160:]

@@ -1,0 +1,254 @@
+"""Reports what a rank sees of its host and, with --links, measures the links between hosts with mpi4py.
+
+It only reads, needs no root, and judges nothing: what it cannot read is null. It runs on Python 3.7 and later.
+"""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import ctypes
+import glob
+import json
+import os
+import resource
+import socket
+import statistics
+import subprocess
+import sys
+import time
+import zlib
+from typing import Any
+
+_LOCAL_RANK = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "HOROVOD_LOCAL_RANK", "SLURM_LOCALID")
+_LINK_FILES = ("current_link_speed", "max_link_speed", "current_link_width", "max_link_width")
+# Short messages finish inside socket buffers and a shaper's burst, and read several times too fast.
+_FIRST_BYTES, _MOST_BYTES, _LONG_ENOUGH_S = 1 << 20, 128 << 20, 0.25
+_PINGS, _PING_TIME_S = 200, 0.5
+
+_ASK_HOROVOD = """
+import importlib, json, horovod
+for name in ("torch", "tensorflow", "mxnet"):
+    try:
+        hvd = importlib.import_module("horovod." + name)
+        built = [part for part in ("nccl", "mpi", "gloo", "ccl") if getattr(hvd, part + "_built", bool)()]
+    except Exception:
+        continue
+    print(json.dumps({"version": horovod.__version__, "built": built}))
+    break
+"""
+
+
+def read(*parts: str) -> str | None:
+    try:
+        with open(os.path.join(*parts)) as file:
+            return file.read().strip()
+    except (OSError, ValueError):
+        return None
+
+
+def listing(*parts: str) -> list[str] | None:
+    try:
+        return sorted(os.listdir(os.path.join(*parts)))
+    except OSError:
+        return None
+
+
+def rdma_ports(sysfs: str) -> list[dict[str, Any]] | None:
+    base = os.path.join(sysfs, "class", "infiniband")
+    if listing(sysfs, "class") is None or (os.path.exists(base) and listing(base) is None):
+        return None
+    return [
+        {
+            "device": device,
+            "port": port,
+            **{n: read(base, device, "ports", port, n) for n in ("state", "rate", "link_layer")},
+        }
+        for device in listing(base) or []
+        for port in listing(base, device, "ports") or []
+    ]
+
+
+def verbs_devices(root: str) -> dict[str, bool]:
+    """Whether each device file opens. A container's device rules can refuse what the file's mode allows."""
+    opens = {}
+    for path in sorted(glob.glob(os.path.join(glob.escape(root), "dev", "infiniband", "uverbs*"))):
+        try:
+            os.close(os.open(path, os.O_RDWR))
+            opens[os.path.basename(path)] = True
+        except OSError:
+            opens[os.path.basename(path)] = False
+    return opens
+
+
+def libibverbs_loads() -> bool:
+    try:
+        ctypes.CDLL("libibverbs.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def pci_devices(sysfs: str) -> list[dict[str, Any]] | None:
+    """Network and display controllers, each with the ports above it."""
+    base = os.path.join(sysfs, "bus", "pci", "devices")
+    addresses = listing(base)
+    if not addresses:
+        return None
+    devices = []
+    for address in addresses:
+        if (read(base, address, "class") or "").startswith(("0x02", "0x03", "0x0c06")):
+            device: dict[str, Any] = {n: read(base, address, n) for n in ("class", "vendor", "device", *_LINK_FILES)}
+            device.update(address=address, upstream=[])
+            port = os.path.dirname(os.path.realpath(os.path.join(base, address)))
+            while os.path.basename(port) in addresses:
+                device["upstream"].append(
+                    {"address": os.path.basename(port), **{n: read(port, n) for n in _LINK_FILES}}
+                )
+                port = os.path.dirname(port)
+            devices.append(device)
+    return devices
+
+
+def interfaces(sysfs: str) -> list[dict[str, Any]] | None:
+    base = os.path.join(sysfs, "class", "net")
+    names = listing(base)
+    if names is None:
+        return None
+    return [{"name": name, **{n: read(base, name, n) for n in ("speed", "operstate", "mtu")}} for name in names[:64]]
+
+
+def horovod_build() -> Any:
+    """In a process of its own, since importing a framework can crash."""
+    try:
+        answer = subprocess.run([sys.executable, "-c", _ASK_HOROVOD], capture_output=True, timeout=90)
+        return json.loads(answer.stdout.splitlines()[-1])
+    except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
+        return None
+
+
+def package_versions() -> dict[str, str]:
+    versions = {}
+    for folder in reversed(sys.path):
+        for entry in listing(folder) or []:
+            name, _, version = entry[: -len(".dist-info")].partition("-")
+            if entry.endswith(".dist-info") and name in ("horovod", "tensorflow", "tensorflow_cpu", "torch", "mxnet"):
+                versions[name] = version
+    return versions
+
+
+def host_report(root: str, quick: bool) -> dict[str, Any]:
+    sysfs = os.path.join(root, "sys")
+    memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]  # MPI and NCCL raise the soft limit to this
+    return {
+        "kind": "host",
+        "name": socket.gethostname(),
+        "rdma_ports": rdma_ports(sysfs),
+        "verbs_devices": verbs_devices(root),
+        "libibverbs": libibverbs_loads(),
+        "pci": pci_devices(sysfs),
+        "interfaces": interfaces(sysfs),
+        "memlock_bytes": -1 if memlock == resource.RLIM_INFINITY else memlock,
+        "cpus": os.cpu_count(),
+        "rank_cpus": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") and not quick else None,
+        "virtual": " hypervisor" in (read(root, "proc", "cpuinfo") or ""),
+        "packages": package_versions(),
+        "horovod": None if quick else horovod_build(),
+    }
+
+
+def emit(report: dict[str, Any]) -> None:
+    """In short numbered lines, since launchers splice the long lines of different hosts."""
+    text = base64.b64encode(zlib.compress(json.dumps(report).encode())).decode()
+    parts, sender = [text[start : start + 800] for start in range(0, len(text), 800)], os.urandom(6).hex()
+    for number, part in enumerate(parts, 1):
+        os.write(1, f"\nhvd-timeline-probe {sender} {number}/{len(parts)} {part};\n".encode())
+        time.sleep(0.005)
+
+
+def rounds(count: int) -> list[list[tuple[int, int]]]:
+    """Every pair once, and no host twice in a round: a round-robin tournament."""
+    seats = [*range(count), *[-1] * (count % 2)]
+    plan = []
+    for _ in range(len(seats) - 1):
+        pairs = [(seats[n], seats[-1 - n]) for n in range(len(seats) // 2)]
+        plan.append([pair for pair in pairs if -1 not in pair])
+        seats.insert(1, seats.pop())
+    return plan
+
+
+def sent_bytes() -> dict[str, int]:
+    rows = (line.replace(":", " ").split() for line in (read("/proc/net/dev") or "").splitlines()[2:])
+    return {row[0]: int(row[9]) for row in rows if len(row) > 9}
+
+
+def measure(comm: Any, peer: int, buffer: memoryview) -> dict[str, Any]:
+    """Each message is timed to a one-byte reply, which shows that it has arrived."""
+    reply = bytearray(1)
+
+    def exchange(size: int) -> float:
+        started = time.perf_counter()
+        comm.Send(buffer[:size], peer)
+        comm.Recv(reply, peer)
+        return time.perf_counter() - started
+
+    exchange(1)  # connects
+    pings = [exchange(1)]
+    while len(pings) < _PINGS and sum(pings) < _PING_TIME_S:
+        pings.append(exchange(1))
+    size = _FIRST_BYTES
+    while exchange(size) < _LONG_ENOUGH_S and size < _MOST_BYTES:
+        size *= 2
+    before = sent_bytes()
+    seconds = min(exchange(size), exchange(size))
+    used = [name for name, count in sent_bytes().items() if count - before.get(name, 0) > size / 10]
+    comm.Send(buffer[:0], peer, tag=1)
+    return {"gbit_s": size * 8 / seconds / 1e9, "latency_us": statistics.median(pings) / 2 * 1e6, "interfaces": used}
+
+
+def answer(comm: Any, peer: int, buffer: memoryview, status: Any) -> None:
+    while True:
+        comm.Recv(buffer, peer, status=status)
+        if status.Get_tag() == 1:
+            return
+        comm.Send(buffer[:1], peer)
+
+
+def measure_links(leads_host: bool) -> None:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        if leads_host:
+            emit({"kind": "problem", "text": f"mpi4py does not load in {sys.executable}: {error}"[:300]})
+        return
+    comm = MPI.COMM_WORLD.Split(0 if leads_host else MPI.UNDEFINED)
+    if leads_host:
+        names, me = comm.allgather(socket.gethostname()), comm.Get_rank()
+        buffer = memoryview(bytearray(_MOST_BYTES))
+        for pairs in rounds(len(names)):
+            comm.Barrier()
+            for sender, receiver in [*pairs, *[(second, first) for first, second in pairs]]:
+                if me == sender:
+                    emit({"kind": "link", "from": names[me], "to": names[receiver], **measure(comm, receiver, buffer)})
+                elif me == receiver:
+                    answer(comm, sender, buffer, MPI.Status())
+    waiting = MPI.COMM_WORLD.Ibarrier()
+    while not waiting.Test():  # a blocking wait would spin, and take CPU time from the measurement
+        time.sleep(0.02)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--links", action="store_true", help="measure the links between hosts")
+    parser.add_argument("--quick", action="store_true", help="do not import Horovod")
+    parser.add_argument("--root", default="/", help="where sys, dev and proc are")
+    args = parser.parse_args()
+    leads_host = next((os.environ[name] for name in _LOCAL_RANK if name in os.environ), "0") == "0"
+    if leads_host or not args.links:
+        emit(host_report(args.root, args.quick))
+    if args.links:
+        measure_links(leads_host)
+
+
+if __name__ == "__main__":
+    main()

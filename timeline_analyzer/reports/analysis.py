@@ -1,0 +1,185 @@
+"""The report of `analyze` and `run`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+from ..analysis import Analysis, Study
+from ..diagnosis.coverage import FEW_STEPS
+from ..diagnosis.network import LIBRARY_NAMES
+from ..logs.facts import Kind
+from ..model import Finding, Transport, counted, format_bytes, format_gbit_s, format_ms, format_names
+from .document import Block, Callout, Code, Document, Heading, Paragraph, Table
+from .findings import finding_callout
+from .pictures import PHASE_LABELS
+
+SCHEMA = 1
+_LATEST_RANKS_SHOWN, _HOSTS_SHOWN = 8, 64
+_VERDICTS = {
+    "rdma": "RDMA",
+    "tcp": "TCP",
+    "mixed": "RDMA and TCP mixed",
+    "unknown": "unknown",
+    "single-host": "one host",
+}
+
+
+def analysis_json(study: Study) -> dict[str, Any]:
+    record = study.record
+    run = record and {"command": record.command, "hosts": record.hosts, "outcome": asdict(record.outcome)}
+    return {"schema": SCHEMA, **asdict(study.analysis), "run": run}
+
+
+def analysis_document(study: Study, detailed: bool = False) -> Document:
+    """Without `detailed`, it fits one screen in the usual case."""
+    analysis = study.analysis
+    blocks: list[Block] = [Paragraph(verdict(analysis), strong=True), *map(Paragraph, _facts(study))]
+    blocks += story_callouts(analysis, study.context.launcher, detailed)
+    blocks += _lateness(analysis, detailed)
+    blocks += _breakdown(analysis, detailed)
+    if detailed:
+        from .analysis_pictures import analysis_pictures
+
+        blocks += analysis_pictures(study)
+        blocks += _details(study)
+    return Document(f"hvd-timeline: {study.name}", blocks)
+
+
+def describe_transport(transport: Transport) -> str:
+    words = _VERDICTS[transport.verdict]
+    if transport.basis == "bandwidth":
+        return f"{words} suspected"
+    return words + (" (fallback)" if transport.fallback else " with GPUDirect" if transport.gpudirect else "")
+
+
+def _cost(finding: Finding, analysis: Analysis) -> str:
+    step_ms = analysis.steps.mean_ms if analysis.steps else None
+    if not finding.cost_ms_per_step or not step_ms:
+        return ""
+    return f" Cost: {format_ms(finding.cost_ms_per_step)} of a {format_ms(step_ms)} step ({finding.cost_ms_per_step / step_ms:.0%})."
+
+
+def verdict(analysis: Analysis) -> str:
+    if alarms := [finding for finding in analysis.findings if finding.severity != "note"]:
+        return alarms[0].summary + _cost(alarms[0], analysis)
+    if analysis.steps and analysis.steps.measured >= FEW_STEPS:
+        return "No communication fault lengthens the step much."
+    if analysis.timeline:
+        return "No diagnosis: the timeline holds too few steps."
+    known = analysis.transport.verdict != "unknown"
+    return (
+        "The log shows no fault; only a timeline shows where the time goes."
+        if known
+        else "No diagnosis: too little evidence."
+    )
+
+
+def story_callouts(analysis: Analysis, launcher: str | None, detailed: bool) -> Iterator[Callout]:
+    """Findings with one cause read as one: the cause, what follows from it, and the cause's cure."""
+    stories: list[list[Finding]] = []
+    for finding in analysis.findings:
+        if finding.caused_by:
+            stories[-1].append(finding)
+        else:
+            stories.append([finding])
+    for root, *effects in stories:
+        callout = finding_callout(root, launcher)
+        evidence = [line for finding in (root, *effects) for line in finding.evidence]
+        yield replace(
+            callout,
+            title=root.summary + _cost(root, analysis),
+            lines=[f"So: {effect.summary}" for effect in effects],
+            evidence=evidence if detailed or root.severity != "note" or root.id == "damaged-timeline" else [],
+        )
+
+
+def _facts(study: Study) -> Iterator[str]:
+    analysis, parts = study.analysis, []
+    steps, transport = analysis.steps, analysis.transport
+    if study.context.ranks:
+        parts.append(counted(study.context.ranks, "rank"))
+    if steps and steps.mean_ms and steps.median_ms:
+        parts.append(
+            f"{counted(steps.count, 'step')} of {format_ms(steps.mean_ms)} (median {format_ms(steps.median_ms)})"
+        )
+        parts.append(f"{format_bytes(steps.bytes or 0)} a step")
+    elif analysis.timeline:
+        parts.append(counted(analysis.timeline.collectives, "collective"))
+    if analysis.bandwidth:
+        parts.append(f"bus bandwidth {format_gbit_s(analysis.bandwidth.bus_gbit_s)}")
+    if analysis.throughput:
+        parts.append(f"{analysis.throughput.value:,.6g} {analysis.throughput.unit or 'by --metric'}")
+    if parts:
+        yield ", ".join(parts)
+    library = f" ({LIBRARY_NAMES[transport.carrier]})" if transport.carrier else ""
+    proof = f"; {transport.evidence[0]}" if transport.verdict in ("rdma", "single-host") else ""
+    yield f"Transport{library}: {describe_transport(transport)}{proof}"
+    if study.record and not study.record.outcome.succeeded:
+        yield f"The run did not finish well: {study.record.outcome.reason}."
+
+
+def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
+    late = any(finding.id == "negotiation-delay" for finding in analysis.findings)
+    if analysis.rank_lateness and analysis.steps and late:
+        rows = [
+            [str(row.rank), format_ms(row.late_ms_per_step), f"{row.late_steps} of {analysis.steps.measured}"]
+            for row in analysis.rank_lateness[: _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN]
+        ]
+        yield Table(["rank", "late, a step", "steps late"], rows, numeric=[0, 1, 2])
+
+
+def _breakdown(analysis: Analysis, detailed: bool) -> Iterator[Block]:
+    steps = analysis.steps
+    if not steps or not steps.breakdown_ms or not steps.mean_ms:
+        return
+    phases = sorted(steps.breakdown_ms.items(), key=lambda entry: -entry[1])
+    if detailed:
+        yield Heading("Where the step's time goes")
+        rows = [[PHASE_LABELS[phase], format_ms(ms), f"{ms / steps.mean_ms:.0%}"] for phase, ms in phases]
+        yield Table(["phase", "a step", "share"], rows, numeric=[1, 2])
+        return
+    shown = [(phase, ms) for phase, ms in phases if ms >= steps.mean_ms / 100]
+    yield Paragraph("The step: " + ", ".join(f"{PHASE_LABELS[phase]} {format_ms(ms)}" for phase, ms in shown))
+    if analysis.tensors and any(finding.id == "slow-transfer" for finding in analysis.findings):
+        top = analysis.tensors[0]
+        name = top.name if len(top.name) <= 50 else f"...{top.name[-47:]}"
+        yield Paragraph(
+            f"Costliest tensor: {name} ({format_bytes(top.bytes_per_step)}, {format_ms(top.transfer_ms_per_step)})"
+        )
+
+
+def _details(study: Study) -> Iterator[Block]:
+    analysis = study.analysis
+    if analysis.bandwidth:
+        yield Heading("Bus bandwidth by size, in figures")
+        rows = [
+            [
+                f"{format_bytes(row.from_bytes)} to {format_bytes(row.to_bytes)}",
+                f"{row.collectives:,}",
+                format_gbit_s(row.bus_gbit_s),
+            ]
+            for row in analysis.bandwidth.by_size
+        ]
+        yield Table(["size", "collectives", "bus bandwidth"], rows, numeric=[1, 2])
+    if analysis.tensors:
+        yield Heading("The tensors that cost most")
+        rows = [
+            [format_ms(row.transfer_ms_per_step), format_bytes(row.bytes_per_step), row.name[-300:]]
+            for row in analysis.tensors
+        ]
+        yield Table(["transfer a step", "size", "tensor"], rows, numeric=[0, 1])
+    if analysis.transport.basis == "log":
+        yield Heading("What the log shows")
+        by_verdict: dict[str, list[str]] = {}
+        for host, host_verdict in analysis.transport.hosts.items():
+            by_verdict.setdefault(_VERDICTS[host_verdict], []).append(host)
+        yield from (Paragraph(f"{words}: {format_names(hosts, _HOSTS_SHOWN)}") for words, hosts in by_verdict.items())
+        yield Code("\n".join(analysis.transport.evidence))
+    versions = study.facts.pairs(Kind.VERSION) | (study.record.versions if study.record else {})
+    if study.record:
+        yield Heading("The command")
+        yield Code(study.record.launched)
+    if versions:
+        yield Paragraph("Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items() if version))

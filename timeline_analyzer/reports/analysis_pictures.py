@@ -1,0 +1,165 @@
+"""The pictures of an analysis. Each draws a bounded number of marks, whatever the timeline's size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..analysis import Study
+from ..diagnosis.bandwidth import Bandwidth
+from ..diagnosis.negotiation import Lateness
+from ..diagnosis.timing import Timing
+from ..model import PHASES, format_bytes, format_gbit_s, format_ms
+from ..timeline.columns import Array, group_max
+from .document import Picture
+from .pictures import FAINT, INK, PHASE_COLOURS, PHASE_LABELS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_COLUMNS, _MOST_GANTT_ROWS, _MOST_RANK_ROWS = 240, 120, 128
+_NEEDS_STEPS = "Record a timeline of at least 20 steps: hvd-mpirun does, or set HOROVOD_TIMELINE."
+
+
+def analysis_pictures(study: Study) -> Iterator[Picture]:
+    diagnosis = study.diagnosis
+    timing, bandwidth, lateness = diagnosis.timing, diagnosis.bandwidth, diagnosis.lateness
+    if not timing:
+        yield Picture("steps", "Step time, single steps, bandwidth and lateness", None, _NEEDS_STEPS)
+        return
+    averaged = " Each column is the mean of several steps." if len(timing) > _MOST_COLUMNS else ""
+    yield Picture("steps", "Step time over the run", partial(_steps, timing), f"Warm-up is left out.{averaged}")
+    order = np.argsort(timing.length_us, kind="stable")
+    for name, index in (("typical", int(order[len(order) // 2])), ("worst", int(order[-1]))):
+        title = f"The {name} step: number {timing.numbers[index]}, {format_ms(timing.length_us[index] / 1e3)}"
+        count = int((timing.step_of == index).sum())
+        caption = "One row for each collective. Only what lies right of the dashed line lengthens the step."
+        caption += f" {_MOST_GANTT_ROWS} of {count} rows, evenly chosen." if count > _MOST_GANTT_ROWS else ""
+        yield Picture(f"{name}-step", title, partial(_gantt, timing, index), caption, min(4.4, 2.2 + count / 25))
+    title = "Bus bandwidth by message size"
+    if bandwidth:
+        caption = "Small messages are bound by latency." + (
+            "" if study.context.link_gbit_s else " --link adds the link's rate."
+        )
+        yield Picture("bandwidth", title, partial(_bandwidth, bandwidth, study.context.link_gbit_s), caption)
+    else:
+        yield Picture("bandwidth", title, None, "It needs two ranks or more, and their number: give --ranks.")
+    title = "Lateness by rank and step"
+    if lateness and study.context.ranks:
+        caption = "How long after half of the ranks each rank was ready, beyond what cycles and transfers explain."
+        yield Picture("lateness", title, partial(_lateness, timing, lateness, study.context.ranks), caption)
+    else:
+        caption = "Record two ranks or more with `run --name-late-ranks` (HOROVOD_CACHE_CAPACITY=0)."
+        yield Picture("lateness", title, None, caption)
+
+
+def phase_legend(figure: Figure, phases: Iterable[str] = PHASES) -> None:
+    from matplotlib.patches import Patch
+
+    handles = [Patch(color=PHASE_COLOURS[phase], label=PHASE_LABELS[phase]) for phase in phases]
+    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), columnspacing=1.2, handlelength=1.2)
+
+
+def _columns(timing: Timing) -> tuple[Array, Array]:
+    """Each measured step's column, and the columns' edges as step numbers."""
+    column = np.arange(len(timing)) * min(len(timing), _MOST_COLUMNS) // len(timing)
+    firsts = np.flatnonzero(np.diff(column, prepend=-1))
+    return column, np.append(timing.numbers[firsts], timing.numbers[-1] + 1) - 0.5
+
+
+def _steps(timing: Timing, figure: Figure) -> None:
+    axes = figure.subplots()
+    column, edges = _columns(timing)
+    bottom = np.zeros(len(edges) - 1)
+    for phase in PHASES:
+        top = bottom + np.bincount(column, timing.steps.phase_us[phase][timing.numbers]) / np.bincount(column) / 1e3
+        axes.stairs(top, edges, baseline=bottom, fill=True, color=PHASE_COLOURS[phase])
+        bottom = top
+    axes.set(xlabel="step (number)", ylabel="time (ms)", xlim=(edges[0], edges[-1]), ylim=(0, None))
+    axes.locator_params(axis="x", integer=True)
+    phase_legend(figure)
+
+
+def _gantt(timing: Timing, index: int, figure: Figure) -> None:
+    axes = figure.subplots()
+    rows = np.flatnonzero(timing.step_of == index)
+    chosen = np.unique(np.linspace(0, len(rows) - 1, _MOST_GANTT_ROWS).round().astype(int))
+    ops, origin_us = timing.gradients[rows[chosen]], timing.begin_us[index]
+    transfer_begin = ops.transfer_end_us - ops.transfer_us
+    stream_free = np.where(ops.queued, ops.stream_free_us, ops.begin_us)
+    stretches = {
+        "negotiation": (ops.requested_us, ops.negotiated_us),
+        "waiting_for_data": (ops.begin_us, ops.data_ready_us),
+        "queue": (ops.data_ready_us, np.maximum(stream_free, ops.data_ready_us)),
+        "copy": (np.maximum(stream_free, ops.data_ready_us), ops.end_us),
+        "transfer": (transfer_begin, ops.transfer_end_us),
+    }
+    places = np.arange(len(ops))
+    for phase, (begin_us, end_us) in stretches.items():
+        # A hairline keeps a transfer visible when it is far shorter than the step.
+        hairline = 0.4 if phase == "transfer" else 0
+        colour = PHASE_COLOURS[phase]
+        axes.barh(
+            places, (end_us - begin_us) / 1e3, 0.8, (begin_us - origin_us) / 1e3, color=colour, ec=colour, lw=hairline
+        )
+    ready_ms = (timing.ready_us[index] - origin_us) / 1e3
+    axes.axvline(ready_ms, color=INK, linestyle="--", linewidth=1)
+    length_ms = timing.length_us[index] / 1e3
+    axes.annotate(
+        "last gradient ready", (ready_ms, 1), xycoords=("data", "axes fraction"), va="bottom",
+        ha="right" if ready_ms > length_ms / 2 else "left",
+    )  # fmt: skip
+    ticks = places[:: max(1, len(places) // 10)]
+    axes.set_yticks(ticks, [f"{chosen[row] + 1}: {format_bytes(ops.bytes[row])}" for row in ticks])
+    axes.set(xlabel="time since the step began (ms)", ylabel="collective: size", xlim=(0, length_ms * 1.01))
+    axes.invert_yaxis()
+    phase_legend(figure, stretches)
+
+
+def _bandwidth(bandwidth: Bandwidth, link_gbit_s: float | None, figure: Figure) -> None:
+    from matplotlib.ticker import FuncFormatter, NullFormatter
+
+    axes = figure.subplots()
+    sizes = [(row.from_bytes * row.to_bytes) ** 0.5 for row in bandwidth.by_size]
+    rates = [max(row.bus_gbit_s, 1e-6) for row in bandwidth.by_size]
+    axes.loglog(sizes, rates, "o-", color=PHASE_COLOURS["transfer"], label="measured")
+    axes.axhline(
+        bandwidth.bus_gbit_s, color=FAINT, linestyle=":", label=f"overall, {format_gbit_s(bandwidth.bus_gbit_s)}"
+    )
+    if link_gbit_s:
+        axes.axhline(link_gbit_s, color=INK, linestyle="--", label=f"link, {format_gbit_s(link_gbit_s)}")
+    axes.set(xlabel="size of a collective (bytes)", ylabel="bus bandwidth (Gbit/s)")
+    axes.set_xlim(min(sizes, default=1) / 4, max(sizes, default=1) * 4)
+    axes.set_ylim(min([*rates, bandwidth.bus_gbit_s]) / 4, max(*rates, bandwidth.bus_gbit_s, link_gbit_s or 0) * 4)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: format_bytes(size)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda rate, _: f"{rate:g}"))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_minor_formatter(NullFormatter())
+    axes.grid(True)
+    figure.legend(loc="outside lower center", ncols=3)
+
+
+def _lateness(timing: Timing, lateness: Lateness, ranks: int, figure: Figure) -> None:
+    """A cell shows the worst of the ranks and steps in it, so one late rank in hundreds stays visible."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    axes = figure.subplots()
+    column, edges = _columns(timing)
+    ranks = max(ranks, int(lateness.rank.max(initial=0)) + 1)
+    per_row = -(-ranks // _MOST_RANK_ROWS)
+    shape = (-(-ranks // per_row), len(edges) - 1)
+    cells = lateness.rank // per_row * shape[1] + column[lateness.step]
+    grid = group_max(cells, lateness.late_us / 1e3, shape[0] * shape[1]).reshape(shape)
+    colours = LinearSegmentedColormap.from_list("late", ["#F7F7F7", PHASE_COLOURS["negotiation"], "#4D3000"])
+    rows = np.arange(shape[0] + 1) * per_row - 0.5
+    mesh = axes.pcolormesh(edges, rows, grid, cmap=colours, vmin=0, vmax=max(float(grid.max()), timing.mean_ms / 10))
+    figure.colorbar(mesh, label="late by (ms)")
+    axes.set(xlabel="step (number)", ylabel="rank (number)", ylim=(rows[-1], -0.5))
+    axes.locator_params(integer=True)
+    if len(lateness.rank):
+        latest = int(np.argmax(np.bincount(lateness.rank, lateness.late_us)))
+        if timing.worth_mentioning(timing.per_step_ms(lateness.late_us[lateness.rank == latest])):
+            axes.set_title(f"latest: rank {latest}", loc="left", fontsize="medium")

@@ -1,0 +1,100 @@
+"""A run folder: run.json, job.log, timeline.json and hosts.json. It names no path, so it can be moved."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from ..model import InputError, Settings
+from .files import read_record, write_record
+
+FORMAT = 1
+RECORD, LOG, TIMELINE, HOSTS = "run.json", "job.log", "timeline.json", "hosts.json"
+_DEFAULT_PARENT = Path("hvd-runs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    # "running" in a folder that nothing is writing means that the machine went down.
+    status: Literal["running", "exited", "timeout", "interrupted", "wrapper-killed", "not-started"] = "running"
+    exit_code: int | None = None  # the wrapper's
+    reason: str = "the job had not ended when this was written"
+    seconds: float | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "exited" and self.exit_code == 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    format: int
+    id: str
+    started: str
+    command: list[str]  # as the user gave it
+    launched: str = ""  # as it ran, in shell syntax
+    launcher: str
+    settings: Settings = field(default_factory=Settings)  # the job's own, as far as they bear on communication
+    added: Settings = field(default_factory=Settings)  # for the diagnosis
+    versions: dict[str, str] = field(default_factory=dict)
+    hosts: list[str] = field(default_factory=list)
+    ranks: int | None = None
+    rank0_on_one_core: bool = False
+    outcome: Outcome = field(default_factory=Outcome)
+    notes: list[str] = field(default_factory=list)  # what could not be recorded, and why
+
+
+@dataclass(frozen=True)
+class HostsRecord:
+    format: int
+    hosts: list[dict[str, Any]]  # the probe's raw output
+
+
+def read_run(folder: Path) -> RunRecord:
+    return read_record(folder / RECORD, RunRecord, FORMAT)
+
+
+def write_run(folder: Path, record: RunRecord) -> None:
+    write_record(folder / RECORD, record)
+
+
+def is_filed(folder: Path, record: RunRecord) -> bool:
+    try:
+        return read_run(folder) == record
+    except InputError:
+        return False
+
+
+def read_hosts(folder: Path) -> list[dict[str, Any]]:
+    return read_record(folder / HOSTS, HostsRecord, FORMAT).hosts if (folder / HOSTS).exists() else []
+
+
+def write_hosts(folder: Path, hosts: list[dict[str, Any]]) -> None:
+    write_record(folder / HOSTS, HostsRecord(FORMAT, hosts))
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def claim_folder(wanted: Path | None) -> Path:
+    """A folder that holds no earlier results. Creating job.log claims it against a second wrapper."""
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    candidates = [wanted] if wanted else (_DEFAULT_PARENT / (f"{stamp}-{n}" if n else stamp) for n in range(10_000))
+    for folder in candidates:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            continue
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            os.close(os.open(folder / LOG, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+        except FileExistsError:
+            continue
+        except OSError as error:
+            if not is_disk_full(error):  # a full disk costs the recording, never the job
+                raise InputError(f"cannot create {folder}: {error.strerror}; give --out another folder") from error
+        return folder
+    raise InputError(f"{wanted} exists and is not an empty folder: give --out a new one; a run is never overwritten")

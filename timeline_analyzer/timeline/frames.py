@@ -1,0 +1,75 @@
+"""A timeline as pandas frames, for the Python API."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from .activities import CARRIERS
+from .columns import Array
+from .reader import read_recording
+from .recording import Recording
+from .steps import find_steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timeline:
+    """Times are in milliseconds from the first event."""
+
+    spans: pd.DataFrame | None
+    collectives: pd.DataFrame
+    steps: pd.DataFrame
+
+
+def load_timeline(path: str | os.PathLike[str], *, spans: bool = False) -> Timeline:
+    """Read a timeline. Every span is kept only with `spans=True`, as that takes memory in proportion to the file."""
+    recording = read_recording(path, keep_spans=spans)
+    steps, collectives = find_steps(recording), recording.collectives
+
+    def ms(times_us: Array) -> Array:
+        return (times_us - recording.begin_us) / 1e3
+
+    return Timeline(
+        spans=_spans(recording),
+        collectives=pd.DataFrame(
+            {
+                "step": pd.Series(steps.of_collective, dtype="Int64").mask(steps.of_collective < 0),
+                "operation": pd.Categorical(np.array(recording.span_names)[collectives.operation]),
+                "library": pd.Series(collectives.library).map(CARRIERS).astype("category"),
+                "tensors": collectives.tensors,
+                "bytes": collectives.bytes,
+                "requested_ms": ms(collectives.requested_us),
+                "begin_ms": ms(collectives.begin_us),
+                "end_ms": ms(collectives.end_us),
+                "transfer_ms": collectives.transfer_us.astype(float) / 1e3,
+            }
+        ),
+        steps=pd.DataFrame(
+            {
+                "begin_ms": ms(steps.begin_us),
+                "end_ms": ms(steps.end_us),
+                "duration_ms": steps.length_us / 1e3,
+                "bytes": steps.bytes,
+                "measured": steps.measured,
+                **{f"{phase}_ms": times_us / 1e3 for phase, times_us in steps.phase_us.items()},
+            }
+        ).rename_axis("step"),
+    )
+
+
+def _spans(recording: Recording) -> pd.DataFrame | None:
+    if recording.spans is None:
+        return None
+    spans = recording.spans[np.argsort(recording.spans.begin_us, kind="stable")]
+    tensor = pd.Series(spans.tensor).astype("category")
+    return pd.DataFrame(
+        {
+            "tensor": tensor.map(recording.tensor_name).astype("category"),
+            "name": pd.Categorical.from_codes(spans.name, pd.Index(recording.span_names)).remove_unused_categories(),
+            "begin_ms": (spans.begin_us - recording.begin_us) / 1e3,
+            "end_ms": (spans.end_us - recording.begin_us) / 1e3,
+        }
+    )
