@@ -1,11 +1,15 @@
 import json
 import os
+import shutil
+import subprocess
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from timeline_analyzer.commands.main import main
+
+from .real_hosts import Hosts, need, need_open_mpi
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -46,3 +50,25 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
         report.longrepr = f"skipped in CI: {report.longrepr}"
+
+
+@pytest.fixture(scope="session")
+def two_hosts(tmp_path_factory):
+    need_open_mpi()
+    need(os.geteuid() == 0 and shutil.which("ip"), "network namespaces need root and iproute2")
+    made = Hosts(tmp_path_factory.mktemp("hosts"))
+    try:
+        try:
+            made.create()
+        except subprocess.CalledProcessError as error:
+            pytest.skip(f"cannot make network namespaces: {error.stderr.decode()}")
+        yield made
+    finally:
+        made.remove()
+
+
+@pytest.fixture
+def hosts(two_hosts, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    two_hosts.limit("200mbit")
+    return two_hosts

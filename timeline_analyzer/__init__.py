@@ -8,20 +8,19 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .model import VERSION, Finding, InputError
+
 if TYPE_CHECKING:
     from .analysis import Analysis, analyze
-    from .model import Finding, InputError
     from .timeline.frames import Timeline, load_timeline
 
-__version__ = "1.0.0"
+__version__ = VERSION
 __all__ = ["Analysis", "Finding", "InputError", "Timeline", "analyze", "load_timeline"]
 
 # Imported on first use: NumPy and pandas would delay every command's start.
 _MODULES = {
     "Analysis": "analysis",
     "analyze": "analysis",
-    "Finding": "model",
-    "InputError": "model",
     "Timeline": "timeline.frames",
     "load_timeline": "timeline.frames",
 }

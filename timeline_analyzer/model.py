@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+VERSION = "1.0.0"
+
 Severity = Literal["critical", "warning", "note"]
 Verdict = Literal["rdma", "tcp", "mixed", "unknown", "single-host"]
 Carrier = Literal["nccl", "mpi", "gloo", "ccl"]
@@ -101,6 +103,11 @@ def parse_gbit_s(text: str) -> float:
 
 def _three_digits(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def format_figure(value: float) -> str:
+    """A job's own figure, to four digits."""
+    return f"{value:,.0f}" if abs(value) >= 999.95 else f"{value:.4g}"
 
 
 def format_gbit_s(gbit_s: float) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import math
 
+from ..model import InputError
+
 
 def positive_integer(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 10**7:
@@ -28,3 +30,13 @@ def add_metric_arguments(parser: argparse.ArgumentParser, with_direction: bool =
     )
     if with_direction:
         parser.add_argument("--lower-is-better", action="store_true", help="the --metric is a time, not a rate")
+
+
+def check_metric(args: argparse.Namespace) -> None:
+    """Before any job is started."""
+    from ..logs.throughput import compile_metric
+
+    if args.metric is not None:
+        compile_metric(args.metric)
+    elif getattr(args, "lower_is_better", False):
+        raise InputError("--lower-is-better needs --metric: throughput and step time have their own directions")

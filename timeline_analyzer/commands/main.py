@@ -14,8 +14,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from .. import __version__
-from ..model import InputError
+from ..model import VERSION, InputError
 from .output import say
 
 _COMMANDS = {
@@ -59,7 +58,7 @@ def _dispatch(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="hvd-timeline", description="Find out why a Horovod job gets slower on a second host."
     )
-    parser.add_argument("--version", action="version", version=f"hvd-timeline {__version__}")
+    parser.add_argument("--version", action="version", version=f"hvd-timeline {VERSION}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     chosen = argv[0] if argv else None
     for name, summary in _COMMANDS.items():

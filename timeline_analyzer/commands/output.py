@@ -52,6 +52,15 @@ def print_json(report: dict[str, Any]) -> None:
     print(json.dumps(report, indent=2, allow_nan=False))
 
 
+def print_report(args: argparse.Namespace, document: Document, report: dict[str, Any]) -> None:
+    """Carry out the flags of `add_report_arguments`."""
+    if args.format == "json":
+        print_json(report)
+    elif args.format in ("text", "markdown"):
+        print_document(document, args.format)
+    write_pictures(document, getattr(args, "html", None), getattr(args, "plots", None))
+
+
 def write_pictures(document: Document, html: Path | None, plots: Path | None) -> None:
     """Carry out --html and --plots."""
     if html:

@@ -25,7 +25,8 @@ VERBS_ADVICE = (
 )
 DEVICE_ADVICE = (
     "In a container, pass the devices in (`--device /dev/infiniband --cap-add IPC_LOCK`, or the RDMA device plugin) "
-    f"and install ibverbs-providers. Otherwise check that `ibv_devinfo` shows an ACTIVE port; {DOCTOR} checks every host."
+    f"and install ibverbs-providers. Otherwise check that `ibv_devinfo` shows an ACTIVE port; {DOCTOR} checks "
+    "every host."
 )
 _OPENIB = Settings(mca={"pml": "ob1", "btl": "self,vader,openib", "btl_openib_allow_ib": "1"})
 
@@ -76,7 +77,8 @@ def _nccl_cause(facts: LogFacts, environment: dict[str, str]) -> Cause | None:
         return Cause(
             "ib-disabled",
             "NCCL_IB_DISABLE=1 is set",
-            "Remove it. It may come from the command, the job script, horovodrun --tcp, ~/.nccl.conf or /etc/nccl.conf.",
+            "Remove it. It may come from the command, the job script, horovodrun --tcp, ~/.nccl.conf or "
+            "/etc/nccl.conf.",
             echo("NCCL_IB_DISABLE"),
             Settings(env={"NCCL_IB_DISABLE": "0"}),
         )

@@ -87,11 +87,11 @@ def _diagnose_steps(result: Diagnosis, timing: Timing) -> None:
         findings += suspicions + transfers + delays + unfused(timing, exposure) + sparse_allgather(timing)
         explained_us = exposure.lost_us * bool(transfers) + late_us * bool(delays)
     findings += slow_steps(timing, explained_us)
-    result.findings = findings + _compute_bound(timing, findings)
+    result.findings = findings + ([] if findings else _compute_bound(timing))
 
 
-def _compute_bound(timing: Timing, findings: list[Finding]) -> list[Finding]:
-    if any(finding.severity != "note" for finding in findings) or len(timing) < FEW_STEPS:
+def _compute_bound(timing: Timing) -> list[Finding]:
+    if len(timing) < FEW_STEPS:
         return []
     exposed_ms = timing.per_step_ms(timing.exposed_us)
     return [

@@ -17,6 +17,8 @@ _LINK_CORRELATION, _PEER_CORRELATION = 0.9, 0.6
 _SIZE_SPREAD = 0.25
 # A link that moved this share of the bytes this many times faster than its mean rate is not the limit.
 _FAST_SHARE, _FAST_FACTOR = 0.2, 4
+# A run of this many collectives on each stream is long beside the one collective that straddles its end.
+_RUN_PER_STREAM = 3
 # Sporadic: the median step loses less than this share of the mean loss.
 _SPORADIC_SHARE = 1 / 3
 # Fewer collectives a step than this are not worth fusing further.
@@ -51,7 +53,7 @@ def judge_exposure(timing: Timing, bus_bytes: Array) -> Exposure:
         return Exposure("link", lost, overhead, None)  # every rank has its data before a CPU collective starts
 
     usual = (timing.exposed_us <= 1.5 * typical)[timing.step_of]
-    size, time = bus_bytes[usual], service_us(timing)[usual]
+    size, time = _sizes_and_times(timing, bus_bytes, usual)
     if size.std() < _SIZE_SPREAD * size.mean() or not time.std() or not size.any():
         return Exposure(None, lost, overhead, None)
     correlation = float(np.corrcoef(size, time)[0, 1])
@@ -59,6 +61,18 @@ def judge_exposure(timing: Timing, bus_bytes: Array) -> Exposure:
     if correlation > _LINK_CORRELATION and size[fast].sum() < _FAST_SHARE * size.sum():
         return Exposure("link", lost, overhead, correlation)
     return Exposure("peer" if correlation < _PEER_CORRELATION else None, lost, overhead, correlation)
+
+
+def _sizes_and_times(timing: Timing, bus_bytes: Array, chosen: Array) -> tuple[Array, Array]:
+    """Of single collectives; or, where several streams share the link and blur those, of runs of them."""
+    service = service_us(timing)
+    streams = int(np.ceil(timing.gradients.link_us.sum(dtype=np.float64) / max(service.sum(), 1) - 0.1))
+    if streams <= 1:
+        return bus_bytes[chosen], service[chosen]
+    step = timing.step_of[chosen]
+    place = np.arange(len(step)) - np.searchsorted(step, step)
+    starts = np.flatnonzero(place % (_RUN_PER_STREAM * streams) == 0)
+    return np.add.reduceat(bus_bytes[chosen], starts), np.add.reduceat(service[chosen], starts)
 
 
 def _overhead_us(timing: Timing) -> Array:
@@ -75,4 +89,5 @@ def _overhead_us(timing: Timing) -> Array:
     small_us = exposed_us[exposed][small]
     call_us = float(np.minimum(small_us, 3 * np.median(small_us)).mean())
     calls = np.bincount(timing.step_of, exposed)
-    return np.minimum(call_us * np.maximum(calls - 1, 0), timing.end_us - timing.ready_us)
+    spared_us: Array = np.minimum(call_us * np.maximum(calls - 1, 0), timing.end_us - timing.ready_us)
+    return spared_us

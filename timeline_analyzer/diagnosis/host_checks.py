@@ -47,9 +47,15 @@ def _cards(host: HostFacts, *kinds: str) -> list[str] | None:
 
 
 def _ports(host: HostFacts) -> list[str] | None:
-    return host.rdma_ports and [
-        f"{p.name} {p.state}{_rate(p.gbit_s)} {p.link_layer or ''}".strip() for p in host.rdma_ports
-    ]
+    if host.rdma_ports is None:
+        return None
+    return [f"{port.name} {port.state}{_rate(port.gbit_s)} {port.link_layer or ''}".strip() for port in host.rdma_ports]
+
+
+def _interfaces(host: HostFacts) -> list[str] | None:
+    if host.interfaces is None:
+        return None
+    return [f"{interface.name}{_rate(interface.gbit_s)} MTU {interface.mtu}" for interface in host.interfaces]
 
 
 def _horovod(host: HostFacts) -> str:
@@ -63,9 +69,7 @@ PROPERTIES: dict[str, Callable[[HostFacts], str]] = {
     "libibverbs loads": lambda host: _yes_no(host.libibverbs),
     "/dev/infiniband opens": lambda host: _yes_no(host.verbs_device_opens),
     "memlock limit": _memlock,
-    "interfaces": lambda host: _listed(
-        host.interfaces and [f"{i.name}{_rate(i.gbit_s)} MTU {i.mtu}" for i in host.interfaces]
-    ),
+    "interfaces": lambda host: _listed(_interfaces(host)),
     "CPUs a rank": lambda host: f"{host.rank_cpus} of {host.cpus}" if host.rank_cpus else NOT_CHECKED,
     "Horovod": _horovod,
     "GPUs' PCIe": lambda host: _listed(_cards(host, "gpu")),

@@ -38,7 +38,7 @@ def link_findings(links: Sequence[Link], hosts: Sequence[HostFacts]) -> Iterator
             id="slow-host",
             severity="warning",
             summary=f"Every link to or from {format_names(culprits)} is slow.",
-            evidence=[*(str(link) for link in slow if {link.source, link.target} & set(culprits))][:4] + [comparison],
+            evidence=[*[*(str(link) for link in slow if {link.source, link.target} & set(culprits))][:4], comparison],
             advice="Check its cable, port rate and PCIe link, and what else runs on it; or leave it out of the job.",
         )
     if rest := [link for link in slow if not {link.source, link.target} & set(culprits)]:
@@ -57,7 +57,8 @@ def link_findings(links: Sequence[Link], hosts: Sequence[HostFacts]) -> Iterator
             severity="warning",
             summary=f"No link reaches more than {best.gbit_s / rated:.0%} of the port's {format_gbit_s(rated)}.",
             evidence=[comparison],
-            advice="Check which transport and interface MPI chose, and look for a slower switch or a rate limit on the way.",
+            advice="Check which transport and interface MPI chose, and look for a slower switch or a rate "
+            "limit on the way.",
         )
 
 

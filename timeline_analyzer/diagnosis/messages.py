@@ -41,7 +41,8 @@ def unfused(timing: Timing, exposure: Exposure) -> list[Finding]:
         Finding(
             id="unfused",
             severity=severity_of(cost_ms, timing.mean_ms),
-            summary=f"Gradients travel in {len(gradients) / len(timing):.0f} small collectives a step, not a few fused ones.",
+            summary=f"Gradients travel in {len(gradients) / len(timing):.0f} small collectives a step, not a "
+            "few fused ones.",
             evidence=[
                 f"the median collective holds {format_bytes(float(np.median(gradients.bytes)))}",
                 f"{(gradients.tensors == 1).mean():.0%} of them hold a single tensor",
@@ -75,7 +76,8 @@ def sparse_allgather(timing: Timing) -> list[Finding]:
                 f"{format_ms(exposed_ms)} of that comes after the last gradient is ready",
                 f"the largest: {largest}",
             ],
-            advice="If that is more than the dense table's size, pass sparse_as_dense=True to Horovod's optimizer or tape.",
+            advice="If that is more than the dense table's size, pass sparse_as_dense=True to Horovod's "
+            "optimizer or tape.",
             cost_ms_per_step=exposed_ms,
         )
     ]

@@ -62,7 +62,8 @@ def _tcp(facts: LogFacts, context: JobContext, transport: Transport) -> Finding:
         id="tcp-in-use",
         severity="note",
         summary=f"{library} sends the gradients over TCP{because}. Nothing shows whether these hosts have RDMA.",
-        advice=f"On plain Ethernet this is normal. If they have InfiniBand, RoCE or EFA, it is a fallback. {cause.advice}",
+        advice="On plain Ethernet this is normal. If they have InfiniBand, RoCE or EFA, it is a fallback. "
+        f"{cause.advice}",
     )
 
 
@@ -111,7 +112,8 @@ def _gpudirect(facts: LogFacts, transport: Transport) -> Iterator[Finding]:
         if transport.gpudirect
         else "GPUDirect is off: the gradients travel by RDMA, but are staged through host memory.",
         evidence=quotes(staged, 1) + quotes(facts[Kind.GPUDIRECT_OFF], 1),
-        advice="NCCL finds the GPU too far from the NIC (see `nvidia-smi topo -m`). Allowing it anyway can be faster or "
+        advice="NCCL finds the GPU too far from the NIC (see `nvidia-smi topo -m`). Allowing it anyway can "
+        "be faster or "
         "slower, so measure: `hvd-timeline sweep nccl`."
         if too_far or transport.gpudirect
         else "Load the nvidia-peermem module (nv_peer_mem on older drivers) on every host. If it is loaded, the GPU "

@@ -36,7 +36,8 @@ def slow_steps(timing: Timing, explained_us: Array) -> list[Finding]:
         Finding(
             id="slow-steps",
             severity=severity_of(cost_ms, timing.mean_ms),
-            summary=f"{slow.sum()} of {len(timing)} steps {'is' if slow.sum() == 1 else 'are'} much slower than the rest.",
+            summary=f"{slow.sum()} of {len(timing)} steps {'is' if slow.sum() == 1 else 'are'} much slower "
+            "than the rest.",
             evidence=[
                 ", ".join(f"step {timing.numbers[n]} takes {format_ms(timing.length_us[n] / 1e3)}" for n in worst)
                 + f"; the median is {format_ms(timing.median_ms)}",

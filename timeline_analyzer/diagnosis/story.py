@@ -20,6 +20,8 @@ def tell_story(findings: list[Finding], transport: Transport, step_ms: float | N
     for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
         by_id.setdefault(finding.id, finding)  # the log and the hosts' facts can show the same fault
     fallback, slow, sparse = (by_id.get(name) for name in ("tcp-fallback", "slow-transfer", "sparse-allgather"))
+    if by_id.keys() & set(_FATAL):
+        by_id.pop("compute-bound", None)
     if fallback:
         by_id.pop(_FINDING_OF_CAUSE.get(fallback.cause or "", ""), None)
     on_link = slow if slow and slow.cause == "link" else None

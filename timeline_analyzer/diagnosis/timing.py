@@ -89,7 +89,8 @@ class Timing:
         hidden = self.blocked.within(previous, last) > (last - previous) / 2
         ready = np.where(hidden, np.minimum(by_pace.astype(np.int64), last), last)
         computed = self.latest(np.where(gradients.queued, gradients.data_ready_us, 0))
-        return np.clip(np.maximum(ready, computed), self.begin_us, self.end_us)
+        ready_us: Array = np.clip(np.maximum(ready, computed), self.begin_us, self.end_us)
+        return ready_us
 
     @cached_property
     def exposed_us(self) -> Array:

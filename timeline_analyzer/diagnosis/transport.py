@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ..logs.facts import Fact, Kind, LogFacts, quotes
 from ..logs.parser import provider_verdict
 from ..model import Carrier, JobContext, Transport, Verdict
@@ -23,9 +21,12 @@ def judge_transport(facts: LogFacts, context: JobContext, carrier: Carrier | Non
     guessed = carrier is None
     carrier = carrier or _likely_carrier(facts, context)
     if evidence := single_host_evidence(facts, context):
-        basis = "log" if facts.files else "none"
-        return replace(
-            Transport(verdict="single-host", fallback=False, evidence=evidence, carrier=carrier), basis=basis
+        return Transport(
+            verdict="single-host",
+            fallback=False,
+            basis="log" if facts.files else "none",
+            evidence=evidence,
+            carrier=carrier,
         )
     if carrier == "nccl":
         proofs = _nccl_proofs(facts)
@@ -109,7 +110,7 @@ def _nccl_proofs(facts: LogFacts) -> list[_Proof]:
         [of_network(fact) for fact in facts[Kind.NCCL_VIA]],
         [of_network(fact) for fact in facts[Kind.NCCL_CHOICE]],
         [(provider_verdict(fact.value), [fact]) for host, fact in providers.items() if host not in failed],
-        [("rdma", [fact]) for fact in facts[Kind.NCCL_RDMA_PORT]],
+        [("rdma", [fact]) for fact in facts[Kind.NCCL_RDMA_PORT] + facts[Kind.COMPLETION_ERROR]],
         [("tcp", [sockets[fact.host], fact]) for fact in no_verbs if fact.host in sockets],
     ]
     proofs: list[_Proof] = []

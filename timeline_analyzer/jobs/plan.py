@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 import platform
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from .. import __version__
 from ..launchers.detect import LAUNCHERS
 from ..launchers.launch import Command, Launch
 from ..launchers.placement import placement
-from ..model import Settings
+from ..model import VERSION, Settings
 from ..options.catalogue import about_communication
 from ..options.recording import PROOF_OF_MPI, PROOF_OF_NCCL
 from ..options.values import c_number
@@ -83,12 +82,12 @@ def plan_run(
         format=FORMAT,
         id=run_id,
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
-        command=launch.command.argv,
-        launched=str(replace(recorded.command, env=_storable(recorded.env))),
+        command=launch.command.words,
+        launched=str(recorded.command),
         launcher=launch.NAME,
         settings=about_communication(own),
         added=added,
-        versions={"hvd-timeline": __version__, "python": platform.python_version(), "launcher": launch.version},
+        versions={"hvd-timeline": VERSION, "python": platform.python_version(), "launcher": launch.version},
         hosts=[host.name for host in placed],
         ranks=launch.ranks or sum(host.slots or 0 for host in placed) or None,
         rank0_on_one_core=on_one_core,
@@ -103,11 +102,6 @@ def plan_run(
         hidden=hidden,
     )
     return plan, remarks
-
-
-def _storable(env: dict[str, str | None]) -> dict[str, str | None]:
-    allowed = about_communication(Settings(env=dict.fromkeys(env, ""))).env
-    return {name: value for name, value in env.items() if name in allowed or name.startswith(("OMPI_MCA_", MARKER))}
 
 
 def _debug_settings(launch: Launch, own: Settings) -> tuple[Settings, list[str], list[str]]:
@@ -129,7 +123,7 @@ def _debug_settings(launch: Launch, own: Settings) -> tuple[Settings, list[str],
         hidden.append("ucx")
     if launch.has_mca:
         for name, value in PROOF_OF_MPI.mca.items():
-            if name not in own.mca or own.mca[name].isdecimal() and int(own.mca[name]) < c_number(value):
+            if name not in own.mca or (own.mca[name].isdecimal() and int(own.mca[name]) < c_number(value)):
                 mca[name] = value
                 hidden.append(name)
     elif "Intel" in launch.version and c_number(own.env.get("I_MPI_DEBUG", "")) < 4:

@@ -46,8 +46,8 @@ def run_job(plan: Plan) -> RunRecord:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 previous[number] = signal.signal(number, hand_on)
-        with open(result, "rb") as pipe:
-            answer = pipe.read()
+        with open(result, "rb") as reply:
+            answer = reply.read()
         keeper.wait()
     finally:
         for number, handler in previous.items():

@@ -34,7 +34,8 @@ def parse_launch(words: Sequence[str]) -> Launch:
         return Srun.parse(argv, env)
     if not name.startswith(("mpirun", "mpiexec", "orterun")):
         raise InputError(
-            f"{argv[0]} is not a launcher that can be wrapped: start the command with mpirun, mpiexec, horovodrun or srun"
+            f"{argv[0]} is not a launcher that can be wrapped: start the command with mpirun, mpiexec, "
+            "horovodrun or srun"
         )
     output = quiet_output(Command([argv[0], "--version"], env))
     first_line = output.partition("\n")[0].strip()

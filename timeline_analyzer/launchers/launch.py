@@ -42,6 +42,11 @@ class Command:
     def environment(self) -> dict[str, str]:
         return {name: value for name, value in {**os.environ, **self.env}.items() if value is not None}
 
+    @property
+    def words(self) -> list[str]:
+        """As the user gave it: assignments, then the launcher."""
+        return [*(f"{name}={value}" for name, value in self.env.items() if value is not None), *self.argv]
+
     def __str__(self) -> str:
         """Ready to paste into a shell."""
         unset = [word for name, value in self.env.items() if value is None for word in ("-u", name)]

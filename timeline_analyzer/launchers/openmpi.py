@@ -67,7 +67,7 @@ class OpenMpi(Launch):
                 forwarded[name] = value
             else:
                 forwarded |= {
-                    n: v for n, v in shell.items() if n == name or name[-1:] == "*" and n.startswith(name[:-1])
+                    n: v for n, v in shell.items() if n == name or (name[-1:] == "*" and n.startswith(name[:-1]))
                 }
         # Under a scheduler the daemons inherit the environment, and on one host the ranks do.
         inherited = split_environment(shell).env if self.inherits_environment() else {}

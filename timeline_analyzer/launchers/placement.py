@@ -22,7 +22,7 @@ def placement(launch: Launch) -> list[Host]:
     known = [count for count in slots if count]
     if ranks is None:
         return list(map(Host, (host.name for host in hosts), known)) if len(known) == len(hosts) else []
-    if len(known) < len(hosts) or ranks > sum(known) or isinstance(launch, OpenMpi) and launch.spreads_ranks:
+    if len(known) < len(hosts) or ranks > sum(known) or (isinstance(launch, OpenMpi) and launch.spreads_ranks):
         counts = [ranks // len(hosts) + (number < ranks % len(hosts)) for number in range(len(hosts))]
     else:
         counts = [min(count, max(0, ranks - sum(known[:number]))) for number, count in enumerate(known)]

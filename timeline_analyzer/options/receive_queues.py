@@ -6,6 +6,7 @@ The defaults are those of its code (setup_qps), which differ from its help text.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from .values import mca_integer
@@ -33,7 +34,7 @@ def queue_problems(text: str, mca: dict[str, str]) -> Iterator[str]:
             yield from (f"in {queue!r}, {problem}" for problem in _count_problems(kind, numbers, limit))
     if len(sizes) <= text.count(":"):
         return
-    if any(later <= earlier for earlier, later in zip(sizes, sizes[1:], strict=False)):
+    if any(later <= earlier for earlier, later in itertools.pairwise(sizes)):
         yield "the sizes must ascend, since a message takes the first queue that fits"
     for name in ("btl_openib_eager_limit", "btl_openib_max_send_size"):
         if (mca_integer(mca.get(name, "")) or 0) > sizes[-1]:

@@ -35,13 +35,18 @@ def analysis_json(study: Study) -> dict[str, Any]:
 def analysis_document(study: Study, detailed: bool = False) -> Document:
     """Without `detailed`, it fits one screen in the usual case."""
     analysis = study.analysis
-    blocks: list[Block] = [Paragraph(verdict(analysis), strong=True), *map(Paragraph, _facts(study))]
-    blocks += story_callouts(analysis, study.context.launcher, detailed)
+    callouts = list(story_callouts(analysis, study.context.launcher, detailed))
+    alarms = [callout for callout in callouts if callout.severity != "note"]
+    blocks: list[Block] = [*alarms] if alarms else [Paragraph(_without_alarm(analysis), strong=True)]
     blocks += _lateness(analysis, detailed)
-    blocks += _breakdown(analysis, detailed)
+    blocks += map(Paragraph, _facts(study))
+    if not detailed:
+        blocks += _breakdown(analysis, detailed)
+    blocks += callouts[len(alarms) :]
     if detailed:
         from .analysis_pictures import analysis_pictures
 
+        blocks += _breakdown(analysis, detailed)
         blocks += analysis_pictures(study)
         blocks += _details(study)
     return Document(f"hvd-timeline: {study.name}", blocks)
@@ -58,12 +63,19 @@ def _cost(finding: Finding, analysis: Analysis) -> str:
     step_ms = analysis.steps.mean_ms if analysis.steps else None
     if not finding.cost_ms_per_step or not step_ms:
         return ""
-    return f" Cost: {format_ms(finding.cost_ms_per_step)} of a {format_ms(step_ms)} step ({finding.cost_ms_per_step / step_ms:.0%})."
+    return (
+        f" Cost: {format_ms(finding.cost_ms_per_step)} of a {format_ms(step_ms)} step "
+        f"({finding.cost_ms_per_step / step_ms:.0%})."
+    )
 
 
 def verdict(analysis: Analysis) -> str:
     if alarms := [finding for finding in analysis.findings if finding.severity != "note"]:
         return alarms[0].summary + _cost(alarms[0], analysis)
+    return _without_alarm(analysis)
+
+
+def _without_alarm(analysis: Analysis) -> str:
     if analysis.steps and analysis.steps.measured >= FEW_STEPS:
         return "No communication fault lengthens the step much."
     if analysis.timeline:

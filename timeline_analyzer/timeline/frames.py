@@ -30,7 +30,7 @@ def load_timeline(path: str | os.PathLike[str], *, spans: bool = False) -> Timel
     steps, collectives = find_steps(recording), recording.collectives
 
     def ms(times_us: Array) -> Array:
-        return (times_us - recording.begin_us) / 1e3
+        return np.true_divide(times_us - recording.begin_us, 1e3)
 
     return Timeline(
         spans=_spans(recording),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 
 import numpy as np
@@ -37,7 +38,7 @@ class SpanTotals:
         order = stable_order(spans.name)
         names, begin_us, end_us = spans.name[order], spans.begin_us[order], spans.end_us[order]
         edges = [*np.flatnonzero(changes(names)).tolist(), len(names)]
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in itertools.pairwise(edges):
             name = int(names[start])
             self._counts[name] += stop - start
             self._sums_us[name] += int((end_us[start:stop] - begin_us[start:stop]).sum())

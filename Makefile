@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PYTHON
+
+.PHONY: demo test test-quick test-all lint bench
+
+demo: .venv/installed
+	$(BIN)/hvd-timeline analyze sample_timelines/tcp-fallback
+
+# Installs Open MPI and builds Horovod where it can; the tests that need what is missing skip, and say why.
+test: .venv/dev-installed
+	tools/setup-stack base
+	$(BIN)/pytest -m "not launchers"
+
+test-quick: .venv/dev-installed
+	$(BIN)/pytest -m "not real and not launchers"
+
+# Also what `test` leaves out: Open MPI 5, MPICH, horovodrun and Slurm.
+test-all: test
+	tools/setup-stack all
+	$(BIN)/pytest -m launchers
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check . launch/hvd-mpirun
+	$(BIN)/ruff format --check . launch/hvd-mpirun
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python benchmarks/reading.py
+
+.venv/installed: setup.cfg setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/dev-installed: .venv/installed
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@

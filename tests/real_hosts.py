@@ -1,0 +1,123 @@
+"""Two test hosts: network namespaces joined by two links, `slow0` and `fast0`, each with a disk of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+STACK = ROOT / ".venv-stack" / "bin"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hvd-timeline-tests"
+TOOL = str(Path(sys.executable).with_name("hvd-timeline"))
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+LINKS = ("slow0", "fast0")
+
+_ENTER = """#!/bin/bash
+host=$1
+shift
+exec ip netns exec "$host" unshare --uts bash -c '
+  hostname "$0"
+  mount --bind {folder}/hosts /etc/hosts
+  mount --bind /dev/null /etc/resolv.conf
+  mount --bind "{folder}/disk-$0" {folder}/scratch
+  exec "$@"' "$host" "$@"
+"""
+# Like ssh, it hands on no variable, so a missing -x shows; and it prints a banner, as many logins do.
+_SSH = """#!/bin/bash
+while [[ $1 == -* ]]; do
+  [[ $1 == -[opil] ]] && shift
+  shift
+done
+host=$1
+shift
+echo "Welcome to $host"
+exec env -i PATH="$PATH" HOME="$HOME" {folder}/enter "$host" bash -c "$*"
+"""
+
+
+def need(condition, reason):
+    if not condition:
+        pytest.skip(reason)
+
+
+def need_open_mpi():
+    need(shutil.which("mpirun"), "Open MPI is not installed (tools/setup-stack needs root for that)")
+
+
+def need_horovod():
+    need((STACK.parent / "ready").exists(), "Horovod is not built (tools/setup-stack says why)")
+
+
+def _ip(*arguments):
+    subprocess.run(["ip", *arguments], check=True, capture_output=True)
+
+
+class Hosts:
+    def __init__(self, folder):
+        self.folder = folder
+        self.a, self.b = self.names = tuple(f"hvdtest{os.getpid()}{letter}" for letter in "ab")
+        self.ssh, self.scratch = str(folder / "bin" / "ssh"), folder / "scratch"
+
+    def create(self):
+        for name in ("bin", "scratch", *(f"disk-{host}" for host in self.names)):
+            (self.folder / name).mkdir()
+        for name, script in (("enter", _ENTER), ("bin/ssh", _SSH)):
+            (self.folder / name).write_text(script.format(folder=self.folder))
+            (self.folder / name).chmod(0o755)
+        (self.folder / "hosts").write_text(f"127.0.0.1 localhost\n10.78.0.1 {self.a}\n10.78.0.2 {self.b}\n")
+        for host in self.names:
+            _ip("netns", "add", host)
+            _ip("-n", host, "link", "set", "lo", "up")
+        for subnet, link in enumerate(LINKS):
+            _ip("link", "add", link, "netns", self.a, "type", "veth", "peer", "name", link, "netns", self.b)
+            for number, host in enumerate(self.names, 1):
+                _ip("-n", host, "addr", "add", f"10.78.{subnet}.{number}/24", "dev", link)
+                _ip("-n", host, "link", "set", link, "up")
+
+    def remove(self):
+        for host in self.names:
+            for pid in self.processes(host):
+                subprocess.run(["kill", "-9", str(pid)], capture_output=True)
+            subprocess.run(["ip", "netns", "del", host], capture_output=True)
+
+    def limit(self, rate):
+        """Sets the rate of slow0, as tc spells it."""
+        for host in self.names:
+            shaping = ["tbf", "rate", rate, "burst", "64kb", "latency", "100ms"]
+            _ip("netns", "exec", host, "tc", "qdisc", "replace", "dev", "slow0", "root", *shaping)
+
+    def processes(self, *hosts):
+        listings = [subprocess.run(["ip", "netns", "pids", host], capture_output=True) for host in hosts or self.names]
+        return [int(pid) for listing in listings for pid in listing.stdout.split()]
+
+    def leftover_files(self):
+        return [path for host in self.names for path in (self.folder / f"disk-{host}").iterdir()]
+
+    def mpirun(self, link="fast0", order=None, slots=1):
+        hosts = ",".join(f"{host}:{slots}" for host in order or self.names)
+        return [
+            *("mpirun", "-np", str(2 * slots), "-H", hosts, "--bind-to", "none"),
+            *("--mca", "plm_rsh_agent", self.ssh, "--mca", "mpi_yield_when_idle", "1"),
+            *("--mca", "btl_tcp_if_include", link),
+        ]
+
+    def start(self, *argv, env=None, host=None, path=(), **options):
+        """Starts a command as a user logged in on the first host would."""
+        search = os.pathsep.join([*map(str, path), str(self.folder / "bin"), os.environ["PATH"]])
+        return subprocess.Popen(
+            [self.folder / "enter", host or self.a, *map(str, argv)],
+            env={**os.environ, **AS_ROOT, "PATH": search, "HVD_TIMELINE_SCRATCH": str(self.scratch), **(env or {})},
+            text=True,
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+        )
+
+    def run(self, *argv, **options):
+        process = self.start(*argv, **options)
+        try:
+            out, err = process.communicate(timeout=900)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(argv, process.returncode, out, err)

@@ -1,0 +1,42 @@
+"""`hvd-timeline doctor`"""
+
+from __future__ import annotations
+
+import argparse
+
+from .arguments import seconds
+from .output import add_report_arguments, print_report, say
+
+# Importing Horovod's framework, then a few seconds for each round of pairs.
+_BASE_TIMEOUT_S, _TIMEOUT_PER_HOST_S = 180, 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] [-- mpirun -np 2 -H a,b]"
+    parser.add_argument(
+        "--timeout", type=seconds, metavar="S", help="give up after this long (default: 180, and 20 a host)"
+    )
+    add_report_arguments(parser, pictures=False)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from ..experiments.checkup import check_hosts, check_this_host
+    from ..experiments.trials import Interrupted
+    from ..jobs.preflight import require_runnable, setting_warnings
+    from ..launchers.detect import parse_launch
+    from ..reports.checkup import checkup_document, checkup_json
+
+    if args.command:
+        launch = parse_launch(args.command)
+        require_runnable(launch)
+        for warning in setting_warnings(launch):
+            say(f"warning: {warning}")
+        say("checking the hosts and measuring the links")
+        try:
+            checkup = check_hosts(launch, args.timeout or _BASE_TIMEOUT_S + _TIMEOUT_PER_HOST_S * len(launch.hosts()))
+        except Interrupted as stop:
+            return stop.exit_code
+    else:
+        checkup = check_this_host()
+    print_report(args, checkup_document(checkup), checkup_json(checkup))
+    return 0

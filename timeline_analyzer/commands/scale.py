@@ -1,0 +1,60 @@
+"""`hvd-timeline scale`"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from ..model import InputError
+from .arguments import add_metric_arguments, check_metric
+from .output import add_report_arguments, print_report, say
+from .series import add_series_arguments, list_runs, run_series
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --out DIR [options] -- mpirun ...\n       %(prog)s DIR|RESULTS.csv [options]"
+    parser.add_argument("path", nargs="?", metavar="DIR|RESULTS.csv", help="an earlier ladder, or figures of your own")
+    add_series_arguments(parser, repeats=1)
+    add_metric_arguments(parser, with_direction=False)
+    add_report_arguments(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from ..experiments.ladder import ladder_results, table_results
+    from ..reports.scaling import scaling_document, scaling_json
+    from ..store.sweep import SweepFolder
+
+    if (args.path is None) == (not args.command):
+        raise InputError(
+            "give either `--out DIR -- mpirun ...` to run a ladder, or a ladder's folder or a CSV file to read"
+        )
+    if args.command and ((code := _climb(args)) or args.dry_run):
+        return code
+    folder = SweepFolder(args.out if args.command else Path(args.path))
+    if folder.path.is_dir() and not folder.exists():
+        raise InputError(
+            f"{folder.path} has no sweep.json: give a folder that `hvd-timeline scale --out` made, or a CSV file"
+        )
+    scaling = ladder_results(folder) if folder.path.is_dir() else table_results(args.path)
+    print_report(args, scaling_document(scaling), scaling_json(scaling))
+    return 0
+
+
+def _climb(args: argparse.Namespace) -> int:
+    from ..experiments.ladder import derive_ladder, run_ladder
+    from ..experiments.sweep import new_record
+    from ..jobs.preflight import require_program, setting_warnings
+    from ..launchers.detect import parse_launch
+
+    check_metric(args)
+    launch = parse_launch(args.command)
+    require_program(launch)
+    for warning in setting_warnings(launch):
+        say(f"warning: {warning}")
+    record = new_record(
+        "scale", launch, derive_ladder(launch), metric=args.metric, lower_is_better=False, repeats=args.repeats
+    )
+    if args.dry_run:
+        list_runs(record)
+        return 0
+    return run_series(args, launch, record, run_ladder)

@@ -1,0 +1,138 @@
+"""The scaling ladder: one rank, each host alone, then 2, 4, ... hosts."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass
+
+from ..analysis import Study, study
+from ..comparison.racing import BASELINE, Race
+from ..comparison.results_table import read_results_table
+from ..comparison.scaling import Measurement, Reading, read_scaling
+from ..launchers.launch import Launch
+from ..launchers.placement import placement
+from ..model import Finding, InputError, counted
+from ..store.sweep import DIAGNOSED, Configuration, SweepFolder, SweepRecord
+from .results import Trials
+from .sweep import in_its_folder
+from .trials import TrialRunner
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scaling:
+    name: str
+    reading: Reading
+    unit: str
+    findings: list[Finding]  # the reading's, and what limits it
+    diagnosed: Study | None = None  # the rung with the worst loss
+
+
+def _doubling(largest: int) -> list[int]:
+    return [*(1 << power for power in range(1, (largest - 1).bit_length())), largest]
+
+
+def derive_ladder(launch: Launch) -> list[Configuration]:
+    if len(launch.apps) > 1:
+        raise InputError("a command with several programs (:) cannot be resized: give scale one program")
+    hosts = {host.name: host.slots or 0 for host in placement(launch)}
+    if not hosts and launch.ranks and not launch.hosts():
+        hosts = {"localhost": launch.ranks}
+    if not hosts or not all(hosts.values()):
+        raise InputError("the command does not show how many ranks each host gets: write it as in `-np 8 -H a:4,b:4`")
+    if sum(hosts.values()) < 2:
+        raise InputError(
+            "the command has one rank, so there is nothing to scale: give it all the ranks and hosts of the job"
+        )
+    first = next(iter(hosts))
+    if len(hosts) == 1:
+        rungs = [{first: ranks} for ranks in [1, *_doubling(hosts[first])]]
+    else:
+        rungs = [{first: 1}] * (hosts[first] > 1) + [{name: ranks} for name, ranks in hosts.items()]
+        rungs += [dict(list(hosts.items())[:count]) for count in _doubling(len(hosts))]
+    return [Configuration(name=str(_measurement(rung, 0)), hosts=rung) for rung in rungs]
+
+
+def _measurement(hosts: dict[str, int], throughput: float) -> Measurement:
+    return Measurement(hosts=len(hosts), ranks=sum(hosts.values()), throughput=throughput, host_names=list(hosts))
+
+
+def run_ladder(runner: TrialRunner) -> None:
+    with in_its_folder(runner):
+        rungs, repeats = runner.record.configurations, runner.record.repeats
+        race = Race(range(len(rungs)), repeats, runner.record.seed, dropping=False)
+        # The cheapest rung goes first, to show that the job runs and prints a figure.
+        if runner.trial(BASELINE, 1, runs_left=len(rungs) * repeats + 1, retry_failed=True).status != "ok":
+            runner.update(state="baseline-failed")
+            return
+        for number, index in race:
+            race.record(index, runner.trial(index, number, runs_left=len(rungs) * repeats + 1 - len(runner.done)).value)
+        if worst := _read(runner.record, runner.done).worst:
+            runner.trial([rung.name for rung in rungs].index(str(worst)), DIAGNOSED, runs_left=1)
+        runner.update(state="finished")
+
+
+def _read(record: SweepRecord, trials: Trials) -> Reading:
+    measurements = []
+    for index, rung in enumerate(record.configurations):
+        if values := [
+            t.value for t, _ in trials.values() if t.configuration == index and t.round != DIAGNOSED and t.value
+        ]:
+            measurements.append(_measurement(rung.hosts, statistics.median(values)))
+    return read_scaling(measurements)
+
+
+def _note(name: str, summary: str, advice: str) -> Finding:
+    return Finding(id=name, severity="note", summary=summary, evidence=[], advice=advice)
+
+
+def ladder_results(folder: SweepFolder) -> Scaling:
+    record, trials = folder.read(), folder.trials()
+    if record.kind != "scale":
+        raise InputError(f"{folder.path} holds a sweep: read it with `hvd-timeline rank`")
+    reading = _read(record, trials)
+    failures = [
+        Finding(
+            id="rung-failed",
+            severity="critical",
+            summary=f"The run with {record.configurations[trial.configuration].name} gave no figure: {trial.reason}.",
+            evidence=[],
+            advice=f"Read its log, and `hvd-timeline analyze {path}`.",
+        )
+        for trial, path in trials.values()
+        if trial.status != "ok" and trial.round != DIAGNOSED
+    ]
+    notes = []
+    if record.state in ("unfinished", "out-of-budget"):
+        missing = counted(len(record.configurations) - len(reading.points), "rung")
+        notes.append(
+            _note(
+                "ladder-unfinished",
+                f"The ladder stopped early, with {missing} unmeasured.",
+                "Repeat its command to resume.",
+            )
+        )
+    if record.repeats == 1 and reading.points:
+        notes.append(
+            _note("single-runs", "Each rung ran once, so a figure near 80% may be noise.", "--repeats 3 takes medians.")
+        )
+    diagnosed = [path for (_, number), (_, path) in trials.items() if number == DIAGNOSED]
+    return Scaling(
+        name=str(folder.path),
+        reading=reading,
+        unit=record.unit,
+        findings=failures + reading.findings + notes,
+        diagnosed=study(diagnosed[-1]) if diagnosed else None,
+    )
+
+
+def table_results(path: str) -> Scaling:
+    table = read_results_table(path)
+    reading = read_scaling(table.measurements)
+    assumption = _note(
+        "equal-work-assumed",
+        "With seconds alone, every row is taken to have done the same work.",
+        "If each rank runs its own epoch, time per epoch misleads: add a samples column with all ranks' total.",
+    )
+    return Scaling(
+        name=path, reading=reading, unit=table.unit, findings=reading.findings + [assumption] * table.equal_work_assumed
+    )

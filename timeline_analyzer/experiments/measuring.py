@@ -1,0 +1,80 @@
+"""The one figure that a run is ranked by, or why it has none."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from ..analysis import Study
+from ..model import Settings
+from ..options.intent import asks_for_tcp, rdma_requests
+from ..store.run import LOG
+from ..store.sweep import Measure
+
+_TAIL_BYTES = 16_384
+# The lines that we turned on, and the launcher's closing words, say nothing of why a job failed.
+_NO_CLUE = re.compile(r"\[[\w.-]+:\d+\] (mca: |select|check:|\w+=)| INFO | DIAG |^[\s=-]*$")
+_CLUE = re.compile(r"error|exception|not found|unable|cannot|could not|denied|no such", re.IGNORECASE)
+
+
+def available_measure(
+    studies: Sequence[Study], metric: str | None, allow_step_time: bool = True
+) -> tuple[Measure | None, str]:
+    """The best measure that most runs offer, and its unit."""
+    if metric is not None:
+        return "metric", ""
+    rates = [result.analysis.throughput for result in studies if result.analysis.throughput]
+    stepped = sum(bool(result.analysis.steps and result.analysis.steps.mean_ms) for result in studies) * allow_step_time
+    if rates and len(rates) >= stepped and len({rate.unit for rate in rates}) == 1:
+        return "throughput", rates[0].unit
+    return ("step-time", "ms") if stepped else (None, "")
+
+
+def figure_of(result: Study, measure: Measure | None, metric: str | None) -> tuple[float | None, str | None]:
+    steps, throughput = result.analysis.steps, result.analysis.throughput
+    if measure == "step-time":
+        return (steps.mean_ms, None) if steps and steps.mean_ms else (None, "its timeline holds too few steps")
+    if throughput and measure:
+        return (
+            (throughput.value, None)
+            if throughput.value > 0
+            else (None, f"its figure is {throughput.value:g}, not above 0")
+        )
+    if metric is not None:
+        return None, f"it printed nothing that matches --metric {metric!r}"
+    return None, "it printed no throughput line" + ("" if measure else ": give --metric REGEX to find its figure")
+
+
+def failure_of(result: Study, folder: Path) -> tuple[Literal["ok", "failed", "timeout"], str | None]:
+    if result.record is None or result.record.outcome.succeeded:
+        return "ok", None
+    outcome = result.record.outcome
+    if outcome.status == "timeout":
+        return "timeout", outcome.reason
+    grave = [
+        finding.summary for finding in result.analysis.findings if finding.id in ("no-transport", "completion-error")
+    ]
+    clues = grave or [line for line in log_tail(folder) if _CLUE.search(line)][-1:]
+    return "failed", outcome.reason + (f": {clues[0].strip()[:160]}" if clues else "")
+
+
+def log_tail(folder: Path, count: int = 40) -> list[str]:
+    try:
+        with (folder / LOG).open("rb") as log:
+            log.seek(max(0, log.seek(0, 2) - _TAIL_BYTES))
+            lines = log.read().decode(errors="replace").splitlines()
+    except OSError:
+        return []
+    return [line[:200] for line in lines if not _NO_CLUE.search(line)][-count:]
+
+
+def fell_back(result: Study, swept: Settings) -> bool:
+    """Whether the run was meant to use RDMA and did not. One that asked for TCP got what it asked for."""
+    transport, settings = result.analysis.transport, result.context.settings
+    if transport.basis != "log" or transport.verdict not in ("tcp", "mixed") or asks_for_tcp(swept, transport.carrier):
+        return False
+    if rdma_requests(swept) or swept.env.get("NCCL_IB_DISABLE") == "0":
+        return True
+    return bool(transport.fallback) and not asks_for_tcp(settings, transport.carrier)

@@ -1,0 +1,160 @@
+"""Runs one trial at a time, files it at once, and never repeats one that is on disk."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import fmean
+
+from ..analysis import Study, study
+from ..jobs.ending import end_local_processes, end_remote_processes
+from ..jobs.plan import plan_run
+from ..jobs.runner import run_job
+from ..launchers.hosts import Host
+from ..launchers.launch import Launch
+from ..model import InputError
+from ..store import run as run_folder
+from ..store.sweep import DIAGNOSED, FORMAT, Configuration, SweepFolder, SweepRecord, Trial
+from .measuring import available_measure, failure_of, fell_back, figure_of
+
+# What starts now, the runs done, the most there can be, and the most seconds left.
+OnStart = Callable[[str, int, int, float | None], None]
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+class Interrupted(Exception):
+    def __init__(self, exit_code: int) -> None:
+        super().__init__()
+        self.exit_code = exit_code
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    timeout_s: float | None = None
+    budget_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Listener:
+    on_start: OnStart = lambda *_: None
+    say: Callable[[str], None] = lambda _: None
+
+
+def launch_of(launch: Launch, configuration: Configuration) -> Launch:
+    if configuration.hosts:
+        return launch.on_hosts([Host(*entry) for entry in configuration.hosts.items()])
+    return launch.with_settings(configuration.settings) if configuration.settings else launch
+
+
+@dataclass
+class TrialRunner:
+    folder: SweepFolder
+    record: SweepRecord
+    launch: Launch
+    limits: Limits
+    listener: Listener
+    done: dict[tuple[int, int], tuple[Trial, Path]] = field(default_factory=dict)
+
+    def resume(self) -> None:
+        """Refuses another command's folder, ends any job left from before, and files runs that had finished."""
+        if self.folder.exists():
+            stored = self.folder.read()
+            if differing := _difference(stored, self.record):
+                raise InputError(
+                    f"{self.folder.path} was made with {differing}: repeat that command to resume, or use a new --out"
+                )
+            self.record = stored
+        self.update(state="unfinished")
+        self.done = self.folder.trials()
+        for index, number, path in self.folder.unjudged_runs():
+            if not (path / run_folder.RECORD).exists() or (index, number) in self.done:
+                continue
+            run = run_folder.read_run(path)
+            if run.outcome.status == "running":
+                self.listener.say(f"ending what is left of {path.name}")
+                end_local_processes(run.id)
+                end_remote_processes(run.id, self.launch)
+            elif run.outcome.succeeded:
+                self._file(index, number, path, run.outcome.seconds or 0)
+        if self.done:
+            self.listener.say(f"resuming: {len(self.done)} finished runs are kept")
+
+    def update(self, **changes: object) -> None:
+        self.record = replace(self.record, **changes)  # type: ignore[arg-type]
+        self.folder.write(self.record)
+
+    def trial(self, index: int, number: int, *, runs_left: int, retry_failed: bool = False, reserve: int = 0) -> Trial:
+        """`reserve` is how many further runs the budget must still allow."""
+        known = self.done.get((index, number))
+        if known and (known[0].status == "ok" or not retry_failed):
+            return known[0]
+        seconds = [trial.seconds for trial, _ in self.done.values()]
+        usual_s = fmean(seconds) if seconds else None
+        budget_left_s = self.limits.budget_s - sum(seconds) if self.limits.budget_s else None
+        if budget_left_s is not None and budget_left_s <= (usual_s or 0) * (1 + reserve):
+            raise OutOfBudget
+        configuration = self.record.configurations[index]
+        what = f"{configuration.name} ({'diagnosed' if number == DIAGNOSED else f'round {number}'})"
+        left_s = usual_s and min(usual_s * runs_left, budget_left_s or float("inf"))
+        self.listener.on_start(what, len(self.done), len(self.done) + runs_left, left_s)
+
+        started = time.monotonic()
+        path = run_folder.claim_folder(self.folder.new_run_folder(index, number))
+        timeline = number == DIAGNOSED or self.record.measure == "step-time"
+        plan, _ = plan_run(launch_of(self.launch, configuration), path, timeline=timeline)
+        timeout_s = min(filter(None, (self.limits.timeout_s, budget_left_s)), default=None)
+        outcome = run_job(replace(plan, timeout_s=timeout_s, attached=False, survey=number == DIAGNOSED)).outcome
+        if outcome.status in ("interrupted", "wrapper-killed"):
+            raise Interrupted(outcome.exit_code or 1)
+        if outcome.status == "timeout" and timeout_s != self.limits.timeout_s:
+            raise OutOfBudget  # no fault of the configuration's
+        trial = self._file(index, number, path, time.monotonic() - started)
+        if trial.status != "ok":
+            self.listener.say(f"{what}: {trial.reason} (see {path / run_folder.LOG})")
+        return trial
+
+    def study_of(self, index: int, number: int) -> Study:
+        return study(self.done[index, number][1], metric=self.record.metric)
+
+    def _file(self, index: int, number: int, path: Path, seconds: float) -> Trial:
+        result = study(path, metric=self.record.metric)
+        status, reason = failure_of(result, path)
+        if status == "ok" and self.record.measure is None:
+            measure, unit = available_measure([result], self.record.metric, allow_step_time=self.record.kind == "sweep")
+            self.update(measure=measure, unit=unit)
+        value = None
+        if status == "ok":
+            value, reason = figure_of(result, self.record.measure, self.record.metric)
+        trial = Trial(
+            format=FORMAT,
+            configuration=index,
+            round=number,
+            status="failed" if status == "ok" and value is None else status,
+            reason=reason,
+            value=value,
+            transport=result.analysis.transport.verdict,
+            fell_back=fell_back(result, self.record.configurations[index].settings),
+            seconds=round(seconds, 3),
+        )
+        self.folder.write_trial(path, trial)
+        self.done[index, number] = trial, path
+        return trial
+
+
+def _difference(stored: SweepRecord, wanted: SweepRecord) -> str | None:
+    """More repeats are refused too: adding runs until a result shows would make the final test meaningless."""
+    checks = {
+        f"`hvd-timeline {stored.kind}`": stored.kind == wanted.kind,
+        f"a different command ({stored.configurations[0].command})": stored.command == wanted.command,
+        "other communication settings in the environment": stored.settings == wanted.settings,
+        "other configurations": [(c.name, c.settings, c.hosts) for c in stored.configurations]
+        == [(c.name, c.settings, c.hosts) for c in wanted.configurations],
+        "another --metric": (stored.metric, stored.lower_is_better) == (wanted.metric, wanted.lower_is_better),
+        f"--repeats {stored.repeats}": stored.repeats == wanted.repeats,
+    }
+    return next((what for what, same in checks.items() if not same), None)

@@ -1,0 +1,78 @@
+"""The report of `doctor`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from ..diagnosis.host_checks import PROPERTIES, group_hosts
+from ..experiments.checkup import Checkup
+from ..model import counted, format_gbit_s, format_names
+from .analysis import SCHEMA, describe_transport
+from .document import Block, Document, Heading, Paragraph, Table
+from .findings import finding_callout
+
+_SLOWEST_LINKS_SHOWN = 12
+
+
+def checkup_json(checkup: Checkup) -> dict[str, Any]:
+    return {
+        "schema": SCHEMA,
+        "hosts": list(map(asdict, checkup.hosts)),
+        "links": [
+            {
+                "from": link.source,
+                "to": link.target,
+                "gbit_s": link.gbit_s,
+                "latency_us": link.latency_us,
+                "interfaces": link.interfaces,
+            }
+            for link in checkup.links
+        ],
+        "transport": checkup.transport and asdict(checkup.transport),
+        "findings": list(map(asdict, checkup.findings)),
+    }
+
+
+def checkup_document(checkup: Checkup) -> Document:
+    blocks: list[Block] = [finding_callout(finding, checkup.launcher) for finding in checkup.findings]
+    if all(finding.severity == "note" for finding in checkup.findings):
+        blocks.insert(0, Paragraph("No fault in what could be checked.", strong=True))
+    rows = [
+        [name, value, format_names(hosts) if len(hosts) < len(checkup.hosts) else "all"]
+        for name, describe in PROPERTIES.items()
+        for value, hosts in group_hosts(checkup.hosts, describe).items()
+    ]
+    rows.sort(key=lambda row: row[2] == "all")
+    columns = 3 if len(checkup.hosts) > 1 else 2
+    blocks.append(
+        Heading(f"{counted(len(checkup.hosts), 'host')}: {format_names([host.name for host in checkup.hosts])}")
+    )
+    blocks.append(Table(["check", "result", "on"][:columns], [row[:columns] for row in rows]))
+    return Document("hvd-timeline: hosts and links", [*blocks, *_links(checkup)])
+
+
+def _links(checkup: Checkup) -> Iterator[Block]:
+    if not checkup.links:
+        hint = " Give a launcher with two hosts or more: `doctor -- mpirun -np 2 -H a,b`." * (len(checkup.hosts) == 1)
+        yield Paragraph(f"Links: not checked.{hint}")
+        return
+    shown = sorted(checkup.links, key=lambda link: link.gbit_s)[:_SLOWEST_LINKS_SHOWN]
+    yield Heading("Links" + f": the slowest {len(shown)} of {len(checkup.links)}" * (len(shown) < len(checkup.links)))
+    rows = [
+        [
+            link.source,
+            link.target,
+            format_gbit_s(link.gbit_s),
+            f"{link.latency_us:,.1f} us",
+            ", ".join(link.interfaces) or "none",
+        ]
+        for link in shown
+    ]
+    yield Table(["from", "to", "bandwidth", "latency", "interfaces that carried it"], rows, [2, 3])
+    if checkup.transport:
+        yield Paragraph(
+            f"MPI's transport: {describe_transport(checkup.transport)}. NCCL chooses its own transport and interfaces: "
+            "run the job under hvd-mpirun to see those."
+        )

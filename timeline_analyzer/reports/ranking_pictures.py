@@ -1,0 +1,84 @@
+"""The pictures of a ranking."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..comparison.ranking import Row
+from ..experiments.results import Results
+from ..model import PHASES, format_ms
+from .analysis_pictures import phase_legend
+from .document import Picture
+from .pictures import ACCENT, FAINT, INK, PHASE_COLOURS, label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_ROWS = 30
+
+
+def ranking_pictures(results: Results) -> Iterator[Picture]:
+    ranked = [row for row in results.ranking.rows if row.entry.status == "ok" and row.value]
+    rows = [row for place, row in enumerate(ranked) if place < _MOST_ROWS or row.baseline]
+    if rows:
+        caption = (
+            "Bars are 95% intervals. Filled marks are not shown to differ from the best; the line is the baseline."
+        )
+        caption = caption if results.ranking.confirmed else "Single runs have no intervals; the line is the baseline."
+        caption += f" The first {_MOST_ROWS} of {len(ranked)}." * (len(ranked) > len(rows))
+        yield Picture("ranking", "Configurations", partial(_intervals, results, rows), caption, 1.1 + 0.32 * len(rows))
+    else:
+        yield Picture("ranking", "Configurations", None, "No configuration has a good run.")
+    named = ((results.ranking.baseline.entry.name, results.baseline), (results.challenger_name, results.challenger))
+    steps = [(name, study.analysis.steps) for name, study in named if name and study]
+    splits = [(name, figures.breakdown_ms) for name, figures in steps if figures and figures.breakdown_ms]
+    title = "The baseline's step beside the best other one's"
+    if len(splits) == 2:
+        yield Picture("before-and-after", title, partial(_before_and_after, splits), "Mean steps, split by phase.", 2.0)
+    else:
+        yield Picture(
+            "before-and-after",
+            title,
+            None,
+            "It needs a timeline of each: record both with hvd-mpirun, and rank the two folders.",
+        )
+
+
+def _intervals(results: Results, rows: list[Row], figure: Figure) -> None:
+    axes = figure.subplots()
+    values = [row.value or 0 for row in rows]
+    for place, (row, value) in enumerate(zip(rows, values, strict=True)):
+        colour = ACCENT if row is results.ranking.recommended else INK
+        if row.interval:
+            axes.plot(row.interval, [place, place], color=colour)
+        axes.plot(value, place, "o", color=colour, markerfacecolor=colour if row.tied_with_best else "white")
+        if row.baseline:
+            axes.axvline(value, color=FAINT, linestyle=":", zorder=0)
+    axes.set_yticks(range(len(rows)), [label(row.entry.name) for row in rows])
+    direction = "lower" if results.lower_is_better else "higher"
+    axes.set(
+        xlabel=f"{label(results.unit) or 'value of --metric'} ({direction} is better)", ylim=(len(rows) - 0.5, -0.5)
+    )
+    left, right = axes.get_xlim()  # two runs can give an interval that would flatten all the others
+    axes.set_xlim(max(left, min(values) / 2), min(right, max(values) * 2))
+    transports = [row.entry.transport + ", fell back" * row.entry.fell_back for row in rows]
+    side = axes.secondary_yaxis("right")
+    side.set_yticks(range(len(rows)), transports)
+    side.tick_params(length=0)
+    side.spines["right"].set_visible(False)
+
+
+def _before_and_after(splits: list[tuple[str, dict[str, float]]], figure: Figure) -> None:
+    axes = figure.subplots()
+    for place, (_, split) in enumerate(splits):
+        left = 0.0
+        for phase in PHASES:
+            axes.barh(place, split[phase], 0.6, left, color=PHASE_COLOURS[phase])
+            left += split[phase]
+        axes.annotate(f" {format_ms(left)}", (left, place), va="center")
+    axes.set_yticks(range(len(splits)), [label(name) for name, _ in splits])
+    axes.set(xlabel="time a step (ms)", xlim=(0, 1.15 * max(sum(split.values()) for _, split in splits)))
+    axes.invert_yaxis()
+    phase_legend(figure)

@@ -1,0 +1,82 @@
+"""The report of `scale`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..experiments.ladder import Scaling
+from ..model import format_figure, format_names
+from .analysis import SCHEMA, analysis_json, describe_transport, story_callouts, verdict
+from .document import Block, Document, Heading, Paragraph, Picture, Table
+from .findings import finding_callout
+from .pictures import ACCENT, FAINT, INK, label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def scaling_json(scaling: Scaling) -> dict[str, Any]:
+    return {
+        "schema": SCHEMA,
+        "unit": scaling.unit,
+        "points": list(map(asdict, scaling.reading.points)),
+        "findings": list(map(asdict, scaling.findings)),
+        "diagnosis": scaling.diagnosed and analysis_json(scaling.diagnosed),
+    }
+
+
+def scaling_document(scaling: Scaling) -> Document:
+    points, callouts = scaling.reading.points, list(map(finding_callout, scaling.findings))
+    alarms = [callout for callout in callouts if callout.severity != "note"]
+    blocks: list[Block] = [*alarms]
+    if not alarms and len(points) > 1:
+        largest = f"{points[-1].speedup:.2f}x on {points[-1].ranks} ranks, {points[-1].efficiency:.0%} of ideal"
+        blocks.append(Paragraph(f"No rung falls under 80% of the one before: {largest}.", strong=True))
+    if points:
+        header = ["hosts", "ranks", scaling.unit or "throughput", "speed-up", "efficiency", "of the rung before"]
+        rows = [
+            [
+                format_names(point.host_names, 2) or str(point.hosts),
+                str(point.ranks),
+                format_figure(point.throughput),
+                f"{point.speedup:.2f}x",
+                f"{point.efficiency:.0%}",
+                "" if point.efficiency_vs_previous is None else f"{point.efficiency_vs_previous:.0%}",
+            ]
+            for point in points
+        ]
+        blocks.append(Table(header, rows, [1, 2, 3, 4, 5]))
+    draw = partial(_against_ideal, scaling) if len(points) > 1 else None
+    blocks.append(Picture("scaling", "Measured against ideal", draw, "" if draw else "It needs figures for two sizes."))
+    blocks += callouts[len(alarms) :]
+    if diagnosed := scaling.diagnosed:
+        analysis = diagnosed.analysis
+        stories = [c for c in story_callouts(analysis, diagnosed.context.launcher, False) if c.severity != "note"]
+        blocks.append(Heading(f"Diagnosis of {scaling.reading.worst}"))
+        blocks += stories or [Paragraph(verdict(analysis))]
+        blocks.append(
+            Paragraph(
+                f"Transport: {describe_transport(analysis.transport)}. In full: hvd-timeline analyze {diagnosed.name}"
+            )
+        )
+    return Document(f"hvd-timeline: scaling of {scaling.name}", blocks)
+
+
+def _against_ideal(scaling: Scaling, figure: Figure) -> None:
+    axes, points = figure.subplots(), scaling.reading.points
+    best = {point.ranks: point for point in sorted(points, key=lambda point: point.throughput)}
+    line = [best[ranks] for ranks in sorted(best)]
+    per_rank = points[0].throughput / points[0].ranks
+    axes.plot([0, line[-1].ranks], [0, line[-1].ranks * per_rank], "--", color=FAINT, label="ideal")
+    axes.plot([point.ranks for point in line], [point.throughput for point in line], color=INK, linewidth=1)
+    for several, marker, colour, name in ((False, "o", INK, "one host"), (True, "s", ACCENT, "several hosts")):
+        if chosen := [point for point in points if (point.hosts > 1) == several]:
+            axes.plot([p.ranks for p in chosen], [p.throughput for p in chosen], marker, color=colour, label=name)
+    for point in line[1:][-4:]:
+        axes.annotate(f"{point.efficiency:.0%}", (point.ranks, point.throughput), (4, -14), textcoords="offset points")
+    unit = label(scaling.unit) or "the job's own unit"
+    axes.set(xlabel="ranks (number)", ylabel=f"throughput ({unit})", xlim=(0, line[-1].ranks * 1.1), ylim=(0, None))
+    axes.locator_params(axis="x", integer=True)
+    axes.legend(loc="upper left")

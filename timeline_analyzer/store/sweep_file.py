@@ -1,0 +1,90 @@
+"""The TOML files that say what a sweep tries."""
+
+from __future__ import annotations
+
+import sys
+from importlib import resources
+from pathlib import Path
+
+import msgspec
+
+from ..model import InputError, Settings
+from ..streams import Source
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FORMAT = 1
+_LARGEST_FILE_BYTES = 4 << 20
+
+Value = str | int | float | bool
+
+
+def as_text(value: Value) -> str:
+    return (
+        str(int(value)) if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()) else str(value)
+    )
+
+
+class Group(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    mca: dict[str, Value] = {}
+    env: dict[str, Value] = {}
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(*({name: as_text(value) for name, value in part.items()} for part in (self.mca, self.env)))
+
+
+class Named(Group, kw_only=True, frozen=True):
+    name: str
+
+
+class Grid(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    mca: dict[str, list[Value] | Value] = {}
+    env: dict[str, list[Value] | Value] = {}
+
+
+class Together(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    choices: list[Group]
+
+
+class SweepFile(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    format: int = FORMAT
+    description: str = ""
+    fixed: Group = Group()  # in every configuration but the baseline
+    grid: Grid = Grid()
+    together: list[Together] = []  # axes of the grid whose choices set several names at once
+    exclude: list[Group] = []
+    configuration: list[Named] = []
+
+
+def shipped_files() -> dict[str, Path]:
+    folder = Path(str(resources.files("timeline_analyzer.launch"))) / "sweeps"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def read_sweep_file(name: str) -> SweepFile:
+    """`name` is a path, or the name of a shipped file."""
+    path = (
+        Path(name)
+        if Path(name).exists() and not Path(name).is_dir()
+        else shipped_files().get(name.removesuffix(".toml"))
+    )
+    if path is None:
+        raise InputError(f"{name}: no such file. The shipped sweeps are {', '.join(shipped_files())}")
+    content = b""
+    for block in Source(path).blocks(1 << 16):
+        content += block
+        if len(content) > _LARGEST_FILE_BYTES:
+            raise InputError(f"{name} is too large to be a sweep file")
+    try:
+        fields = tomllib.loads(content.decode())
+        if isinstance(fields.get("format"), int) and fields["format"] > FORMAT:
+            raise InputError(f"{name} has format {fields['format']}, from a newer hvd-timeline: upgrade to read it")
+        return msgspec.convert(fields, SweepFile)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"{name} is not a valid sweep file: {error}. docs/sweep.md gives the layout") from error
