@@ -13,8 +13,9 @@ _LOSS, _GRAVE_LOSS = 0.8, 0.7
 _ADVICE = {
     "loss-between-hosts": "Check the transport first: run it under hvd-mpirun, which shows whether the gradients "
     "travel by RDMA or TCP, and measure the links with `hvd-timeline doctor -- mpirun ...`.",
-    "loss-inside-host": "Check the PCIe links with `hvd-timeline doctor`, peer-to-peer access with `nvidia-smi topo -m`, "
-    "and whether CPUs and disks can feed that many ranks. 100% GPU use proves nothing: NCCL's waiting counts as use.",
+    "loss-inside-host": "Check the PCIe links with `hvd-timeline doctor`, peer-to-peer access with "
+    "`nvidia-smi topo -m`, and whether CPUs and disks can feed that many ranks. 100% GPU use proves nothing: NCCL's "
+    "waiting counts as use.",
     "loss-unplaced": "Add a rung that changes only one of the two, such as one full host.",
 }
 _PLACES = {

@@ -38,12 +38,12 @@ def _cards(host: HostFacts, *kinds: str) -> list[str] | None:
     if host.cards is None:
         return None
     links = [
-        f"{card.capable} in a {card.allowed} slot" if card.allowed and card.allowed != card.capable
-        else str(card.allowed or f"link {NOT_CHECKED}")
+        f"with its link {NOT_CHECKED}" if not card.allowed
+        else f"at {card.allowed}" + f" (can do {card.capable})" * (card.allowed != card.capable)
         for kind in kinds
         for card in host.cards_of(kind)
     ]  # fmt: skip
-    return [f"{links.count(link)} at {link}" for link in dict.fromkeys(links)]
+    return [f"{links.count(link)} {link}" for link in dict.fromkeys(links)]
 
 
 def _ports(host: HostFacts) -> list[str] | None:

@@ -38,6 +38,9 @@ def _tcp(facts: LogFacts, context: JobContext, transport: Transport) -> Finding:
     library = LIBRARY_NAMES[transport.carrier]
     on_tcp = [host for host, verdict in transport.hosts.items() if verdict in ("tcp", "mixed")]
     cause = find_cause(facts.of_hosts(set(on_tcp)) if on_tcp else facts, context, transport.carrier)
+    if not cause and transport.fallback and context.rdma_hardware is False:
+        advice = "Run on hosts that have one. In a container or virtual machine, check that the card is passed in."
+        cause = Cause("no-hardware", "the hosts show no RDMA card", advice)
     because = f", because {cause.clause}" if cause else ""
     cause = cause or Cause("", "", f"The log does not say why. Run {DOCTOR} with the job's own options.")
     finding = Finding(

@@ -12,7 +12,13 @@ _EXPLAINING_SHARE = 0.8
 # The job did not merely run slowly.
 _FATAL = ("no-transport", "completion-error", "stalled-rank")
 # Where one of these is a fallback's cause, the fallback's finding already says all that it would.
-_FINDING_OF_CAUSE = {"memlock": "memlock-limit", "queues-rejected": "queues-rejected"}
+_FINDING_OF_CAUSE = {
+    "memlock": "memlock-limit",
+    "queues-rejected": "queues-rejected",
+    "libibverbs-missing": "libibverbs-missing",
+}
+# Where the log gives no cause, the hosts' own faults do.
+_HOST_CAUSES = ("rdma-driver-missing", "rdma-port-down", "libibverbs-missing", "rdma-device-closed")
 
 
 def tell_story(findings: list[Finding], transport: Transport, step_ms: float | None) -> list[Finding]:
@@ -22,6 +28,10 @@ def tell_story(findings: list[Finding], transport: Transport, step_ms: float | N
     fallback, slow, sparse = (by_id.get(name) for name in ("tcp-fallback", "slow-transfer", "sparse-allgather"))
     if by_id.keys() & set(_FATAL):
         by_id.pop("compute-bound", None)
+    if fallback and not fallback.cause and (name := next((n for n in _HOST_CAUSES if n in by_id), None)):
+        found = by_id.pop(name)
+        fallback = replace(fallback, cause=name, evidence=[found.summary, *fallback.evidence], advice=found.advice)
+        by_id[fallback.id] = fallback
     if fallback:
         by_id.pop(_FINDING_OF_CAUSE.get(fallback.cause or "", ""), None)
     on_link = slow if slow and slow.cause == "link" else None

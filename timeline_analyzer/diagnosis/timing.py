@@ -78,7 +78,7 @@ class Timing:
         negotiated = gradients.negotiated_us
         first = negotiated[changes(step_of)]
         if self.steps.by_size and (gradients.requested_us[1:] >= gradients.end_us[:-1]).all():
-            return np.maximum(first, self.begin_us)  # blocking calls, one after another: nothing overlaps
+            return np.where(first > self.begin_us, first, self.begin_us)  # blocking calls: nothing overlaps
         last = self.latest(negotiated)
         # A gradient noticed straight after a blocking collective became ready at some time during it. The pace of
         # the step's earlier gradients says when.

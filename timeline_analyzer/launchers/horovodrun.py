@@ -30,9 +30,9 @@ _SWITCH_FLAGS = {
     "tcp": "NCCL_IB_DISABLE",
 }
 _SWITCHES = {
-    *_SWITCH_FLAGS, "v", "version", "cb", "check-build", "h", "help", "disable-cache", "verbose", "gloo", "mpi", "jsrun",
+    *_SWITCH_FLAGS, "v", "version", "cb", "check-build", "h", "help", "disable-cache", "verbose", "gloo", "mpi",
     "stall-check", "mpi-threads-disable", "log-with-timestamp", "log-without-timestamp", "log-hide-timestamp",
-    "prefix-output-with-timestamp", "t",
+    "prefix-output-with-timestamp", "t", "jsrun",
 }  # fmt: skip
 _OWN_MCA = {"pml": "ob1", "btl": "^openib"}
 

@@ -14,10 +14,11 @@ _PER_HOST, _RANKS = ("ppn", "perhost", "grr"), ("n", "np")
 _ACCESS = ("launcher", "launcher-exec", "bootstrap", "bootstrap-exec", "bootstrap-exec-args", "iface", "localhost",
            "rmk", "wdir", *_VARIABLES)  # fmt: skip
 _ONE_VALUE = {
-    *_ACCESS, *_HOST_LISTS, *_HOST_FILES, *_PER_HOST, *_RANKS, "genvlist", "envlist", "configfile", "bind-to", "binding",
+    *_ACCESS, *_HOST_LISTS, *_HOST_FILES, *_PER_HOST, *_RANKS, "genvlist", "envlist", "configfile", "bind-to",
     "map-by", "membind", "topolib", "demux", "outfile-pattern", "errfile-pattern", "outfile", "errfile", "nameserver",
     "prepend-pattern", "usize", "path", "gwdir", "gpath", "s", "tune", "gtool", "hosts-group", "gpus-per-proc", "soft",
     "order-nodes", "ckpoint-interval", "ckpoint-prefix", "ckpoint-num", "ckpointlib", "memory-alloc-kinds", "timeout",
+    "binding",
 }  # fmt: skip
 
 

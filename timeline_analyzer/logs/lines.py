@@ -23,10 +23,8 @@ _TIME = (
 )
 _TIME_BEFORE_TAG = re.compile(_TIME + r" ?\Z")
 # Hydra's, torchrun's and Slurm's prefixes. Horovod's `3: [tensors]` looks like Slurm's, but is not one.
-_PREFIX = re.compile(
-    rf"(?:{_TIME}[ \t])?(?P<label>\[\d{{1,7}}\] |\[(?:rank|default)\d{{1,7}}\]: ?| {{0,6}}\d{{1,7}}: (?!\[[^\]]*\]\s*$))?"
-    rf"(?:{_TIME}[ \t])?"
-)
+_LABEL = r"\[\d{1,7}\] |\[(?:rank|default)\d{1,7}\]: ?| {0,6}\d{1,7}: (?!\[[^\]]*\]\s*$)"
+_PREFIX = re.compile(rf"(?:{_TIME}[ \t])?(?P<label>{_LABEL})?(?:{_TIME}[ \t])?")
 
 
 def text_blocks(source: Source) -> Iterator[str]:

@@ -30,7 +30,8 @@ def load_timeline(path: str | os.PathLike[str], *, spans: bool = False) -> Timel
     steps, collectives = find_steps(recording), recording.collectives
 
     def ms(times_us: Array) -> Array:
-        return np.true_divide(times_us - recording.begin_us, 1e3)
+        times_ms: Array = (times_us - recording.begin_us) / 1e3
+        return times_ms
 
     return Timeline(
         spans=_spans(recording),

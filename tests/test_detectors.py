@@ -1,0 +1,203 @@
+"""Each detector on synthetic timelines whose true cost is known: the same job without the fault."""
+
+import random
+
+import pytest
+from pytest import approx
+
+from timeline_analyzer import analyze
+
+from .synthetic import MB, SEQUENCES, Job, alarms, finding, write_records
+
+
+@pytest.fixture
+def run(tmp_path):
+    def analyse(link_gbit_s=None, **job):
+        return analyze(Job(**job).write(tmp_path), link_gbit_s=link_gbit_s)
+
+    return analyse
+
+
+def true_cost(run, analysis, **healthy):
+    return approx(analysis.steps.mean_ms - run(**healthy).steps.mean_ms, abs=0.05 * analysis.steps.mean_ms)
+
+
+@pytest.mark.parametrize("style", SEQUENCES)
+@pytest.mark.parametrize("fuse", [1, 3])
+def test_a_healthy_job_gets_no_alarm(run, style, fuse):
+    analysis = run(style=style, fuse=fuse, ranks=8, link_gbit_s=100)
+    assert (analysis.steps.count, analysis.steps.bytes) == (14, 24 * MB)
+    assert analysis.timeline.collectives == 14 * 6 // fuse
+    assert alarms(analysis) == []
+    assert analysis.findings[0].id != "tcp-fallback" and finding(analysis, "compute-bound")
+
+
+@pytest.mark.parametrize("style", ["mpi", "nccl", "torus", "hierarchical", "gloo"])
+def test_a_slow_link(run, style):
+    analysis = run(style=style, gbit_s=0.5, metric=True)
+    slow = finding(analysis, "slow-transfer")
+    assert (slow.cause, slow.severity) == ("link", "critical")
+    assert slow.cost_ms_per_step == true_cost(run, analysis, style=style, metric=True)
+    assert "negotiation-delay" not in alarms(analysis)
+
+
+@pytest.mark.parametrize("style", ["mpi", "nccl"])
+def test_transfers_hidden_behind_the_backward_pass_cost_nothing(run, style):
+    analysis = run(style=style, gbit_s=1.5, backward_ms=300, sizes=(8 * MB, 9 * MB, 5 * MB, MB, MB, MB // 10))
+    assert analysis.steps.breakdown_ms["transfer"] > 0.3 * analysis.steps.mean_ms
+    assert alarms(analysis) == []
+
+
+def test_hierarchical_allreduce_is_judged_by_its_mpi_stage(run):
+    analysis = run(style="hierarchical", ranks=16, gbit_s=1, link_gbit_s=1.1)
+    assert analysis.bandwidth.link_gbit_s == approx(1, rel=0.01)
+    assert analysis.transport.carrier == "mpi"
+    assert "The link is full" in finding(analysis, "slow-transfer").advice
+
+
+def test_adasum_gives_no_suspicion_since_its_span_includes_arithmetic(run):
+    assert run(style="adasum", gbit_s=0.5, link_gbit_s=100).transport.fallback is None
+    assert run(style="mpi", gbit_s=0.5, link_gbit_s=100).transport.fallback is True
+
+
+def test_a_slow_peer_is_not_taken_for_a_slow_link(run):
+    analysis = run(style="nccl", stall_ms=lambda step, index: 100 if index == 1 else 25, link_gbit_s=100)
+    assert alarms(analysis) == ["queue-stall"]
+    assert analysis.findings[0].cause == "peer"
+    assert analysis.findings[0].cost_ms_per_step == true_cost(run, analysis, style="nccl")
+
+
+def test_equal_sizes_cannot_tell_link_from_peer(run):
+    analysis = run(style="nccl", sizes=(4 * MB,) * 6, gbit_s=0.5, link_gbit_s=100)
+    assert alarms(analysis) == ["queue-stall"]
+    assert analysis.findings[0].cause is None and "cannot tell" in analysis.findings[0].summary
+
+
+@pytest.mark.parametrize(("style", "expected"), [("nccl", "queue-stall"), ("mpi", "slow-steps")])
+def test_sporadic_stalls_are_not_a_slow_link(run, style, expected):
+    analysis = run(style=style, steps=23, stall_ms=lambda step, i: 500 * (step % 5 == 4 and i == 2), link_gbit_s=100)
+    assert alarms(analysis) == [expected]
+    assert analysis.findings[0].cost_ms_per_step == true_cost(run, analysis, style=style)
+
+
+def test_collectives_with_no_wait_between_them_are_not_fused(run):
+    analysis = run(style="nccl", waits=False, backward_ms=0, gbit_s=1, fuse=2)
+    assert analysis.timeline.collectives == 14 * 3
+
+
+@pytest.mark.parametrize("style", ["mpi", "nccl"])
+@pytest.mark.parametrize(("ticks", "named"), [(True, [5]), (False, [])])
+def test_a_late_rank(run, style, ticks, named):
+    analysis = run(style=style, ranks=8, ticks=ticks, fuse=6, late=lambda step: {5: 80})
+    assert alarms(analysis) == ["negotiation-delay"]
+    assert analysis.findings[0].ranks == named
+    assert analysis.findings[0].cost_ms_per_step == true_cost(run, analysis, style=style, fuse=6)
+    assert analysis.findings[0].settings.env == ({} if ticks else {"HOROVOD_CACHE_CAPACITY": "0"})
+
+
+def test_a_late_host_is_named_whole(run):
+    analysis = run(ranks=8, ticks=True, fuse=6, late=lambda step: dict.fromkeys(range(4, 8), 80))
+    assert analysis.findings[0].ranks == [4, 5, 6, 7]
+
+
+def test_ranks_that_take_turns_are_not_named(run):
+    analysis = run(ranks=4, steps=43, ticks=True, fuse=6, late=lambda step: {step % 4: 80})
+    assert (alarms(analysis), analysis.findings[0].ranks) == (["negotiation-delay"], [])
+
+
+def test_lateness_in_warm_up_names_nobody(run):
+    assert alarms(run(fuse=6, late=lambda step: {1: 5000 * (step == 0)})) == []
+
+
+def test_skew_after_a_blocking_collective_is_not_a_late_rank(run):
+    assert alarms(run(ticks=True, fuse=6, gbit_s=0.5, late=lambda step: {1: 150})) == ["slow-transfer"]
+
+
+def test_an_unmarked_long_cycle_is_suspected_and_not_taken_for_a_late_rank(run):
+    jitter = random.Random(1)
+    analysis = run(steps=40, fuse=6, cycle_ms=100, pause_ms=lambda _: jitter.uniform(0, 80), late=lambda _: {1: 15})
+    assert alarms(analysis) == ["long-cycle"]
+    assert "seems" in analysis.findings[0].summary
+
+
+def test_a_marked_long_cycle(tmp_path):
+    records = list(Job(fuse=6, cycle_ms=100).records())
+    marks = [{"ph": "i", "name": "CYCLE_START", "ts": ts, "s": "g"} for ts in range(0, records[-1]["ts"], 100_000)]
+    analysis = analyze(write_records(tmp_path / "t.json", sorted(records + marks, key=lambda r: r.get("ts", 0))))
+    assert alarms(analysis) == ["long-cycle"]
+    assert analysis.findings[0].cost_ms_per_step == approx(49.5)
+
+
+def test_many_small_collectives(run):
+    small = {"sizes": (400, 4000) * 100, "backward_ms": 0, "call_us": 300}
+    analysis = run(**small)
+    assert alarms(analysis) == ["unfused"]
+    assert analysis.findings[0].cost_ms_per_step == true_cost(run, analysis, **small, fuse=200)
+
+
+def test_a_pause_on_all_ranks(run):
+    analysis = run(pause_ms=lambda step: 1100 * (step == 8))
+    assert alarms(analysis) == ["slow-steps"]
+    assert analysis.findings[0].cost_ms_per_step == approx(100, rel=0.01)
+    assert "step 8 " in analysis.findings[0].evidence[0]
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("int64", "sparse-allgather"), ("float32", "slow-transfer")])
+def test_allgather_is_sparse_only_with_indices(tmp_path, dtype, expected):
+    records = list(Job(sizes=(4000, 4000, 40 * MB), gbit_s=1, backward_ms=0).records())
+    for record in records:
+        if record["pid"] > 1 and record["ph"] == "B":
+            record["name"] = record["name"].replace("ALLREDUCE", "ALLGATHER")
+        if record["pid"] == 2 and record["ph"] == "E" and "args" in record:
+            record["args"]["dtype"] = dtype
+    assert alarms(analyze(write_records(tmp_path / "t.json", records)))[0] == expected
+
+
+@pytest.mark.parametrize(("open_s", "expected"), [(30, ["stalled-rank"]), (0.3, [])])
+def test_a_negotiation_left_open(tmp_path, open_s, expected):
+    records = list(Job(ranks=3).records())
+    now = records[-1]["ts"] + 100_000
+    records.append({"ph": "B", "name": "NEGOTIATE_ALLREDUCE", "ts": now, "pid": 1})
+    records += [{"ph": "X", "name": rank, "ts": now, "pid": 1, "dur": 0} for rank in "02"]
+    records += [{"ph": "i", "name": "CYCLE_START", "ts": now + n * 1000, "s": "g"} for n in range(int(open_s * 1000))]
+    analysis = analyze(write_records(tmp_path / "t.json", records))
+    assert alarms(analysis) == expected
+    assert [found.ranks for found in analysis.findings if found.id == "stalled-rank"] == [[1]] * len(expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda step, i: f"DistributedGradientTape_Allreduce/HorovodAllreduce_grad_{i}",
+        lambda step, i: f"allreduce.allreduce.noname.{i}",
+        lambda step, i: f"horovod_allreduce.{i}",
+        lambda step, i: f"allreduce.noname.{step * 6 + i}",
+        lambda step, i: f"horovod_allreduce.noname.{step * 6 + i}",
+        lambda step, i: "HorovodAllreduce",
+        lambda step, i: f"trace{int(step > 4)}/HorovodAllreduce_{i}",
+        lambda step, i: "allreduce.sync_batch_norm.sum_dy" if i in (1, 3) else f"allreduce.layer{i}",
+    ],
+    ids=["tensorflow", "torch", "mxnet", "torch-unnamed", "mxnet-unnamed", "eager", "retraced", "sync-batch-norm"],
+)
+def test_steps_are_found_under_every_naming(run, name):
+    analysis = run(name=name, blocking_calls=True)
+    assert analysis.steps.count == 14
+    assert analysis.steps.mean_ms == approx(107, abs=1)
+
+
+def test_a_recording_that_starts_in_mid_step(tmp_path):
+    records = list(Job(steps=20, style="nccl", gbit_s=1).records())
+    whole = analyze(write_records(tmp_path / "whole.json", records))
+    start = next(r["ts"] for r in records if r.get("name") == "ALLREDUCE" and r["pid"] == 4 and r["ts"] > 600_000)
+    late = analyze(write_records(tmp_path / "late.json", [r for r in records if r.get("ts", start) >= start]))
+    assert late.steps.exposed_transfer_ms == approx(whole.steps.exposed_transfer_ms, rel=0.01)
+    assert late.timeline.damage == []
+    assert late.timeline.ranks is None and finding(late, "ranks-unknown")
+
+
+def test_too_few_steps_give_only_suspicions(run):
+    analysis = run(steps=3, gbit_s=0.5, link_gbit_s=100)
+    assert (analysis.steps.count, analysis.steps.measured) == (3, 2)
+    assert finding(analysis, "too-few-steps")
+    assert all(found.severity != "critical" for found in analysis.findings)
+    assert run(steps=1).steps.mean_ms is None
