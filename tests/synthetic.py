@@ -68,9 +68,12 @@ class Job:
             for ts, rank in arrivals if self.ticks or step == 0 else []:
                 self.emit(ts, name, ph="X", span=str(rank))
             self.emit(arrivals[-1][0], name, ph="E")
-        return arrivals[-1][0], operation
+        self.cycle_at = arrivals[-1][0]
+        return max(self.cycle_at, self.loop_free), operation
 
     def noticed(self, ts):
+        if ts <= self.cycle_at:  # a cycle takes every tensor that is ready
+            return self.cycle_at
         cycle_us = self.cycle_ms * 1000
         return max(-(-ts // cycle_us) * cycle_us if cycle_us else ts, self.loop_free)
 
@@ -96,7 +99,7 @@ class Job:
         return now
 
     def records(self):
-        now = self.loop_free = self.stream_free = 0
+        now = self.cycle_at = self.loop_free = self.stream_free = 0
         for step in range(self.steps):
             backward = now + (self.forward_ms + self.pause_ms(step)) * 1000
             for first in range(0, len(self.sizes), self.fuse):

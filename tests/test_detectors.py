@@ -34,11 +34,19 @@ def test_a_healthy_job_gets_no_alarm(run, style, fuse):
 
 @pytest.mark.parametrize("style", ["mpi", "nccl", "torus", "hierarchical", "gloo"])
 def test_a_slow_link(run, style):
-    analysis = run(style=style, gbit_s=0.5, metric=True)
+    job = {"style": style, "metric": True, "sizes": (MB // 10, MB // 4, 8 * MB, 4 * MB, 6 * MB, 3 * MB)}
+    analysis = run(**job, gbit_s=0.5)
     slow = finding(analysis, "slow-transfer")
     assert (slow.cause, slow.severity) == ("link", "critical")
-    assert slow.cost_ms_per_step == true_cost(run, analysis, style=style, metric=True)
+    assert slow.cost_ms_per_step == true_cost(run, analysis, **job)
     assert "negotiation-delay" not in alarms(analysis)
+
+
+def test_a_cost_is_given_with_its_floor_when_one_transfer_hides_the_whole_backward_pass(run):
+    analysis = run(gbit_s=0.5)
+    slow = finding(analysis, "slow-transfer")
+    assert "at least 256 ms" in slow.evidence[0]
+    assert 256 < analysis.steps.mean_ms - run().steps.mean_ms <= slow.cost_ms_per_step
 
 
 @pytest.mark.parametrize("style", ["mpi", "nccl"])

@@ -68,7 +68,15 @@ def diagnose(
     needs_rdma = result.transport.verdict not in ("rdma", "single-host")
     result.findings += [finding for finding in host_findings(hosts) if needs_rdma or finding.id == "slow-pcie"]
     result.findings = tell_story(result.findings, result.transport, timing.mean_ms if timing else None)
+    if timing and len(timing) < FEW_STEPS:
+        result.findings = list(map(_as_suspicion, result.findings))
     return result
+
+
+def _as_suspicion(finding: Finding) -> Finding:
+    """A cost taken from a handful of steps is no ground for `critical`."""
+    by_cost = finding.severity == "critical" and finding.cost_ms_per_step is not None
+    return replace(finding, severity="warning") if by_cost else finding
 
 
 def _diagnose_steps(result: Diagnosis, timing: Timing) -> None:

@@ -17,6 +17,9 @@ from ..timeline.steps import Steps
 from .cycle import Cycle, find_cycle
 from .severity import NOTE_SHARE
 
+# Writing the events of a large fused group can itself take a few hundred microseconds.
+_REAL_WAIT_US = 1_000
+
 
 def carrier_of(recording: Recording, steps: Steps) -> Carrier | None:
     """The library that takes most gradient bytes between hosts. Broadcasts may go another way, and do not count."""
@@ -76,9 +79,9 @@ class Timing:
         """When the step's last gradient was ready on every host and on rank 0's device."""
         gradients, step_of = self.gradients, self.step_of
         negotiated = gradients.negotiated_us
-        first = negotiated[changes(step_of)]
+        first: Array = negotiated[changes(step_of)]
         if self.steps.by_size and (gradients.requested_us[1:] >= gradients.end_us[:-1]).all():
-            return np.where(first > self.begin_us, first, self.begin_us)  # blocking calls: nothing overlaps
+            return np.maximum(first, self.begin_us, out=first)  # blocking calls: nothing overlaps
         last = self.latest(negotiated)
         # A gradient noticed straight after a blocking collective became ready at some time during it. The pace of
         # the step's earlier gradients says when.
@@ -88,7 +91,9 @@ class Timing:
         by_pace = first + (previous - first) * np.bincount(step_of, gradients.tensors) / np.maximum(seen, 1)
         hidden = self.blocked.within(previous, last) > (last - previous) / 2
         ready = np.where(hidden, np.minimum(by_pace.astype(np.int64), last), last)
-        computed = self.latest(np.where(gradients.queued, gradients.data_ready_us, 0))
+        # Behind a blocking collective, a wait that ends at once shows only that the data was ready before.
+        waited = (gradients.host_stage_us == 0) | (gradients.data_ready_us - gradients.begin_us > _REAL_WAIT_US)
+        computed = self.latest(np.where(gradients.queued & waited, gradients.data_ready_us, 0))
         ready_us: Array = np.clip(np.maximum(ready, computed), self.begin_us, self.end_us)
         return ready_us
 
@@ -96,6 +101,12 @@ class Timing:
     def exposed_us(self) -> Array:
         """Transfer time after the last gradient was ready. Only this lengthens the step; the rest is hidden."""
         return self.recording.phases["transfer"].within(self.ready_us, self.end_us)
+
+    @property
+    def surely_exposed_us(self) -> Array:
+        """The same, had the last gradient become ready only when Horovod noticed it."""
+        noticed_us = np.clip(self.latest(self.gradients.negotiated_us), self.ready_us, self.end_us)
+        return self.recording.phases["transfer"].within(noticed_us, self.end_us)
 
     @cached_property
     def exposed_by_collective_us(self) -> Array:

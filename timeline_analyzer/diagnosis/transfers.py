@@ -8,7 +8,7 @@ from ..model import Finding, Settings, Transport, format_bytes, format_gbit_s, f
 from .bandwidth import Bandwidth, is_hierarchical
 from .causes import DOCTOR
 from .exposure import Exposure
-from .severity import severity_of
+from .severity import WARNING_SHARE, severity_of
 from .timing import Timing
 
 # There is a backlog when collectives wait behind each other for this share of the lost time.
@@ -89,9 +89,11 @@ def _evidence(timing: Timing, exposure: Exposure) -> str:
         lost = format_ms(exposure.lost_us[hit].mean() / 1e3)
         return f"{hit.sum()} of {len(timing)} steps ({listed}) lose {lost} each in transfers; the others lose little"
     transfers_ms = timing.per_step_ms(timing.steps.phase_us["transfer"][timing.numbers])
+    exposed_ms, least_ms = timing.per_step_ms(timing.exposed_us), timing.per_step_ms(timing.surely_exposed_us)
+    doubt = f" (an estimate, as a transfer hid that moment; at least {format_ms(least_ms)} do)"
     return (
-        f"of {format_ms(transfers_ms)} of transfers a step, {format_ms(timing.per_step_ms(timing.exposed_us))} "
-        "come after the last gradient is ready"
+        f"of {format_ms(transfers_ms)} of transfers a step, {format_ms(exposed_ms)} come after the last gradient is "
+        f"ready{doubt if exposed_ms - least_ms >= WARNING_SHARE * timing.mean_ms else ''}"
     )
 
 

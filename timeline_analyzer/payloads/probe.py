@@ -31,6 +31,7 @@ import importlib, json, horovod
 for name in ("torch", "tensorflow", "mxnet"):
     try:
         hvd = importlib.import_module("horovod." + name)
+        hvd.mpi_built  # a framework that Horovod was not built for imports all the same, but lacks this
         built = [part for part in ("nccl", "mpi", "gloo", "ccl") if getattr(hvd, part + "_built", bool)()]
     except Exception:
         continue

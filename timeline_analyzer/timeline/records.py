@@ -55,10 +55,12 @@ def tensor_name(written: bytes) -> str:
 def decode(piece: Piece) -> Decoded:
     try:
         builder = _Builder()
-        if all(map(builder.add, orjson.loads(b"[" + piece.data.rstrip(_FILLER) + b"]"))):
+        records = orjson.loads(b"[" + piece.data.rstrip(_FILLER) + b"]")
+        if records and all(map(builder.add, records)):
             return builder.finish()
     except orjson.JSONDecodeError:
-        _check_nesting(piece)
+        pass
+    _check_nesting(piece)
     builder = _Builder()
     position = 0
     for record, start, end in whole_records(piece.data):

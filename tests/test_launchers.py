@@ -1,0 +1,206 @@
+"""Reading and rewriting launchers' command lines. No job runs here."""
+
+import os
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from timeline_analyzer.jobs.plan import plan_run
+from timeline_analyzer.jobs.preflight import setting_warnings
+from timeline_analyzer.launchers.detect import LAUNCHERS, parse_launch
+from timeline_analyzer.launchers.hosts import Host, expand_node_list
+from timeline_analyzer.launchers.placement import placement
+from timeline_analyzer.launchers.spelling import spell_settings
+from timeline_analyzer.model import InputError, Settings
+
+KINDS = {"mpirun": "openmpi", "mpiexec": "hydra", "horovodrun": "horovodrun", "srun": "srun"}
+SWEPT = Settings({"btl": "self,tcp"}, {"NCCL_ALGO": "Tree"})
+
+
+@pytest.fixture(autouse=True)
+def plain_shell(monkeypatch):
+    for name in os.environ:
+        if name.startswith(("NCCL_", "HOROVOD_", "UCX_", "OMPI_", "SLURM_", "PBS_", "LSB_")):
+            monkeypatch.delenv(name)
+
+
+def launch(line, version="4.1.4", **env):
+    argv = shlex.split(line)
+    return LAUNCHERS[KINDS[argv[0]]].parse(argv, env, f"mpirun (Open MPI) {version}")
+
+
+def again(rewritten):
+    """As the launcher will read it."""
+    return type(rewritten).parse(rewritten.command.argv, rewritten.command.env, rewritten.version)
+
+
+COMMANDS = [
+    "mpirun -np 2 -H a,b python t.py",
+    "mpirun -np 2 -H a,b -mca btl ^openib -x NCCL_ALGO=Ring python t.py --mca btl x -x y",
+    "mpirun -np 2 -H a,b -x OMPI_MCA_btl=self,openib --gmca btl vader -x NCCL_ALGO python t.py",
+    "mpirun -np 2 -H a,b --mca mca_base_env_list 'NCCL_ALGO=Ring;A=1' python t.py",
+    "mpirun -mca plm_rsh_args '-p 12345' -np 1 -H a python t.py : -np 1 -H b -x NCCL_ALGO=Ring python u.py",
+    "mpiexec -n 2 -hosts a,b -genv NCCL_ALGO Ring -env NCCL_ALGO=Ring python t.py",
+    "horovodrun -np 2 -H a:1,b:1 --mpi-args='-x NCCL_ALGO=Ring -mca btl vader' python t.py -np 3",
+    "srun -N2 -n 2 --export=NCCL_ALGO=Ring,PATH python t.py",
+]
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_a_command_is_printed_again_word_for_word(line):
+    assert launch(line).command.argv == shlex.split(line)
+
+
+@pytest.mark.parametrize("version", ["3.1.6", "4.1.4", "5.0.8"])
+@pytest.mark.parametrize("line", COMMANDS)
+def test_a_swept_value_replaces_the_commands_own_however_it_was_spelt(line, version):
+    before = launch(line, version, NCCL_ALGO="Ring", OMPI_MCA_btl="sm")
+    after = again(before.with_settings(SWEPT))
+    assert after.settings().env["NCCL_ALGO"] == "Tree"
+    assert not after.has_mca or after.settings().mca["btl"] == "self,tcp"
+    assert [app.program for app in after.apps] == [app.program for app in before.apps]
+    names = [option.values[0] for option in after.options("mca", "gmca")]
+    assert len(names) == len(set(names))
+
+
+def test_variables_go_to_every_app_context():
+    after = launch(COMMANDS[4]).with_settings(SWEPT)
+    assert [[o.values[0] for o in app.options if o.name == "x"] for app in after.apps] == [["NCCL_ALGO=Tree"]] * 2
+    assert after.settings().mca["plm_rsh_args"] == "-p 12345"
+
+
+def test_no_x_is_added_beside_mca_base_env_list():
+    after = launch(COMMANDS[3]).with_settings(SWEPT)
+    assert not after.options("x")
+    assert after.settings().mca["mca_base_env_list"] == "A=1;NCCL_ALGO=Tree"
+
+
+def test_horovodruns_own_mca_options_are_overridden_and_not_repeated():
+    argv = launch("horovodrun -np 2 python t.py").with_settings(Settings({"pml": "ucx"})).command.argv
+    assert argv[1] == "--mpi-args=-x OMPI_MCA_pml=ucx"
+
+
+@pytest.mark.parametrize(("version", "winner"), [("4.1.4", "2"), ("5.0.8", "1")])
+def test_a_repeated_x(version, winner):
+    assert launch("mpirun -H a,b -x A=1 -x A=2 p", version).settings().env["A"] == winner
+
+
+@given(st.lists(st.text(st.characters(blacklist_categories=["Cs"], blacklist_characters="\0")).filter(":".__ne__)))
+def test_the_programs_arguments_survive_rewriting_and_pasting(arguments):
+    original = LAUNCHERS["openmpi"].parse(["mpirun", "-np", "2", "prog", *arguments], {})
+    assert shlex.split(str(original.with_settings(SWEPT).command))[-1 - len(arguments) :] == ["prog", *arguments]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("mpirun -np 6 -H a:4,b:4 p", {"a": 4, "b": 2}),
+        ("mpirun -np 6 -H a:4,b:4 --map-by node p", {"a": 3, "b": 3}),
+        ("mpirun -np 2 -H a:4,b:4 p", {"a": 2}),
+        ("mpirun -H a,a,b p", {"a": 2, "b": 1}),
+        ("mpirun -H a,b -N 4 p", {"a": 4, "b": 4}),
+        ("mpirun -np 4 --hostfile hosts p", {"a": 2, "b": 2}),
+        ("mpirun -np 4 p", {}),
+        ("mpiexec -n 4 -ppn 2 -hosts a,b p", {"a": 2, "b": 2}),
+        ("horovodrun -np 4 -H a:2,b:2 p", {"a": 2, "b": 2}),
+        ("srun -w gpu[01-02] --ntasks-per-node=4 p", {"gpu01": 4, "gpu02": 4}),
+    ],
+)
+def test_placement(tmp_path, monkeypatch, line, expected):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hosts").write_bytes(b"\xef\xbb\xbf# ours\r\na slots=2 max_slots=8\r\n\r\nb slots = 2\r\n")
+    assert dict(placement(launch(line))) == expected
+
+
+def test_an_allocation_names_the_hosts():
+    inside = launch("mpirun p", SLURM_JOB_NODELIST="n[08-09,12]", SLURM_TASKS_PER_NODE="4(x2),1")
+    assert inside.hosts() == [Host("n08", 4), Host("n09", 4), Host("n12", 1)]
+    assert expand_node_list("r[1-2]n[1,3],login") == ["r1n1", "r1n3", "r2n1", "r2n3", "login"]
+
+
+@pytest.mark.parametrize(
+    ("options", "bound"),
+    [
+        ("-np 2", True),
+        ("-np 8", False),
+        ("-np 2 -bind-to none", False),
+        ("-np 8 --bind-to core", True),
+        ("-np 2 --map-by slot:PE=4", False),
+    ],
+)
+def test_rank_0_on_one_core_is_warned_of(tmp_path, options, bound):
+    plan, remarks = plan_run(launch(f"mpirun {options} p"), tmp_path)
+    assert plan.record.rank0_on_one_core == bound == any("one core" in remark for remark in remarks)
+
+
+def test_recording_changes_nothing_that_affects_performance_unless_asked(tmp_path):
+    plain = plan_run(launch("mpirun -np 4 p"), tmp_path)[0].record.added
+    assert set(plain.env) == {
+        "NCCL_DEBUG",
+        "NCCL_DEBUG_SUBSYS",
+        "UCX_LOG_LEVEL",
+        "HOROVOD_TIMELINE",
+        "HVD_TIMELINE_RUN",
+    }
+    assert set(plain.mca) == {"pml_base_verbose", "btl_base_verbose", "mpi_show_mca_params"}
+    named = plan_run(launch("mpirun -np 4 p"), tmp_path, name_late_ranks=True)[0]
+    assert named.record.added.env["HOROVOD_CACHE_CAPACITY"] == "0"
+
+
+@pytest.mark.parametrize("line", ["mpirun -x HOROVOD_TIMELINE=t p", "horovodrun -np 2 --timeline-filename t p"])
+def test_the_users_timeline_path_is_respected_and_no_timeline_removes_it(tmp_path, line):
+    plan, _ = plan_run(launch(line), tmp_path)
+    assert (plan.timeline, plan.timeline_is_ours) == ("t", False)
+    plan, _ = plan_run(launch(line, HOROVOD_TIMELINE="u"), tmp_path, timeline=False)
+    assert "HOROVOD_TIMELINE" not in plan.command.environment() and "timeline" not in str(
+        plan.command.argv
+    ).lower().replace("hvd_timeline", "")
+
+
+def test_debug_levels_are_raised_but_never_lowered(tmp_path):
+    plan, remarks = plan_run(launch("mpirun -np 4 -x NCCL_DEBUG=ERROR --mca btl_base_verbose 100 p"), tmp_path)
+    assert plan.record.added.env["NCCL_DEBUG"] == "INFO" and "from ERROR to INFO" in remarks[0]
+    assert "btl_base_verbose" not in [*plan.record.added.mca, *plan.hidden]
+    plan, _ = plan_run(launch("mpirun -np 4 -x NCCL_DEBUG=TRACE -x NCCL_DEBUG_SUBSYS=COLL p"), tmp_path)
+    assert "nccl" not in plan.hidden and plan.record.added.env["NCCL_DEBUG_SUBSYS"] == "COLL,INIT,NET,ENV"
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "warning"),
+    [
+        ("--mca btl_openib_recieve_queues P,128,32", {}, "nearest known name is btl_openib_receive_queues"),
+        ("-x NCCL_IB_DISABLED=1", {}, "nearest known name is NCCL_IB_DISABLE"),
+        ("-x HOROVOD_CYCLE_TIMES=1", {}, "nearest known name is HOROVOD_CYCLE_TIME"),
+        ("-x HOROVOD_FUSION_THRESHOLD=64M", {}, "read as 64; write a plain number, such as 67108864"),
+        ("-x NCCL_IB_DISABLE=true", {}, "means off"),
+        ("", {"NCCL_IB_HCA": "mlx5"}, "add -x NCCL_IB_HCA"),
+        ("-x NCCL_IB_HCA -x MY_OWN=1 --mca pml ob1", {"NCCL_IB_HCA": "mlx5", "NCCL_VERSION": "2"}, None),
+    ],
+)
+def test_settings_that_would_be_ignored_or_misread(options, env, warning):
+    warnings = setting_warnings(launch(f"mpirun -np 2 -H a,b {options} p", **env))
+    assert [warning in text for text in warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "spelt"),
+    [
+        ("openmpi", "--mca btl self,tcp -x NCCL_ALGO=Tree"),
+        ("hydra", "-genv NCCL_ALGO Tree"),
+        ("srun", "OMPI_MCA_btl=self,tcp NCCL_ALGO=Tree srun ..."),
+        ("horovodrun", "NCCL_ALGO=Tree horovodrun '--mpi-args=-x OMPI_MCA_btl=self,tcp' ..."),
+    ],
+)
+def test_advice_is_spelt_for_the_launcher(launcher, spelt):
+    assert spell_settings(SWEPT, launcher) == spelt
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [([], "command is missing"), (["python", "t.py"], "not a launcher"), (["srun", "-n"], "needs 1 value")],
+)
+def test_a_command_that_cannot_be_wrapped(words, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_launch(words)

@@ -1,0 +1,47 @@
+import io
+import json
+import sys
+
+import pytest
+from pytest import approx
+
+from timeline_analyzer import load_timeline
+
+from .synthetic import Job, sample
+
+
+@pytest.mark.parametrize("name", ["healthy", "queue-stall-emulated", "old-format"])
+def test_the_chosen_steps_become_a_small_valid_trace(cli, tmp_path, name):
+    out = tmp_path / "out.json"
+    assert cli("trim", sample(name), "--steps", "5:8", "-o", out).code == 0
+    depth, named = {}, set()
+    for record in json.loads(out.read_text()):
+        if record["ph"] == "M":
+            named.add(record["pid"])
+        elif record["ph"] in "BE":
+            depth[record["pid"]] = depth.get(record["pid"], 0) + (1 if record["ph"] == "B" else -1)
+            assert depth[record["pid"]] >= 0
+    assert set(depth.values()) == {0} and named == set(depth)
+    whole, part = load_timeline(sample(name)).steps, load_timeline(out).steps
+    assert list(part.bytes) == list(whole.bytes[5:8])
+    assert list(part.duration_ms[1:]) == approx(list(whole.duration_ms[6:8]))
+
+
+def test_standard_input_an_open_range_and_an_unescaped_name(cli, tmp_path, monkeypatch):
+    text = Job().write(tmp_path).read_bytes().replace(b"layer0", 'a"b\\é'.encode())
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text)))
+    assert "wrote 2 steps" in cli("trim", "-", "--steps", "12:", "-o", tmp_path / "out.json").err
+    assert json.loads((tmp_path / "out.json").read_text())[0]["args"]["name"] == 'allreduce.a"b\\é.weight'
+
+
+@pytest.mark.parametrize(("steps", "cause"), [("5", "write A:B"), ("7:3", "A below B"), ("99:100", "no step 99")])
+def test_steps_that_are_not_there(cli, tmp_path, steps, cause):
+    result = cli("trim", sample("healthy"), "--steps", steps, "-o", tmp_path / "out.json")
+    assert result.code == 2 and cause in result.err and not (tmp_path / "out.json").exists()
+
+
+def test_no_file_is_overwritten(cli, tmp_path):
+    path = Job().write(tmp_path)
+    before = path.read_bytes()
+    assert cli("trim", path, "--steps", "1:2", "-o", path).code == 2
+    assert path.read_bytes() == before
