@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from timeline_analyzer.commands.main import main
 
-from .real_hosts import Hosts, need, need_open_mpi
+from .real_hosts import Hosts, need, need_horovod, need_open_mpi
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -71,4 +71,12 @@ def two_hosts(tmp_path_factory):
 def hosts(two_hosts, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     two_hosts.limit("200mbit")
+    for path in two_hosts.leftover_files():
+        path.unlink()
     return two_hosts
+
+
+@pytest.fixture
+def stack():
+    """For tests that need Horovod or mpi4py."""
+    need_horovod()

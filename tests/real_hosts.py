@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hvd-
 TOOL = str(Path(sys.executable).with_name("hvd-timeline"))
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 LINKS = ("slow0", "fast0")
+JOBS = ROOT / "tests" / "jobs"
+EXCHANGE, TRAIN = ([STACK / "python", JOBS / name] for name in ("exchange.py", "train.py"))
 
 _ENTER = """#!/bin/bash
 host=$1
@@ -27,12 +30,12 @@ exec ip netns exec "$host" unshare --uts bash -c '
 """
 # Like ssh, it hands on no variable, so a missing -x shows; and it prints a banner, as many logins do.
 _SSH = """#!/bin/bash
-while [[ $1 == -* ]]; do
+host=
+while [[ $1 == -* || -z $host ]]; do
+  [[ $1 == -* ]] || host=$1
   [[ $1 == -[opil] ]] && shift
   shift
 done
-host=$1
-shift
 echo "Welcome to $host"
 exec env -i PATH="$PATH" HOME="$HOME" {folder}/enter "$host" bash -c "$*"
 """
@@ -49,6 +52,14 @@ def need_open_mpi():
 
 def need_horovod():
     need((STACK.parent / "ready").exists(), "Horovod is not built (tools/setup-stack says why)")
+
+
+def wait_until(condition):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
 
 
 def _ip(*arguments):

@@ -156,7 +156,10 @@ def _stored_hosts(folder: Path) -> list[HostFacts]:
 def _read_timeline(inputs: Inputs, progress: Progress | None) -> tuple[Recording | None, list[Finding]]:
     """A run that left no usable timeline still has a log to diagnose."""
     record = inputs.record
-    notes = [_note("incomplete-run", f"{note[0].upper()}{note[1:]}.") for note in (record.notes if record else [])]
+    notes = [
+        _note("incomplete-run", f"{note[0].upper()}{note[1:].rstrip('.')}.")
+        for note in (record.notes if record else [])
+    ]
     if inputs.timeline is None:
         return None, notes
     try:

@@ -15,6 +15,10 @@ from .fallback import rdma_expected
 LIBRARY_NAMES = {"nccl": "NCCL", "mpi": "MPI", "gloo": "Gloo", "ccl": "oneCCL", None: "The job"}
 _NOT_BETWEEN_HOSTS = re.compile(r"lo\d*$|docker\d|virbr\d")
 _DOCKER_ADDRESS = re.compile(r"172\.17\.0\.1$|127\.")
+_SILENT_ADVICE = (
+    "The lines that would show it were turned on. Either the job ended before its ranks connected, or its MPI prints "
+    "none (MPICH on libfabric): then compare the rate with the fabric's, by --link."
+)
 
 
 def proof_settings(transport: Transport) -> Settings:
@@ -90,6 +94,8 @@ def _unknown(facts: LogFacts, context: JobContext, transport: Transport) -> Iter
     else:
         summary = "RDMA or TCP? " + ("The log does not say." if facts.files else "A timeline cannot say; a log can.")
         advice, settings = "Run under hvd-mpirun, or add these and pass the output to --log:", proof_settings(transport)
+        if settings.env.keys() <= context.settings.env.keys():
+            advice, settings = _SILENT_ADVICE, Settings()
         if elsewhere := (facts.settings | context.settings).env.get("NCCL_DEBUG_FILE"):
             advice = f"NCCL_DEBUG_FILE sent NCCL's lines to {elsewhere} on each host: pass those files to --log."
     yield Finding(

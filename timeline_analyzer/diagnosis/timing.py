@@ -113,7 +113,8 @@ class Timing:
         """For each collective, how far it moved the end of the step beyond the last gradient and its predecessor."""
         reach = np.maximum.accumulate(self.gradients.end_us)
         start = np.maximum(np.append(0, reach[:-1]), self.ready_us[self.step_of])
-        return np.maximum(reach - start, 0)
+        moved_us: Array = np.maximum(reach - start, 0)
+        return moved_us
 
     @cached_property
     def queue_wait_us(self) -> Array:

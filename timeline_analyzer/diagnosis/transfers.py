@@ -113,7 +113,7 @@ def _slow_link(slow: Finding, timing: Timing, bandwidth: Bandwidth | None, trans
             f"Check PCIe links and peer-to-peer access (`hvd-timeline doctor`), or send fewer bytes: {_FEWER_BYTES}."
         )
     elif rated:
-        comparison = [f"that is {bandwidth.link_gbit_s / rated:.0%} of the link's {format_gbit_s(rated)}"]
+        comparison = [f"that is {bandwidth.link_gbit_s / rated:.1%} of the link's {format_gbit_s(rated)}"]
         if bandwidth.link_gbit_s >= _FULL_SHARE * rated:
             advice = (
                 f"The link is full, and no option will help. Send fewer bytes ({_FEWER_BYTES}), or get a faster one."

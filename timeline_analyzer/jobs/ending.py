@@ -15,10 +15,11 @@ from .remote import run_on_each_host, shell_script
 # mpirun itself takes up to 4 s to end its ranks.
 _GRACE_S = 5.0
 
+# The marker's name and value come apart, since Open MPI copies these arguments into the script's own environment.
 _END_MARKED = r"""
-marked() { grep -lsaF -- "$1" /proc/[0-9]*/environ | cut -d/ -f3; }
-pids=$(marked "$1")
-[ -z "$pids" ] || { kill $pids; sleep 1; kill -9 $(marked "$1"); } 2>/dev/null
+marked() { grep -lsaF -- "$1=$2" /proc/[0-9]*/environ | cut -d/ -f3; }
+pids=$(marked "$@")
+[ -z "$pids" ] || { kill $pids; sleep 1; kill -9 $(marked "$@"); } 2>/dev/null
 exit 0
 """
 
@@ -47,5 +48,5 @@ def end_local_processes(run_id: str, grace_s: float = _GRACE_S) -> None:
 
 def end_remote_processes(run_id: str, launch: Launch) -> str:
     """Returns why that could not be checked, or nothing. Outside an allocation Slurm does it itself."""
-    program = shell_script(_END_MARKED, f"{MARKER}={run_id}")
+    program = shell_script(_END_MARKED, MARKER, run_id)
     return run_on_each_host(launch, program) if launch.on_each_host(program) else ""

@@ -106,7 +106,7 @@ def plan_run(
 
 def _debug_settings(launch: Launch, own: Settings) -> tuple[Settings, list[str], list[str]]:
     """Never lowers what the user asked for, and hides only what they did not ask for."""
-    mca, hidden, remarks = {}, [], []
+    mca, hidden, remarks = {}, ["exports"], []
     env = {name: own.env.get(name, value) for name, value in PROOF_OF_NCCL.env.items()}
     if (level := own.env.get("NCCL_DEBUG", "")).upper() not in ("INFO", "TRACE"):
         env["NCCL_DEBUG"] = "INFO"

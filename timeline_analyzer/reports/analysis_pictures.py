@@ -15,7 +15,7 @@ from ..diagnosis.timing import Timing
 from ..model import PHASES, format_bytes, format_gbit_s, format_ms
 from ..timeline.columns import Array, group_max
 from .document import Picture
-from .pictures import FAINT, INK, PHASE_COLOURS, PHASE_LABELS
+from .pictures import FAINT, INK, PHASE_COLOURS, PHASE_LABELS, is_narrow
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,7 +60,8 @@ def phase_legend(figure: Figure, phases: Iterable[str] = PHASES) -> None:
     from matplotlib.patches import Patch
 
     handles = [Patch(color=PHASE_COLOURS[phase], label=PHASE_LABELS[phase]) for phase in phases]
-    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), columnspacing=1.2, handlelength=1.2)
+    columns = 3 if is_narrow(figure) else len(handles)
+    figure.legend(handles=handles, loc="outside lower center", ncols=columns, columnspacing=1.2, handlelength=1.2)
 
 
 def _columns(timing: Timing) -> tuple[Array, Array]:
@@ -139,7 +140,7 @@ def _bandwidth(bandwidth: Bandwidth, link_gbit_s: float | None, figure: Figure) 
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_minor_formatter(NullFormatter())
     axes.grid(True)
-    figure.legend(loc="outside lower center", ncols=3)
+    figure.legend(loc="outside lower center", ncols=2 if is_narrow(figure) else 3)
 
 
 def _lateness(timing: Timing, lateness: Lateness, ranks: int, figure: Figure) -> None:

@@ -30,5 +30,5 @@ def render_html(document: Document) -> str:
     )
 
 
-def _embed(picture: Picture) -> str:
-    return "data:image/png;base64," + base64.b64encode(render_png(picture)).decode()
+def _embed(picture: Picture, narrow: bool = False) -> str:
+    return "data:image/png;base64," + base64.b64encode(render_png(picture, narrow=narrow)).decode()

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import io
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .document import Picture, printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. A phase has its colour in every picture.
 PHASE_COLOURS = {
@@ -28,7 +31,7 @@ PHASE_LABELS = {
 # For marks that are no phase.
 INK, ACCENT, FAINT = "#222222", "#CC79A7", "#888888"
 
-_WIDTH_IN, _DPI = 8.0, 130
+_WIDTH_IN, _NARROW_WIDTH_IN, _DPI = 8.0, 4.4, 130
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a tensor's or a configuration's name stays a `$`
     "text.usetex": False,
@@ -41,21 +44,27 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+def is_narrow(figure: Figure) -> bool:
+    """Whether it is the version for a phone."""
+    return figure.get_figwidth() < _WIDTH_IN
+
+
 def label(text: str, limit: int = 40) -> str:
     """A user's text, short enough for an axis."""
     text = printable(text)
     return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-(limit // 2) :]}"
 
 
-def render_png(picture: Picture, titled: bool = False) -> bytes:
+def render_png(picture: Picture, titled: bool = False, narrow: bool = False) -> bytes:
     import matplotlib
     from matplotlib.figure import Figure
 
     assert picture.draw
     buffer = io.BytesIO()
+    size_in = (_NARROW_WIDTH_IN, picture.height_in + 0.3) if narrow else (_WIDTH_IN, picture.height_in)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(_WIDTH_IN, picture.height_in), dpi=_DPI, layout="constrained")
+        figure = Figure(figsize=size_in, dpi=_DPI, layout="constrained")
         picture.draw(figure)
         if titled:
             figure.suptitle(printable(picture.title))

@@ -11,7 +11,7 @@ from ..experiments.results import Results
 from ..model import PHASES, format_ms
 from .analysis_pictures import phase_legend
 from .document import Picture
-from .pictures import ACCENT, FAINT, INK, PHASE_COLOURS, label
+from .pictures import ACCENT, FAINT, INK, PHASE_COLOURS, is_narrow, label
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,6 +46,10 @@ def ranking_pictures(results: Results) -> Iterator[Picture]:
         )
 
 
+def _name(name: str, figure: Figure) -> str:
+    return label(name, 18 if is_narrow(figure) else 40)
+
+
 def _intervals(results: Results, rows: list[Row], figure: Figure) -> None:
     axes = figure.subplots()
     values = [row.value or 0 for row in rows]
@@ -56,7 +60,7 @@ def _intervals(results: Results, rows: list[Row], figure: Figure) -> None:
         axes.plot(value, place, "o", color=colour, markerfacecolor=colour if row.tied_with_best else "white")
         if row.baseline:
             axes.axvline(value, color=FAINT, linestyle=":", zorder=0)
-    axes.set_yticks(range(len(rows)), [label(row.entry.name) for row in rows])
+    axes.set_yticks(range(len(rows)), [_name(row.entry.name, figure) for row in rows])
     direction = "lower" if results.lower_is_better else "higher"
     axes.set(
         xlabel=f"{label(results.unit) or 'value of --metric'} ({direction} is better)", ylim=(len(rows) - 0.5, -0.5)
@@ -78,7 +82,7 @@ def _before_and_after(splits: list[tuple[str, dict[str, float]]], figure: Figure
             axes.barh(place, split[phase], 0.6, left, color=PHASE_COLOURS[phase])
             left += split[phase]
         axes.annotate(f" {format_ms(left)}", (left, place), va="center")
-    axes.set_yticks(range(len(splits)), [label(name) for name, _ in splits])
+    axes.set_yticks(range(len(splits)), [_name(name, figure) for name, _ in splits])
     axes.set(xlabel="time a step (ms)", xlim=(0, 1.15 * max(sum(split.values()) for _, split in splits)))
     axes.invert_yaxis()
     phase_legend(figure)

@@ -1,0 +1,138 @@
+"""A wrapped job under real Open MPI 5, MPICH, horovodrun and Slurm, each on two hosts."""
+
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from timeline_analyzer import analyze
+
+from .real_hosts import CACHE, JOBS, ROOT, STACK, TOOL, TRAIN, need, wait_until
+
+pytestmark = pytest.mark.launchers
+
+WAITING = ["sh", "-c", "touch up-$(hostname); sleep 600"]
+NO_TIMELINE = "the job wrote no timeline: it did not reach hvd.init(), or does not use Horovod"
+SLURM_CONF = """
+ClusterName=test
+SlurmctldHost={a}
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+ReturnToService=2
+StateSaveLocation={folder}/state
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/%n.pid
+SlurmdSpoolDir={folder}/%n
+NodeName={a},{b} CPUs=1
+PartitionName=all Nodes=ALL Default=YES
+"""
+
+
+def conda(name):
+    need((CACHE / name / "ready").exists(), f"{name} is not installed (tools/setup-stack all needs micromamba)")
+    return CACHE / name / "bin"
+
+
+def wrapped(hosts, *command, before=(), **options):
+    done = hosts.run(*before, TOOL, "run", "--out", "run", "--", *command, **options)
+    assert done.returncode == 0 and "warning:" not in done.stderr.partition("\n")[0], done.stderr
+    assert hosts.leftover_files() == []
+    return done
+
+
+def is_ended_whole(hosts, *launcher):
+    before = set(hosts.processes())
+    job = hosts.start(TOOL, "run", "--out", "ended", "--", *launcher, *WAITING, path=[STACK])
+    wait_until(lambda: len(list(Path().glob("up-*"))) == 2)
+    job.send_signal(signal.SIGTERM)
+    job.communicate()
+    wait_until(lambda: set(hosts.processes()) <= before)
+    return job.returncode == 143 and json.loads(Path("ended/run.json").read_text())["notes"] == [NO_TIMELINE]
+
+
+def test_open_mpi_5(hosts):
+    tools = conda("openmpi5")
+    source = "#include <mpi.h>\nint main() { MPI_Init(0, 0); MPI_Barrier(MPI_COMM_WORLD); return MPI_Finalize(); }"
+    Path("barrier.c").write_text(source)
+    assert hosts.run(tools / "mpicc", "barrier.c", "-o", "barrier", env={"OMPI_CC": "gcc"}).returncode == 0
+    mpirun = [
+        *(tools / "mpirun", "-np", "2", "-H", f"{hosts.b},{hosts.a}", "--bind-to", "none"),
+        *("--prtemca", "plm_ssh_agent", hosts.ssh, "--mca", "pml", "ob1", "--mca", "btl_tcp_if_include", "fast0"),
+    ]
+    job = 'echo "$(hostname) $NCCL_DEBUG"; ./barrier; [ $OMPI_COMM_WORLD_RANK = 1 ] || echo "[" >$HOROVOD_TIMELINE'
+    done = wrapped(hosts, *mpirun, "-x", "NCCL_DEBUG=WARN", "sh", "-c", job)
+    assert f"{hosts.b} INFO" in done.stdout and Path("run/timeline.json").read_text() == "[\n"
+    assert [line for line in done.stderr.splitlines() if line.startswith(f"[{hosts.a[:-1]}")] == []
+    assert analyze("run").transport.hosts == dict.fromkeys(hosts.names, "tcp")
+    assert is_ended_whole(hosts, *mpirun)
+
+
+def test_mpich_with_pytorch(hosts):
+    tools = conda("mpich")
+    mpiexec = [
+        *(tools / "mpiexec", "-n", "2", "-hosts", f"{hosts.b},{hosts.a}", "-iface", "fast0"),
+        *("-launcher", "rsh", "-launcher-exec", hosts.ssh),
+    ]
+    network = {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "fast0", "FI_PROVIDER": "tcp"}
+    wrapped(hosts, *mpiexec, tools / "python", JOBS / "train_torch.py", env=network)
+    analysis = analyze("run")
+    assert (analysis.steps.count, analysis.steps.bytes) == (12, 4 * (257 * 512 + 513 * 64))
+    assert is_ended_whole(hosts, *mpiexec)
+
+
+def test_horovodrun(hosts, stack):
+    horovodrun = [STACK / "horovodrun", "-np", "2", "-H", f"{hosts.b}:1,{hosts.a}:1", "--network-interface", "fast0"]
+    horovodrun.append("--disable-cache")  # its record of reachable hosts, in the home folder
+    wrapped(hosts, *horovodrun, "--mpi-args=--mca mpi_yield_when_idle 1", *TRAIN, path=[STACK])
+    analysis = analyze("run")
+    assert (analysis.steps.count, analysis.transport.verdict) == (16, "tcp")
+    assert is_ended_whole(hosts, *horovodrun)
+
+
+@pytest.fixture
+def slurm(hosts, tmp_path):
+    need(shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"), "Slurm is not installed")
+    folder = tmp_path / "slurm"
+    for name in ("state", *hosts.names):
+        (folder / name).mkdir(parents=True)
+    (folder / "slurm.conf").write_text(SLURM_CONF.format(a=hosts.a, b=hosts.b, folder=folder))
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    env = {"SLURM_CONF": str(folder / "slurm.conf")}
+    with (folder / "log").open("w") as log:
+        daemons = [
+            hosts.start(name, "-D", host=host, env=env, path=["/usr/sbin"], stdout=log, stderr=log)
+            for name, host in (("slurmctld", hosts.a), ("slurmd", hosts.a), ("slurmd", hosts.b))
+        ]
+    try:
+        wait_until(lambda: hosts.run("sinfo", "-h", "-t", "idle", "-o", "%D", env=env).stdout.strip() == "2")
+        yield env
+    finally:
+        for daemon in daemons:
+            daemon.kill()
+            daemon.wait()
+
+
+def test_srun_in_an_allocation(hosts, slurm):
+    job = 'echo "$(hostname) $NCCL_DEBUG"; [ $SLURM_PROCID = 0 ] || echo "[" >$HOROVOD_TIMELINE'
+    srun = ["srun", "--mpi=none", "--export=PATH", "-n2", "sh", "-c", job]
+    done = wrapped(hosts, *srun, before=["salloc", "-N2"], env=slurm)
+    assert {f"{host} INFO" for host in hosts.names} <= set(done.stdout.splitlines())
+    assert Path("run/timeline.json").read_text() == "[\n"
+
+
+def test_the_batch_script_runs_the_benchmark(hosts, slurm, stack):
+    env = slurm | {"OUT": "run", "MPIRUN_OPTIONS": "--mca btl_tcp_if_include fast0 --mca mpi_yield_when_idle 1"}
+    flags = ["--model=small", "--batch_size=8", "--num_batches=10", "--num_warmup_batches=2"]
+    done = hosts.run("sbatch", "--wait", "-o", "out", ROOT / "launch/benchmark.sbatch", *flags, env=env, path=[STACK])
+    assert done.returncode == 0, Path("out").read_text()
+    analysis = analyze("run")
+    assert (analysis.steps.count, analysis.transport.hosts) == (12, dict.fromkeys(hosts.names, "tcp"))
+    assert hosts.leftover_files() == []
