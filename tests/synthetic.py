@@ -54,6 +54,7 @@ class Job:
     metric: bool = False  # a scalar is averaged after the gradients
     waits: bool = True
     cycle_ms: float = 0  # gradients are noticed only at its multiples
+    exit_skew: float = 0  # the share of a blocking transfer by which another rank leaves it later
     events: list = field(default_factory=list)
     pids: dict = field(default_factory=dict)
 
@@ -75,7 +76,7 @@ class Job:
         if ts <= self.cycle_at:  # a cycle takes every tensor that is ready
             return self.cycle_at
         cycle_us = self.cycle_ms * 1000
-        return max(-(-ts // cycle_us) * cycle_us if cycle_us else ts, self.loop_free)
+        return max(-(-ts // cycle_us) * cycle_us if cycle_us else ts, self.loop_free + self.skew_us)
 
     def collective(self, names, sizes, step, ready_us, extra_us=0):
         now, operation = self.negotiate(names, step, ready_us)
@@ -95,11 +96,11 @@ class Job:
             self.emit(now, name, ph="E", args={"dtype": "float32", "shape": f"[{size // 4}]" if size > 4 else "[]"})
         self.stream_free = now + 1
         if not queued or self.style == "hierarchical":
-            self.loop_free = now + 1
+            self.loop_free, self.skew_us = now + 1, self.exit_skew * transfer_us
         return now
 
     def records(self):
-        now = self.cycle_at = self.loop_free = self.stream_free = 0
+        now = self.skew_us = self.cycle_at = self.loop_free = self.stream_free = 0
         for step in range(self.steps):
             backward = now + (self.forward_ms + self.pause_ms(step)) * 1000
             for first in range(0, len(self.sizes), self.fuse):

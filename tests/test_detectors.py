@@ -49,6 +49,13 @@ def test_a_cost_is_given_with_its_floor_when_one_transfer_hides_the_whole_backwa
     assert 256 < analysis.steps.mean_ms - run().steps.mean_ms <= slow.cost_ms_per_step
 
 
+def test_waiting_for_a_rank_that_is_still_in_the_transfer_before_is_the_links_cost(run):
+    job = {"sizes": (MB // 10, MB // 4, 8 * MB, 4 * MB, 6 * MB, 3 * MB), "gbit_s": 0.5}
+    plain, skewed = run(**job), run(**job, exit_skew=0.5)
+    assert skewed.steps.mean_ms > plain.steps.mean_ms + 50 and alarms(skewed) == ["slow-transfer"]
+    assert skewed.findings[0].cost_ms_per_step == true_cost(run, skewed, sizes=job["sizes"])
+
+
 @pytest.mark.parametrize("style", ["mpi", "nccl"])
 def test_transfers_hidden_behind_the_backward_pass_cost_nothing(run, style):
     analysis = run(style=style, gbit_s=1.5, backward_ms=300, sizes=(8 * MB, 9 * MB, 5 * MB, MB, MB, MB // 10))

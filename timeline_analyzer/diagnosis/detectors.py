@@ -19,7 +19,7 @@ from .host_checks import host_findings
 from .log_faults import log_faults
 from .long_cycle import long_cycle
 from .messages import TensorCost, costliest_tensors, sparse_allgather, unfused
-from .negotiation import Lateness, RankLateness, delay_us, negotiation_delay, rank_lateness, rank_table
+from .negotiation import Lateness, RankLateness, delay_us, negotiation_delay, rank_lateness, rank_table, skew_us
 from .network import network_findings
 from .placement import world_size
 from .slow_steps import slow_steps
@@ -86,10 +86,12 @@ def _diagnose_steps(result: Diagnosis, timing: Timing) -> None:
     if timing.context.ranks != 1:
         result.bandwidth = measure_bandwidth(timing, max(2, len(result.transport.hosts)))
         exposure = judge_exposure(timing, timing.gradients.bus_bytes(timing.context.ranks or 2))
+        late_us = delay_us(timing)
+        if exposure.cause == "link" and timing.worth_mentioning(timing.per_step_ms(exposure.lost_us)):
+            exposure = replace(exposure, lost_us=exposure.lost_us + skew_us(timing, late_us))
         transfers = transfer_findings(timing, exposure, result.bandwidth, result.transport)
         result.lateness = rank_lateness(timing)
         result.rank_table = rank_table(timing, result.lateness) if result.lateness else None
-        late_us = delay_us(timing)
         delays = negotiation_delay(timing, late_us, result.rank_table)
         result.transport, suspicions = suspect_tcp(timing, result.bandwidth, result.transport, transfers)
         findings += suspicions + transfers + delays + unfused(timing, exposure) + sparse_allgather(timing)

@@ -68,6 +68,16 @@ def delay_us(timing: Timing) -> Array:
     return timing.latest(wait - np.where(gradients.queued, gradients.data_ready_us - gradients.begin_us, 0))
 
 
+def skew_us(timing: Timing, late_us: Array) -> Array:
+    """For each step, the waits after its last gradient for a rank that is still in the transfer before."""
+    gradients, step = timing.gradients, timing.step_of
+    since_us = np.maximum(np.append(0, gradients.end_us[:-1]), timing.ready_us[step])
+    wait_us = gradients.negotiated_us - since_us - timing.cycle.length_us
+    wait_us = np.clip(wait_us, 0, _exit_skew_us(timing, gradients.negotiated_us, step))
+    skew: Array = np.maximum(np.bincount(step, wait_us) - late_us, 0)
+    return skew
+
+
 def rank_lateness(timing: Timing) -> Lateness | None:
     """None when the response cache has removed the ticks."""
     members, ticks = timing.recording.members, timing.recording.late_ticks

@@ -155,7 +155,7 @@ def execute(args: argparse.Namespace) -> int:
         now = time.perf_counter()
         step_times.append(now - last)
         last = now
-        if hvd.rank() == 0 and (number == 1 or number % args.display_every == 0):
+        if hvd.rank() == 0 and (number in (1, args.num_batches) or number % args.display_every == 0):
             _say(_progress_line(step_times, args.batch_size, loss))
     if hvd.rank() == 0:
         total = args.batch_size * hvd.size() / statistics.mean(step_times)

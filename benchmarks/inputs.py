@@ -1,0 +1,84 @@
+"""Makes large timelines and logs, for speed and memory measurements only."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+SAMPLES = Path(__file__).parents[1] / "sample_timelines"
+_RECORD = re.compile(r'\{"[^{}]*(?:\{[^{}]*\})?[^{}]*\}')
+_STAMP = re.compile(r'"ts": (\d+)')
+_IDLE_US = 50_000
+_TENSORS = 100
+
+
+def _quiet_points(text: str) -> list[tuple[int, int]]:
+    """Offset and time of each record that ends an idle stretch, after the last tensor was registered."""
+    depth, last_us = 0, 0
+    points: list[tuple[int, int]] = []
+    for record in _RECORD.finditer(text):
+        if not (stamp := _STAMP.search(record[0])):
+            points.clear()
+            continue
+        if depth == 0 and int(stamp[1]) - last_us > _IDLE_US:
+            points.append((record.start(), int(stamp[1])))
+        depth += ('"ph": "B"' in record[0]) - ('"ph": "E"' in record[0])
+        last_us = int(stamp[1])
+    return points
+
+
+def enlarged(sample: str, size: float) -> Iterator[str]:
+    """A sample whose later steps are repeated with shifted timestamps."""
+    text = (SAMPLES / sample / "timeline.json").read_text()
+    (start, first_us), *_, (end, last_us) = _quiet_points(text)[2:]
+    stamps = list(map(int, _STAMP.findall(text[start:end])))
+    template = _STAMP.sub('"ts": %d', text[start:end].replace("%", "%%"))
+    yield text[:start]
+    written, shift_us = start, 0
+    while written < size:
+        yield (block := template % tuple(stamp + shift_us for stamp in stamps))
+        written, shift_us = written + len(block), shift_us + last_us - first_us
+    yield _STAMP.sub(lambda stamp: f'"ts": {int(stamp[1]) + shift_us + first_us - last_us}', text[end:])
+
+
+def _synthetic(calls: int, ranks: int, tensor_of: Callable[[int], int]) -> Iterator[str]:
+    yield "["
+    named = 0
+    for call in range(calls):
+        pid, now_us = tensor_of(call) + 1, call * 5000 + call // _TENSORS * 100_000
+        if pid > named:
+            named = pid
+            yield f'{{"name": "process_name", "ph": "M", "pid": {pid}, "args": {{"name": "allreduce.noname.{pid}"}}}},'
+            yield f'{{"name": "process_sort_index", "ph": "M", "pid": {pid}, "args": {{"sort_index": {pid}}}}},'
+        early, late = (f'"ts": {at_us}, "pid": {pid}' for at_us in (now_us, now_us + 2000))
+        yield f'{{"ph": "B", "name": "NEGOTIATE_ALLREDUCE", {early}}},'
+        yield "".join(
+            f'{{"ph": "X", "name": "{n}", {early if n < ranks - 1 else late}, "dur": 0}},' for n in range(ranks)
+        )
+        yield (
+            f'{{"ph": "E", {late}}},{{"ph": "B", "name": "ALLREDUCE", {late}}},'
+            f'{{"ph": "B", "name": "MPI_ALLREDUCE", {late}}},{{"ph": "E", "ts": {now_us + 3000}, "pid": {pid}}},'
+            f'{{"ph": "E", "ts": {now_us + 3000}, "pid": {pid}, '
+            f'"args": {{"dtype": "float32", "shape": "[{1000 + call % _TENSORS}]"}}}},'
+        )
+
+
+def distinct_names(count: int) -> Iterator[str]:
+    """As PyTorch's unnamed calls give."""
+    return _synthetic(count, 2, lambda call: call)
+
+
+def many_ranks(steps: int) -> Iterator[str]:
+    return _synthetic(steps * _TENSORS, 1024, lambda call: call % _TENSORS)
+
+
+def long_log(size: float) -> Iterator[str]:
+    """A sample's start-up lines, then training output with NCCL's lines for each call."""
+    yield (SAMPLES / "tcp-fallback" / "job.log").read_text()
+    block = "".join(
+        f"[1,{n % 8}]<stdout>:step {n} loss 2.3456 lr 0.001 images/sec: 195.1 +/- 0.4 (jitter = 1.2)\n"
+        f"[1,{n % 8}]<stdout>:node-a:10{n % 8}:2 [0] NCCL INFO AllReduce: opCount {n:x} count 1048576 datatype 7 op 0\n"
+        for n in range(5000)
+    )
+    yield from [block] * round(size / len(block))
