@@ -32,6 +32,7 @@ bench: .venv/installed
 .venv/installed: setup.cfg setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q timeline_analyzer
 	touch $@
 
 .venv/dev-installed: .venv/installed

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
+import os
+import sys
 
 from ..model import SEVERITIES, parse_gbit_s
 from .arguments import add_metric_arguments, positive_integer
 from .output import add_report_arguments, print_document, print_json, write_pictures
 from .progress import reading_progress
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fail-on", choices=["warning", "critical"], help="exit 1 on a finding this grave or graver")
 
 
+def _prepare_for_reading() -> None:
+    """Settings for the whole process, which a library must not make. They shorten a long read by several percent."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and nothing here uses them
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None:
+        # Else glibc gives each piece's arrays back to the kernel, and the next piece faults them in again.
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+
+
 def execute(args: argparse.Namespace) -> int:
+    _prepare_for_reading()
     from ..analysis import study
     from ..reports.analysis import analysis_document, analysis_json
 

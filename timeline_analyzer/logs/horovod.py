@@ -16,7 +16,7 @@ _STRANGERS_IN_A_LIST = 3
 
 
 class HorovodParser(Parser):
-    WORDS = ("ranks", "Horovod", "] NCCL", "stalled")
+    WORDS = ("ranks:", "of ranks", "Horovod v", "Horovod Timeline", "[ ] NCCL", "is stalled")
 
     def __init__(self, facts: LogFacts) -> None:
         super().__init__(facts)

@@ -17,6 +17,7 @@ _MOST_OPEN_STREAMS = 4096
 _ANSI = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\))")
 # Open MPI's and Gloo's tag. Open MPI 4 writes one for each chunk that it reads, so also in mid-line.
 _TAG = re.compile(r"\[((?:[\w@.-]{1,80},)?\d{1,7})\](?:\[[\w.-]{1,80}:\d{1,10}\])?<std(out|err|diag)>:")
+_TWO_TAGS = re.compile(r"<std[^\n\r]*<std")
 _TIME = (
     r"\[?(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
     r"|[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4})\]?"
@@ -28,18 +29,18 @@ _PREFIX = re.compile(rf"(?:{_TIME}[ \t])?(?P<label>{_LABEL})?(?:{_TIME}[ \t])?")
 
 
 def text_blocks(source: Source) -> Iterator[str]:
-    """Blocks that end at the end of a line; the middle of a very long line is dropped."""
+    """Blocks without colours that end at the end of a line; the middle of a very long line is dropped."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     held = ""
     for block in source.blocks(_BLOCK_BYTES):
         held += decoder.decode(block)
         cut = max(held.rfind("\n"), held.rfind("\r", 0, -1)) + 1
         if cut:
-            yield held[:cut]
+            yield _ANSI.sub("", held[:cut])
         held = held[cut:]
         if len(held) > 4 * _LONGEST_LINE:
             held = held[: 2 * _LONGEST_LINE] + " " + held[-2 * _LONGEST_LINE :]
-    yield held + decoder.decode(b"", final=True)
+    yield _ANSI.sub("", held + decoder.decode(b"", final=True))
 
 
 class Splitter:
@@ -50,12 +51,14 @@ class Splitter:
         self._number = 1
         self._open: dict[str, Line] = {}
 
+    def may_rejoin(self, block: str) -> bool:
+        """Whether the block's lines can hold words that its text does not, as a tag has cut them in two."""
+        return bool(self._open or _TWO_TAGS.search(block))
+
     def skip(self, block: str) -> None:
         self._number += block.count("\n")
 
     def split(self, block: str) -> Iterator[Line]:
-        if "\x1b" in block:
-            block = _ANSI.sub("", block)
         tagged = "<std" in block
         rows = block.split("\n")
         for offset, row in enumerate(rows):

@@ -34,11 +34,16 @@ _SIGNS = {
 }
 _SIGN = re.compile("|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in _SIGNS.items()))
 # Most of a long log is per-call and topology lines, which have none of these.
-_WORTH_READING = re.compile(r"NET|via |etwork|anks \d|NCCL_|ibv|RDMA|Bootstrap|CUDA Dev|version")
+_TELLING_WORDS = ("NET", "via ", "etwork", "anks ", "NCCL_", "ibv", "RDMA", "Bootstrap", "CUDA Dev", "version", "WARN")
+_WORTH_READING = re.compile("|".join(_TELLING_WORDS))
 
 
 class NcclParser(Parser):
     WORDS = ("NCCL", "] INFO ", " WARN ", "INFO NET", "INFO Using", "INFO CUDA")
+
+    def wants(self, block: str) -> bool:
+        introduced = "INFO" in self.facts.values(Kind.NCCL_SEEN)
+        return super().wants(block) and (not introduced or any(word in block for word in _TELLING_WORDS))
 
     def read(self, line: Line) -> None:
         text = line.text

@@ -43,11 +43,13 @@ def read_logs(
         splitter = Splitter(name)
         before: list[Parser] = []
         for block in text_blocks(source):
-            # Tags and colours can cut a word in two, and a message can run on from the block before.
-            now = [parser for parser in parsers if "<std" in block or "\x1b" in block or parser.wants(block)]
-            if awake := [parser for parser in parsers if parser in now or parser in before]:
-                _show(splitter.split(block), awake)
-            else:
+            lines = list(splitter.split(block)) if splitter.may_rejoin(block) else None
+            text = block if lines is None else "\n".join(line.text for line in lines)
+            now = [parser for parser in parsers if parser.wants(text)]
+            awake = [parser for parser in parsers if parser in now or parser in before]  # a message can run on
+            if awake:
+                _show(splitter.split(block) if lines is None else lines, awake)
+            elif lines is None:
                 splitter.skip(block)
             before = now
         _show(splitter.finish(), parsers)

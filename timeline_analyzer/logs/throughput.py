@@ -74,7 +74,7 @@ class MetricParser(Parser):
 
 
 class BenchmarkParser(Parser):
-    WORDS = ("images/sec", "img/sec", "Mode: ", "# ", "  float", "  half", "  double", "  int", "  bfloat")
+    WORDS = ("total images/sec", "Total img/sec", "Mode: ", "# ", "  float", "  half", "  double", "  int", "  bfloat")
 
     def __init__(self, facts: LogFacts) -> None:
         super().__init__(facts)

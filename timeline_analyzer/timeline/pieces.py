@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from ..model import InputError
 from ..streams import Source
 
-# Large enough to spread NumPy's cost per call, small enough to stay in the processor's cache.
-PIECE_BYTES = 2 << 20
+# Large enough to spread NumPy's cost per call and the threads' hand-overs, small enough to stay in the cache.
+PIECE_BYTES = 4 << 20
 # Horovod's longest record is a tensor's name.
 LONGEST_RECORD_BYTES = 1 << 20
 

@@ -44,6 +44,8 @@ _ESCAPES = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\
 
 def tensor_name(written: bytes) -> str:
     """Horovod's raw bytes, or the escaped form that a JSON tool has saved."""
+    if written.isascii() and (text := written.decode()).isprintable() and "\\" not in text:
+        return text
     if b"\\" in written:
         try:
             return str(orjson.loads(b'"' + written + b'"')).translate(_ESCAPES)

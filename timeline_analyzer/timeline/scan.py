@@ -8,6 +8,7 @@ byte is checked: whatever this module accepts, `records.decode` reads the same w
 
 from __future__ import annotations
 
+import itertools
 import re
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,16 +21,23 @@ from .pieces import Piece
 from .records import tensor_name
 
 _TS_KEY = b'"ts": '
+_FIRST_PAIR, _LAST_PAIR = np.frombuffer(b'tss"', "<u2")
 _PID_KEY = np.frombuffer(b', "pid":', "<u8")[0]
 _WIDEST_JOINT = 128  # wider ones hold tensor names, which do not repeat
+_JOINT_WIDTHS = (24, 64, _WIDEST_JOINT)  # compared apart, so that the many short ones are not padded to the widest
 _PADDING = bytes(_WIDEST_JOINT + 32)
 
 _NAME = rb'\{"name": "process_name", "ph": "M", "pid": ([1-9]\d{0,6}), "args": \{"name": "([^\n\0"]{0,4096})"\}\},\s*'
 _SORT = rb'\{"name": "process_sort_index", "ph": "M", "pid": [1-9]\d{0,6}, "args": \{"sort_index": [1-9]\d{0,6}\}\},\s*'
+_START = (
+    rb'\{"name": "process_name", "ph": "M", "pid": 0, '
+    rb'"args": \{"start_time_since_epoch_in_micros":[1-9]\d{0,17}\}\},\s*'
+    rb'\{"name": "process_sort_index", "ph": "M", "pid": 0, "args": \{"sort_index": 0\}\},\s*'
+)
 _JOINT = re.compile(
     rb'(?:(?P<dur>, "dur": 0)|(?P<scope>, "s": "g")'
     rb'|, "args": \{"dtype": "(?P<dtype>[\w<>]*)", "shape": "(?P<shape>[\[\]\d, ]*)"\})?\},\s*'
-    rb"(?:" + _NAME + _SORT + rb")?"
+    rb"(?:" + _START + rb")?(?:" + _NAME + rb")?(?:" + _SORT + rb")?"
     rb'\{"ph": "(?:(?P<end>E)"|B", "name": "(?P<span>\w+)"|X", "name": "(?P<rank>\d{1,6})"|i", "name": "CYCLE_START")'
     rb', "ts": '
 )
@@ -57,7 +65,10 @@ def scan(piece: Piece) -> Decoded | None:
     data = b"".join([b'"ts": 0},', piece.data, b'{"ph": "E", "ts": 0', _PADDING])
     codes = np.frombuffer(data, np.uint8)
     words: Array = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
-    found = np.flatnonzero((codes[:-1] == ord("t")) & (codes[1:] == ord("s")))
+    # Wherever `ts"` starts, its first two bytes or its last two are an aligned pair.
+    pairs = np.frombuffer(data, "<u2", len(data) // 2)
+    found = np.flatnonzero((pairs == _FIRST_PAIR) | (pairs == _LAST_PAIR))
+    found = 2 * found - (pairs[found] == _LAST_PAIR)
     ts_at = found[words[found - 1] << _U(16) == np.frombuffer(b"\0\0" + _TS_KEY, "<u8")[0]] + (len(_TS_KEY) - 1)
 
     ts_us, ts_end = _numbers(codes, words, ts_at[:-1], words_long=2)
@@ -135,16 +146,26 @@ def _numbers(codes: Array, words: Array, at: Array, words_long: int) -> tuple[Ar
 
 def _group_equal(data: bytes, starts: Array, lengths: Array) -> tuple[Array, Array]:
     """Each text's group, and one text of each group. Texts in a group are equal byte for byte."""
-    wide = (lengths > _WIDEST_JOINT) | (lengths <= 0)
-    lengths = np.where(wide, 0, lengths)
-    width = max(8, (int(lengths.max()) + 7) // 8 * 8)
+    index = np.arange(len(starts))
+    example = index.copy()
+    for shorter, width in itertools.pairwise((0, *_JOINT_WIDTHS)):
+        rows = np.flatnonzero((lengths > shorter) & (lengths <= width))
+        example[rows] = rows[_representatives(data, starts[rows], lengths[rows])]
+    examples = np.flatnonzero(example == index)
+    group = np.empty(len(starts), np.int64)
+    group[examples] = np.arange(len(examples))
+    return group[example], examples
+
+
+def _representatives(data: bytes, starts: Array, lengths: Array) -> Array:
+    """For each text, the one that stands for all that equal it."""
+    width = (int(lengths.max(initial=1)) + 7) // 8 * 8
     windows: Array = np.ndarray((len(data) - width + 1,), f"V{width}", data, strides=(1,))
     rows = windows[starts].view(_U).reshape(-1, width // 8)
     rows &= np.ascontiguousarray(_MASKS[:, :width]).view(_U).take(lengths, axis=0)
     hashes = rows @ _MIXERS[: width // 8]
 
-    index = np.arange(len(starts))
-    example, left = index.copy(), index
+    example, left = np.arange(len(starts)), np.arange(len(starts))
     slots = np.empty(1 << 16, np.int64)
     while len(left):  # a row that lost its slot to a different row goes round again
         hashes = (hashes ^ hashes >> _U(29)) * _MIXERS[0]
@@ -154,8 +175,4 @@ def _group_equal(data: bytes, starts: Array, lengths: Array) -> tuple[Array, Arr
         example[left] = left[holder]
         differ = np.unique(np.flatnonzero(rows != rows.take(holder, axis=0)) // (width // 8))
         left, rows, hashes = left[differ], rows[differ], hashes[differ]
-    example[wide] = index[wide]
-    examples = np.flatnonzero(example == index)
-    group = np.empty(len(starts), np.int64)
-    group[examples] = np.arange(len(examples))
-    return group[example], examples
+    return example
