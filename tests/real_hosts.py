@@ -62,6 +62,11 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+def found_all(analysis, steps):
+    """At exit Horovod drops the events that its writer has not reached, which can cut the last step off."""
+    return analysis.steps.count in (steps - 1, steps)
+
+
 def _ip(*arguments):
     subprocess.run(["ip", *arguments], check=True, capture_output=True)
 

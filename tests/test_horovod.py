@@ -11,7 +11,7 @@ from pytest import approx
 from timeline_analyzer import analyze
 from timeline_analyzer.payloads import bench
 
-from .real_hosts import ROOT, STACK, TOOL, TRAIN
+from .real_hosts import ROOT, STACK, TOOL, TRAIN, found_all
 from .synthetic import alarms, finding
 
 pytestmark = [pytest.mark.real, pytest.mark.usefixtures("stack")]
@@ -29,7 +29,7 @@ def test_the_benchmarks_step_time_agrees_with_the_timelines(hosts):
     done = hosts.run(ROOT / "launch/benchmark.sh", f"{hosts.b}:1,{hosts.a}:1", *flags, env=env, path=[STACK])
     assert done.returncode == 0 and "30\timages/sec: " in done.stdout, done.stderr
     analysis = analyze("run")
-    assert (analysis.steps.count, analysis.timeline.ranks) == (33, 2)
+    assert found_all(analysis, 33) and analysis.timeline.ranks == 2
     assert analysis.steps.mean_ms == approx(2 * 8 / analysis.throughput.value * 1000, rel=0.05)
     assert analysis.steps.bytes == 2 * 1_429_256  # the model's parameters, in fp16
     assert hosts.leftover_files() == []
@@ -39,6 +39,7 @@ def test_a_rate_limited_link(hosts):
     hosts.limit("50mbit")
     analysis = diagnosed(hosts, *hosts.mpirun("slow0"), *TRAIN)
     assert analysis.findings[0].id == "slow-transfer" and analysis.findings[0].severity == "critical"
+    assert json.loads(Path("run/run.json").read_text())["versions"]["horovod"] == "0.28.1"
     assert 0.025 < analysis.bandwidth.bus_gbit_s < 0.075
     assert (analysis.transport.verdict, bool(analysis.transport.fallback)) == ("tcp", False)
 

@@ -10,7 +10,7 @@ import pytest
 
 from timeline_analyzer import analyze
 
-from .real_hosts import CACHE, JOBS, ROOT, STACK, TOOL, TRAIN, need, wait_until
+from .real_hosts import CACHE, JOBS, ROOT, STACK, TOOL, TRAIN, found_all, need, wait_until
 
 pytestmark = pytest.mark.launchers
 
@@ -84,7 +84,7 @@ def test_mpich_with_pytorch(hosts):
     network = {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "fast0", "FI_PROVIDER": "tcp"}
     wrapped(hosts, *mpiexec, tools / "python", JOBS / "train_torch.py", env=network)
     analysis = analyze("run")
-    assert (analysis.steps.count, analysis.steps.bytes) == (12, 4 * (257 * 512 + 513 * 64))
+    assert found_all(analysis, 12) and analysis.steps.bytes == 4 * (257 * 512 + 513 * 64)
     assert is_ended_whole(hosts, *mpiexec)
 
 
@@ -93,7 +93,7 @@ def test_horovodrun(hosts, stack):
     horovodrun.append("--disable-cache")  # its record of reachable hosts, in the home folder
     wrapped(hosts, *horovodrun, "--mpi-args=--mca mpi_yield_when_idle 1", *TRAIN, path=[STACK])
     analysis = analyze("run")
-    assert (analysis.steps.count, analysis.transport.verdict) == (16, "tcp")
+    assert found_all(analysis, 16) and analysis.transport.verdict == "tcp"
     assert is_ended_whole(hosts, *horovodrun)
 
 
@@ -134,5 +134,5 @@ def test_the_batch_script_runs_the_benchmark(hosts, slurm, stack):
     done = hosts.run("sbatch", "--wait", "-o", "out", ROOT / "launch/benchmark.sbatch", *flags, env=env, path=[STACK])
     assert done.returncode == 0, Path("out").read_text()
     analysis = analyze("run")
-    assert (analysis.steps.count, analysis.transport.hosts) == (12, dict.fromkeys(hosts.names, "tcp"))
+    assert found_all(analysis, 12) and analysis.transport.hosts == dict.fromkeys(hosts.names, "tcp")
     assert hosts.leftover_files() == []

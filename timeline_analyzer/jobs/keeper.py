@@ -56,9 +56,12 @@ def keep(plan: Plan, orders: _Orders) -> RunRecord:
     outcome = replace(outcome, seconds=round(time.time() - started, 3))
     if outcome.status != "not-started":
         notes = _tidy_up(plan, outcome, started, relays)
+    versions = plan.record.versions
+    if plan.survey and outcome.status in ("exited", "timeout"):
+        versions = versions | _record_hosts(plan)
     if log.error:
         notes.append(f"job.log is incomplete: {log.error.strerror}")
-    record = replace(plan.record, outcome=outcome, notes=notes)
+    record = replace(plan.record, versions=versions, outcome=outcome, notes=notes)
     try:
         write_run(folder, record)
     except OSError as error:
@@ -136,7 +139,6 @@ def _tidy_up(plan: Plan, outcome: Outcome, started: float, relays: list[Relay]) 
     # Imported only now, to keep them out of the time before the job starts.
     from .ending import end_local_processes, end_remote_processes
     from .fetch import fetch_timeline
-    from .survey import survey_hosts
 
     folder, notes = Path(plan.folder), []
     launch = plan.user_launch()
@@ -151,12 +153,21 @@ def _tidy_up(plan: Plan, outcome: Outcome, started: float, relays: list[Relay]) 
         notes.append(
             fetch_timeline(launch, plan.timeline, folder / TIMELINE, remove=plan.timeline_is_ours, since=started)
         )
-    if plan.survey and outcome.status in ("exited", "timeout") and (hosts := survey_hosts(launch).hosts):
-        with contextlib.suppress(OSError):
-            write_hosts(folder, hosts)
     for relay in relays:
         relay.join()
     return list(filter(None, notes))
+
+
+def _record_hosts(plan: Plan) -> dict[str, str]:
+    """Returns the versions of Horovod and its frameworks that the hosts agree on."""
+    from .survey import survey_hosts
+
+    hosts = survey_hosts(plan.user_launch()).hosts
+    if not hosts:
+        return {}
+    with contextlib.suppress(OSError):
+        write_hosts(Path(plan.folder), hosts)
+    return dict(sorted(set.intersection(*(set(host["packages"].items()) for host in hosts))))
 
 
 def main(order_pipe: int, result_pipe: int) -> None:

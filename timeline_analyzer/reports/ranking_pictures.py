@@ -27,6 +27,7 @@ def ranking_pictures(results: Results) -> Iterator[Picture]:
             "Bars are 95% intervals. Filled marks are not shown to differ from the best; the line is the baseline."
         )
         caption = caption if results.ranking.confirmed else "Single runs have no intervals; the line is the baseline."
+        caption += " The recommended one is coloured."
         caption += f" The first {_MOST_ROWS} of {len(ranked)}." * (len(ranked) > len(rows))
         yield Picture("ranking", "Configurations", partial(_intervals, results, rows), caption, 1.1 + 0.32 * len(rows))
     else:
