@@ -1,0 +1,71 @@
+"""What users stored with a release opens whole in every later one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from timeline_analyzer.experiments.grid import expand
+from timeline_analyzer.model import Settings
+from timeline_analyzer.store.sweep_file import read_sweep_file
+
+FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
+
+
+def test_a_run(cli):
+    report = cli("analyze", FORMAT_1 / "run", "--format", "json").json
+    assert (report["run"]["hosts"], report["run"]["outcome"]["exit_code"]) == (["node-a", "node-b"], 0)
+    assert report["steps"]["mean_ms"] == approx(496, abs=1)
+    assert report["transport"]["fallback"] is False  # only hosts.json shows that there was no RDMA card
+
+
+def test_a_sweep(cli):
+    report = cli("rank", FORMAT_1 / "sweep", "--format", "json").json
+    assert report["recommended"] == "btl_tcp_if_include=fast0"
+    assert [(row["status"], row["runs"], row["value"]) for row in report["configurations"]] == [
+        ("ok", 3, approx(37.39, abs=0.01)),
+        ("ok", 3, approx(7.098, abs=0.001)),
+        ("failed", 0, None),
+        ("skipped", 0, None),
+    ]
+
+
+def test_a_ladder(cli):
+    report = cli("scale", FORMAT_1 / "ladder", "--format", "json").json
+    assert [point["throughput"] for point in report["points"]] == approx([19.9, 19.92, 5.41], abs=0.01)
+    assert report["diagnosis"]["transport"]["verdict"] == "tcp"
+
+
+def test_a_sweep_file():
+    def gridded(interface, cycle, threshold):
+        env = {"NCCL_IB_DISABLE": "0", "HOROVOD_CYCLE_TIME": cycle, "HOROVOD_FUSION_THRESHOLD": threshold}
+        return Settings({"pml": "ob1", "btl_tcp_if_include": interface}, env)
+
+    assert [entry.settings for entry in expand([read_sweep_file(str(FORMAT_1 / "sweep-file.toml"))], [], [])] == [
+        Settings(),
+        Settings({"pml": "ob1", "btl_tcp_links": "4"}),
+        gridded("eth0", "1", "8388608"),
+        gridded("ib0", "1", "8388608"),
+        gridded("ib0", "3.5", "134217728"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("command", "record"),
+    [
+        ("analyze", "run/run.json"),
+        ("analyze", "run/hosts.json"),
+        ("rank", "sweep/sweep.json"),
+        ("rank", "sweep/runs/c001-r01/trial.json"),
+    ],
+)
+def test_a_newer_or_damaged_record_is_named(cli, tmp_path, command, record):
+    folder = record.partition("/")[0]
+    shutil.copytree(FORMAT_1 / folder, tmp_path / folder)
+    text = (tmp_path / record).read_text()
+    for content, cause in ((json.dumps(json.loads(text) | {"format": 2}), "upgrade"), (text[:50], "damaged")):
+        (tmp_path / record).write_text(content)
+        result = cli(command, tmp_path / folder)
+        assert result.code == 2 and cause in result.err and record in result.err
