@@ -273,6 +273,12 @@ def test_lines_cut_by_tags_are_rebuilt(read):
     assert analysis.transport.evidence[0].startswith("rank0.log:1:")
 
 
+def test_a_word_cut_by_tags_is_found_in_a_log_with_nothing_else_to_read(read):
+    filler = "[1,0]<stdout>:step\n" * 40_000
+    cut = "[1,0]<stdout>:total ima[1,1]<stdout>:step\n[1,0]<stdout>:ges/sec: 745.06\n"
+    assert read(filler + cut + filler).throughput.value == 745.06
+
+
 def test_a_splice_makes_no_second_host(read):
     ranks = nccl("comm 0x1 rank 0 nranks 2", *sockets("ib0")) + nccl("comm 0x2 rank 1 nranks 2", pid=41)
     assert read(ranks + "loss" + nccl("Connected all rings")).transport.verdict == "single-host"

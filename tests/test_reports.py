@@ -132,6 +132,15 @@ def test_an_ascii_locale_and_a_closed_pipe(awkward_run):
     os.close(writer)
 
 
+def test_a_long_read_shows_progress_on_a_terminal_only(cli, monkeypatch):
+    monkeypatch.setattr("timeline_analyzer.commands.progress._SHORT_READ_S", -1)
+    monkeypatch.setenv("TERM", "xterm")
+    assert cli("analyze", sample("healthy")).err == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    result = cli("analyze", sample("healthy"), "--format", "json")
+    assert "485.9/485.9 kB" in result.err and result.json["schema"] == 1
+
+
 MEASURE = """<iframe src="r.html" width="{width}" style="border: 0" onload="
   const page = contentDocument.documentElement;
   document.body.textContent = JSON.stringify({{

@@ -87,6 +87,19 @@ def test_output_is_live(hosts):
     assert job.returncode == 0
 
 
+def test_on_a_terminal_typing_and_ctrl_c_reach_the_job(hosts):
+    keyboard, terminal = os.openpty()
+    command = wrapped(hosts, 'read line; echo "got $line"; sleep 600')
+    job = hosts.start("setsid", "--ctty", *command, stdin=terminal)
+    os.write(keyboard, b"hello\n")
+    wait_until(lambda: Path("run/job.log").exists() and "got hello" in Path("run/job.log").read_text())
+    os.write(keyboard, b"\x03")
+    job.communicate()
+    os.close(keyboard)
+    os.close(terminal)
+    assert (job.returncode, hosts.processes()) == (130, [])
+
+
 def test_the_timeline_comes_back_from_another_host_and_the_folder_can_move(hosts):
     secrets = {"AWS_TOKEN": "hush", "HOROVOD_SECRET_KEY": "hush", "NCCL_ALGO": "Ring"}
     options = ["--tag-output", "-x", "AWS_TOKEN", "-x", "NCCL_ALGO"]

@@ -33,7 +33,7 @@ def reading_progress() -> Iterator[Progress | None]:
                 from rich.progress import DownloadColumn, TimeRemainingColumn
 
                 bars.append(stack.enter_context(_bar(DownloadColumn(), TimeRemainingColumn())))
-                bars[0].add_task("reading")
+                bars[0].add_task("reading", total=total)
             for bar in bars:
                 bar.update(bar.task_ids[0], completed=done, total=total)
 

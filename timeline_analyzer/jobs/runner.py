@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..store.files import decode, encode
 from ..store.run import Outcome, RunRecord, write_run
+from .keyboard import job_input
 from .plan import Plan
 
 # By path rather than by -m, so that a file in the job's folder cannot stand in for a module of ours.
@@ -22,10 +23,15 @@ _START_KEEPER = (
 
 
 def run_job(plan: Plan) -> RunRecord:
+    with job_input() if plan.attached else contextlib.nullcontext(subprocess.DEVNULL) as stdin:
+        return _run_under_a_keeper(plan, stdin)
+
+
+def _run_under_a_keeper(plan: Plan, stdin: int | None) -> RunRecord:
     (orders_in, orders), (result, result_out) = os.pipe(), os.pipe()
     keeper = subprocess.Popen(
         [sys.executable, "-c", _START_KEEPER, str(Path(__file__).parents[2]), str(orders_in), str(result_out)],
-        stdin=None if plan.attached else subprocess.DEVNULL,
+        stdin=stdin,
         pass_fds=(orders_in, result_out),
         start_new_session=True,
     )
