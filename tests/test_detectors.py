@@ -61,6 +61,7 @@ def test_transfers_hidden_behind_the_backward_pass_cost_nothing(run, style):
     analysis = run(style=style, gbit_s=1.5, backward_ms=300, sizes=(8 * MB, 9 * MB, 5 * MB, MB, MB, MB // 10))
     assert analysis.steps.breakdown_ms["transfer"] > 0.3 * analysis.steps.mean_ms
     assert alarms(analysis) == []
+    assert ("will not help" in finding(analysis, "compute-bound").summary) == (style == "nccl")
 
 
 def test_hierarchical_allreduce_is_judged_by_its_mpi_stage(run):

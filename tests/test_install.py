@@ -46,6 +46,5 @@ def test_installed_outside_the_checkout(tmp_path, way):
     assert "fell back" in run(tools / "hvd-timeline", "analyze", SAMPLES / "tcp-fallback", "--html=r.html", **outside)
     assert "# openib" in run(tools / "hvd-timeline", "sweep", "btl_openib", "--dry-run", "--", "mpirun", "p", **outside)
     assert "memlock" in run(tools / "hvd-timeline", "doctor", **outside)
-    assert (
-        "names no program" in subprocess.run([tools / "hvd-mpirun"], capture_output=True, text=True, **outside).stderr
-    )
+    assert "-np 2" in run(tools / "hvd-timeline", "run", "--dry-run", "--", "mpirun", "-np", "2", "p", **outside)
+    assert "usage: hvd-mpirun" in run(tools / "hvd-mpirun", "--help", **outside)

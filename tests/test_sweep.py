@@ -95,7 +95,9 @@ def test_a_budget_ends_the_sweep_with_a_ranking(hosts):
 
 
 def test_receive_queues_with_no_rdma_device_are_skipped(hosts, stack):
-    found = rows(hosts.run(*sweep(hosts, "btl_openib", job=EXCHANGE)))
+    done = hosts.run(*sweep(hosts, "btl_openib", job=EXCHANGE))
+    found = rows(done)
+    assert json.loads(done.stdout)["recommended"] == "baseline"
     assert found.pop("baseline")["status"] == "ok" and len(trials()) == 1
     assert {(row["status"], row["reason"][:26]) for row in found.values()} == {
         ("skipped", "there is no RDMA device on")

@@ -27,6 +27,10 @@ _COMMANDS = {
     "doctor": "check the hosts and the links between them",
     "trim": "cut chosen steps out of a timeline, for a trace viewer",
 }
+_MPIRUN_HELP = """usage: hvd-mpirun MPIRUN_ARGUMENTS...
+
+Runs mpirun, records the job in a new folder under hvd-runs/, and diagnoses it.
+For options of its own, and for other launchers, see `hvd-timeline run --help`."""
 _TAKE_A_LAUNCHER = {"run", "sweep", "scale", "doctor"}
 
 
@@ -51,7 +55,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def hvd_mpirun(argv: Sequence[str]) -> int:
-    return main(["run", "--", "mpirun", *argv])
+    if list(argv) in ([], ["-h"], ["--help"]):
+        print(_MPIRUN_HELP)
+        return 0
+    return main(["--version"] if list(argv) == ["--version"] else ["run", "--", "mpirun", *argv])
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -42,7 +42,7 @@ class Row:
 @dataclass(frozen=True, kw_only=True)
 class Ranking:
     rows: list[Row]  # best first
-    recommended: Row | None  # None only if the baseline itself has no good run
+    recommended: Row | None  # None only if the baseline itself failed
     confirmed: bool  # there were repeats to judge noise by
 
     @property
@@ -66,7 +66,7 @@ def rank(entries: Sequence[Entry], *, lower_is_better: bool, in_rounds: bool) ->
     # Picking the best of many and testing it once needs a level divided among all that were tried.
     level = ALPHA / max(1, sum(entry.status != "skipped" for entry in entries) - 1)
     best = order[0] if good else None
-    recommended = None
+    recommended = BASELINE if entries[BASELINE].status == "ok" else None
     if BASELINE in good:
         # One that the race dropped was worse than a leader, and stopped at a moment that its own results chose.
         finalists = [i for i in order if i in good and (not in_rounds or len(scores[i]) >= len(scores[BASELINE]) - 1)]

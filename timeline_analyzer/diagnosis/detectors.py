@@ -22,6 +22,7 @@ from .messages import TensorCost, costliest_tensors, sparse_allgather, unfused
 from .negotiation import Lateness, RankLateness, delay_us, negotiation_delay, rank_lateness, rank_table, skew_us
 from .network import network_findings
 from .placement import world_size
+from .severity import WARNING_SHARE
 from .slow_steps import slow_steps
 from .stalls import stalled_rank
 from .story import tell_story
@@ -104,12 +105,21 @@ def _compute_bound(timing: Timing) -> list[Finding]:
     if len(timing) < FEW_STEPS:
         return []
     exposed_ms = timing.per_step_ms(timing.exposed_us)
+    finding = Finding(
+        id="compute-bound",
+        severity="note",
+        summary="The step's time goes to compute or the input pipeline: tuning the network will not help.",
+        evidence=[f"transfers add {format_ms(exposed_ms)} to a step of {format_ms(timing.mean_ms)}"],
+        advice="If the job is too slow all the same, use the framework's profiler, and try synthetic input.",
+    )
+    share = timing.per_step_ms(timing.steps.phase_us["transfer"][timing.numbers]) / timing.mean_ms
+    if share < WARNING_SHARE or timing.gradients.queued.any():
+        return [finding]
     return [
-        Finding(
-            id="compute-bound",
-            severity="note",
-            summary="The step's time goes to compute or the input pipeline: tuning the network will not help.",
-            evidence=[f"transfers add {format_ms(exposed_ms)} to a step of {format_ms(timing.mean_ms)}"],
-            advice="If the job is too slow all the same, use the framework's profiler, and try synthetic input.",
+        replace(
+            finding,
+            summary=f"Transfers run for {share:.0%} of the step, hidden behind compute. They take CPU time too, so "
+            "they may slow that compute, which a timeline cannot show.",
+            advice="`hvd-timeline scale` measures the whole loss, by running each host alone.",
         )
     ]
