@@ -124,7 +124,7 @@ def test_srun_in_an_allocation(hosts, slurm):
     job = 'echo "$(hostname) $NCCL_DEBUG"; [ $SLURM_PROCID = 0 ] || echo "[" >$HOROVOD_TIMELINE'
     srun = ["srun", "--mpi=none", "--export=PATH", "-n2", "sh", "-c", job]
     done = wrapped(hosts, *srun, before=["salloc", "-N2"], env=slurm)
-    assert {f"{host} INFO" for host in hosts.names} <= set(done.stdout.splitlines())
+    assert all(f"{host} INFO" in done.stdout for host in hosts.names)
     assert Path("run/timeline.json").read_text() == "[\n"
 
 

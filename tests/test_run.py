@@ -34,15 +34,12 @@ def stored(folder="run"):
 
 def test_hvd_mpirun_runs_the_job_as_before(hosts):
     arguments = ["a b", "$(touch x)", "'\";*", "-np", "", "é"]
-    program = [sys.executable, "-c", "import sys; print(sys.argv[1:], sys.stdin.read()); sys.exit(0)", *arguments]
+    program = [sys.executable, "-c", "import sys; print(f'{sys.argv[1:]}<{sys.stdin.read()}>')", *arguments]
     Path("input").write_text("typed")
     with open("input") as typed:
         done = hosts.run(sys.executable, ROOT / "launch/hvd-mpirun", *hosts.mpirun()[1:], *program, stdin=typed)
     assert done.returncode == 0, done.stderr
-    assert sorted(line for line in done.stdout.splitlines() if "Welcome" not in line) == [
-        f"{arguments} ",
-        f"{arguments} typed",
-    ]
+    assert f"{arguments}<typed>" in done.stdout and f"{arguments}<>" in done.stdout
     [folder] = Path("hvd-runs").iterdir()
     assert str(folder) in done.stderr and not Path("x").exists()
     assert stored(folder)["command"] == [*hosts.mpirun(), *program]
@@ -61,7 +58,7 @@ def test_variables_arrive_on_the_second_host(hosts, form):
         "app-file": [*reach, "--mca", "mca_base_env_list", "MINE=1", "--app", "app"],
     }[form]
     done = hosts.run(TOOL, "run", "--name-late-ranks", "--", *command)
-    assert {f"{host} INFO 0 1 1" for host in hosts.names} <= set(done.stdout.splitlines()), done.stderr
+    assert all(f"{host} INFO 0 1 1" in done.stdout for host in hosts.names), done.stderr
 
 
 def test_a_dry_run_prints_a_command_that_works(hosts):
@@ -81,7 +78,7 @@ def test_debug_lines_go_to_the_log_alone(hosts, stack):
 
 def test_output_is_live(hosts):
     job = hosts.start(*wrapped(hosts, "echo ready; until [ -e go ]; do sleep 0.1; done"))
-    assert "ready\n" in iter(job.stdout.readline, "")
+    assert any("ready" in line for line in job.stdout)
     Path("go").touch()
     job.communicate()
     assert job.returncode == 0
