@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 from timeline_analyzer import analyze
+from timeline_analyzer.store.run import RunRecord, write_run
 
 from .synthetic import MB, SEQUENCES, Job, alarms, finding, write_records
 
@@ -109,6 +110,13 @@ def test_a_late_rank(run, style, ticks, named):
     assert analysis.findings[0].ranks == named
     assert analysis.findings[0].cost_ms_per_step == true_cost(run, analysis, style=style, fuse=6)
     assert analysis.findings[0].settings.env == ({} if ticks else {"HOROVOD_CACHE_CAPACITY": "0"})
+
+
+@pytest.mark.parametrize(("late", "ticks", "said"), [(0, True, True), (1, True, False), (1, False, True)])
+def test_where_rank_0_may_be_the_late_one_its_single_core_is_mentioned(tmp_path, late, ticks, said):
+    Job(ticks=ticks, fuse=6, late=lambda step: {late: 80}).write(tmp_path)
+    write_run(tmp_path, RunRecord(format=1, id="", started="", command=[], launcher="openmpi", rank0_on_one_core=True))
+    assert ("bound to one core" in finding(analyze(tmp_path), "negotiation-delay").evidence[-1]) == said
 
 
 def test_a_late_host_is_named_whole(run):

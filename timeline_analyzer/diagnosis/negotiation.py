@@ -124,14 +124,14 @@ def negotiation_delay(timing: Timing, lost_us: Array, table: list[RankLateness] 
     elif ranks := _culprits(table, cost_ms):
         summary = f"{format_ranks(ranks).capitalize()} {'is' if len(ranks) == 1 else 'are'} late, and the others wait."
         advice = _advice_for(ranks, timing.context.rank0_on_one_core)
-        if 0 in ranks and timing.context.rank0_on_one_core:
-            evidence.append("rank 0 was bound to one core, and the timeline's writer takes a whole one")
     else:
         summary = "Ranks wait for each other, but no one rank is to blame."
         advice = (
             "Look for work that varies from rank to rank and step to step: batches of unequal size or length, a "
             "shared file system under the input pipeline, more busy threads than cores."
         )
+    if timing.context.rank0_on_one_core and (0 in ranks or not ranks):
+        evidence.append("rank 0 was bound to one core, and the timeline's writer takes a whole one")
     return [
         Finding(
             id="negotiation-delay",
