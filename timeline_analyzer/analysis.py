@@ -15,7 +15,7 @@ from .diagnosis.negotiation import RankLateness
 from .hosts.facts import HostFacts, read_host, with_host_facts
 from .logs.facts import LogFacts
 from .logs.reader import read_logs
-from .model import Finding, InputError, JobContext, Throughput, Transport
+from .model import Finding, InputError, JobContext, Throughput, Transport, plain_note
 from .store import run as run_folder
 from .store.run import RunRecord
 from .streams import Progress
@@ -96,7 +96,7 @@ def study(
     steps = find_steps(recording) if recording else None
     diagnosis = diagnose(recording, steps, facts, context, inputs.hosts)
     if metric is not None and not facts.throughput:
-        notes.append(_note("metric-not-found", f"No line of the log matches --metric {metric!r} with a number."))
+        notes.append(plain_note("metric-not-found", f"No line of the log matches --metric {metric!r} with a number."))
     analysis = Analysis(
         timeline=timeline_figures(recording, context.ranks) if recording else None,
         activities=recording.activities if recording else None,
@@ -157,7 +157,7 @@ def _read_timeline(inputs: Inputs, progress: Progress | None) -> tuple[Recording
     """A run that left no usable timeline still has a log to diagnose."""
     record = inputs.record
     notes = [
-        _note("incomplete-run", f"{note[0].upper()}{note[1:].rstrip('.')}.")
+        plain_note("incomplete-run", f"{note[0].upper()}{note[1:].rstrip('.')}.")
         for note in (record.notes if record else [])
     ]
     if inputs.timeline is None:
@@ -167,8 +167,4 @@ def _read_timeline(inputs: Inputs, progress: Progress | None) -> tuple[Recording
     except InputError as error:
         if not record:
             raise
-        return None, [*notes, _note("incomplete-run", f"{error}.")]
-
-
-def _note(name: str, summary: str) -> Finding:
-    return Finding(id=name, severity="note", summary=summary, evidence=[], advice="")
+        return None, [*notes, plain_note("incomplete-run", f"{error}.")]

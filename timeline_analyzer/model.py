@@ -52,6 +52,11 @@ class Finding:
     ranks: list[int] = field(default_factory=list)
 
 
+def plain_note(name: str, summary: str, advice: str = "") -> Finding:
+    """A remark with no evidence and no cost."""
+    return Finding(id=name, severity="note", summary=summary, evidence=[], advice=advice)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Transport:
     """What carried the gradients between hosts, and how we know."""

@@ -18,6 +18,7 @@ from .model import InputError
 # Called with the bytes read so far and the file's size, where that is known.
 Progress = Callable[[int, int | None], None]
 
+_LARGEST_WHOLE_BYTES = 4 << 20
 _OTHER_ARCHIVES = {b"PK\x03\x04": "zip", b"BZh9": "bzip2", b"\xfd7zX": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
@@ -57,6 +58,15 @@ class Source:
         else:
             yield first.removeprefix(codecs.BOM_UTF8)
             yield from blocks
+
+    def whole(self) -> bytes | None:
+        """All of a file that people write by hand, or None if it is too large to be one."""
+        content = b""
+        for block in self.blocks(1 << 16):
+            content += block
+            if len(content) > _LARGEST_WHOLE_BYTES:
+                return None
+        return content
 
     def _stored_blocks(self, size: int) -> Iterator[bytes]:
         try:

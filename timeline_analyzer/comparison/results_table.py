@@ -14,7 +14,6 @@ from ..streams import Source
 from .numbers import decimal_mark, read_number, split_unit
 from .scaling import Measurement
 
-_LARGEST_FILE_BYTES = 4 << 20
 _COLUMNS = {
     "hosts": ("hosts", "host", "nodes", "node"),
     "ranks": ("ranks", "rank", "gpus", "gpu"),
@@ -46,11 +45,8 @@ def read_results_table(path: str) -> ResultsTable:
 
 
 def _text(source: Source) -> str:
-    content = b""
-    for block in source.blocks(1 << 16):
-        content += block
-        if len(content) > _LARGEST_FILE_BYTES:
-            raise ValueError(f"too large for a table of results; {_LAYOUT}")
+    if (content := source.whole()) is None:
+        raise ValueError(f"too large for a table of results; {_LAYOUT}")
     try:
         text = content.decode()
     except UnicodeDecodeError:

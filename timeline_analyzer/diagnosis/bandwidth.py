@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..timeline.columns import Array
 from ..timeline.intervals import Intervals
 from .timing import Timing
 
@@ -37,15 +36,6 @@ class Bandwidth:
     by_size: list[SizeClass]
 
 
-def service_us(timing: Timing) -> Array:
-    """Each collective's own time on the link. Where several streams overlap, each instant counts once."""
-    gradients = timing.gradients
-    order = np.argsort(gradients.transfer_end_us, kind="stable")
-    since_previous = np.empty(len(order))
-    since_previous[order] = np.diff(gradients.transfer_end_us[order], prepend=0)
-    return np.minimum(gradients.link_us, since_previous)
-
-
 def is_hierarchical(timing: Timing) -> bool:
     gradients = timing.gradients
     return bool(gradients.bytes[gradients.queued & (gradients.host_stage_us > 0)].sum() > gradients.bytes.sum() / 2)
@@ -66,8 +56,9 @@ def measure_bandwidth(timing: Timing, hosts: int) -> Bandwidth | None:
         link = float(gradients.bus_bytes(hosts).sum()) * 8 / float(gradients.link_us.sum(dtype=np.float64)) / 1e3
 
     size_class = (np.log2(np.maximum(gradients.bytes, 1)) // np.log2(_SIZE_CLASS_FACTOR)).astype(np.int64)
-    times_us = service_us(timing) + gradients.transfer_us - gradients.link_us
-    counts, class_bits, class_us = (np.bincount(size_class, weights) for weights in (None, bits, times_us))
+    counts, class_bits, class_us = (
+        np.bincount(size_class, weights) for weights in (None, bits, timing.own_transfer_us)
+    )
     by_size = [
         SizeClass(
             _SIZE_CLASS_FACTOR**n,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..model import Finding, counted
+from ..model import Finding, counted, plain_note
 from ..timeline.recording import Damage, Recording
 from ..timeline.steps import Steps
 
@@ -48,7 +48,7 @@ def coverage_notes(recording: Recording, steps: Steps, ranks: int | None) -> Ite
         yield Finding(id="too-few-steps", severity="note", summary=summary, evidence=evidence, advice=advice)
     if measured and ranks is None:
         summary = "The timeline does not show how many ranks there were, so bandwidth is unknown."
-        yield Finding(id="ranks-unknown", severity="note", summary=summary, evidence=[], advice="Give --ranks.")
+        yield plain_note("ranks-unknown", summary, "Give --ranks.")
 
 
 def _worst_first(damage: list[Damage]) -> list[Damage]:

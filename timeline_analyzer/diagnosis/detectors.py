@@ -112,7 +112,7 @@ def _compute_bound(timing: Timing) -> list[Finding]:
         evidence=[f"transfers add {format_ms(exposed_ms)} to a step of {format_ms(timing.mean_ms)}"],
         advice="If the job is too slow all the same, use the framework's profiler, and try synthetic input.",
     )
-    share = timing.per_step_ms(timing.steps.phase_us["transfer"][timing.numbers]) / timing.mean_ms
+    share = timing.per_step_ms(timing.phase_us("transfer")) / timing.mean_ms
     if share < WARNING_SHARE or timing.gradients.queued.any():
         return [finding]
     return [

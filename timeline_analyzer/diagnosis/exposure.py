@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ..timeline.columns import Array
-from .bandwidth import is_hierarchical, service_us
+from .bandwidth import is_hierarchical
 from .timing import Timing
 
 # On a slow link a collective's duration follows its size; behind a slow peer it does not.
@@ -65,7 +65,7 @@ def judge_exposure(timing: Timing, bus_bytes: Array) -> Exposure:
 
 def _sizes_and_times(timing: Timing, bus_bytes: Array, chosen: Array) -> tuple[Array, Array]:
     """Of single collectives; or, where several streams share the link and blur those, of runs of them."""
-    service = service_us(timing)
+    service = timing.service_us
     streams = int(np.ceil(timing.gradients.link_us.sum(dtype=np.float64) / max(service.sum(), 1) - 0.1))
     if streams <= 1:
         return bus_bytes[chosen], service[chosen]

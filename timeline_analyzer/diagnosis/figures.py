@@ -71,7 +71,7 @@ def step_figures(steps: Steps, timing: Timing | None) -> StepFigures | None:
         mean_ms=timing.mean_ms,
         median_ms=timing.median_ms,
         bytes=round(float(steps.bytes[timing.numbers].mean())),
-        breakdown_ms={phase: timing.per_step_ms(steps.phase_us[phase][timing.numbers]) for phase in PHASES},
+        breakdown_ms={phase: timing.per_step_ms(timing.phase_us(phase)) for phase in PHASES},
         exposed_transfer_ms=timing.per_step_ms(timing.exposed_us),
     )
 

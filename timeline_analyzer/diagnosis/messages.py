@@ -8,7 +8,6 @@ import numpy as np
 
 from ..model import Finding, Settings, format_bytes, format_ms
 from ..timeline.activities import ALLGATHER
-from .bandwidth import service_us
 from .exposure import Exposure
 from .severity import severity_of
 from .timing import Timing
@@ -86,9 +85,7 @@ def sparse_allgather(timing: Timing) -> list[Finding]:
 def costliest_tensors(timing: Timing) -> list[TensorCost]:
     recording, gradients = timing.recording, timing.gradients
     per_byte_us = np.full(len(recording.collectives), np.nan, np.float32)
-    per_byte_us[timing.rows] = (service_us(timing) + gradients.transfer_us - gradients.link_us) / np.maximum(
-        gradients.bytes, 1
-    )
+    per_byte_us[timing.rows] = timing.own_transfer_us / np.maximum(gradients.bytes, 1)
     members = recording.members
     cost_us = per_byte_us[members.collective] * members.bytes
     measured = ~np.isnan(cost_us)

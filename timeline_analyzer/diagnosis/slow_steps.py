@@ -29,7 +29,7 @@ def slow_steps(timing: Timing, explained_us: Array) -> list[Finding]:
     cost_ms = timing.per_step_ms(excess[slow])
     if not timing.worth_mentioning(cost_ms):
         return []
-    phases = {phase: timing.steps.phase_us[phase][timing.numbers] for phase in PHASES}
+    phases = {phase: timing.phase_us(phase) for phase in PHASES}
     phase = max(PHASES, key=lambda name: phases[name][slow].mean() - np.median(phases[name]))
     worst = np.flatnonzero(slow)[np.argsort(-timing.length_us[slow], kind="stable")[:4]]
     return [

@@ -61,6 +61,26 @@ class Timing:
         """For each step, the largest of its collectives' values."""
         return group_max(self.step_of, values, len(self))
 
+    def phase_us(self, phase: str) -> Array:
+        measured: Array = self.steps.phase_us[phase][self.numbers]
+        return measured
+
+    @cached_property
+    def service_us(self) -> Array:
+        """Each collective's own time on the link. Where several streams overlap, each instant counts once."""
+        gradients = self.gradients
+        order = np.argsort(gradients.transfer_end_us, kind="stable")
+        since_previous = np.empty(len(order))
+        since_previous[order] = np.diff(gradients.transfer_end_us[order], prepend=0)
+        service: Array = np.minimum(gradients.link_us, since_previous)
+        return service
+
+    @property
+    def own_transfer_us(self) -> Array:
+        """For each collective, the same with its stages inside the host."""
+        own: Array = self.service_us + self.gradients.transfer_us - self.gradients.link_us
+        return own
+
     @cached_property
     def blocked(self) -> Intervals:
         """When Horovod's loop was running a collective itself, and so could notice no tensor."""

@@ -88,7 +88,7 @@ def _evidence(timing: Timing, exposure: Exposure) -> str:
         listed = ", ".join(map(str, timing.numbers[hit][:6])) + ", ..." * bool(hit.sum() > 6)
         lost = format_ms(exposure.lost_us[hit].mean() / 1e3)
         return f"{hit.sum()} of {len(timing)} steps ({listed}) lose {lost} each in transfers; the others lose little"
-    transfers_ms = timing.per_step_ms(timing.steps.phase_us["transfer"][timing.numbers])
+    transfers_ms = timing.per_step_ms(timing.phase_us("transfer"))
     exposed_ms, least_ms = timing.per_step_ms(timing.exposed_us), timing.per_step_ms(timing.surely_exposed_us)
     doubt = f" (an estimate, as a transfer hid that moment; at least {format_ms(least_ms)} do)"
     return (

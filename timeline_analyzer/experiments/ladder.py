@@ -11,7 +11,7 @@ from ..comparison.results_table import read_results_table
 from ..comparison.scaling import Measurement, Reading, read_scaling
 from ..launchers.launch import Launch
 from ..launchers.placement import placement
-from ..model import Finding, InputError, counted
+from ..model import Finding, InputError, counted, plain_note
 from ..store.sweep import DIAGNOSED, Configuration, SweepFolder, SweepRecord
 from .results import Trials
 from .sweep import in_its_folder
@@ -81,10 +81,6 @@ def _read(record: SweepRecord, trials: Trials) -> Reading:
     return read_scaling(measurements)
 
 
-def _note(name: str, summary: str, advice: str) -> Finding:
-    return Finding(id=name, severity="note", summary=summary, evidence=[], advice=advice)
-
-
 def ladder_results(folder: SweepFolder) -> Scaling:
     record, trials = folder.read(), folder.trials()
     if record.kind != "scale":
@@ -105,7 +101,7 @@ def ladder_results(folder: SweepFolder) -> Scaling:
     if record.state in ("unfinished", "out-of-budget"):
         missing = counted(len(record.configurations) - len(reading.points), "rung")
         notes.append(
-            _note(
+            plain_note(
                 "ladder-unfinished",
                 f"The ladder stopped early, with {missing} unmeasured.",
                 "Repeat its command to resume.",
@@ -113,7 +109,9 @@ def ladder_results(folder: SweepFolder) -> Scaling:
         )
     if record.repeats == 1 and reading.points:
         notes.append(
-            _note("single-runs", "Each rung ran once, so a figure near 80% may be noise.", "--repeats 3 takes medians.")
+            plain_note(
+                "single-runs", "Each rung ran once, so a figure near 80% may be noise.", "--repeats 3 takes medians."
+            )
         )
     diagnosed = [path for (_, number), (_, path) in trials.items() if number == DIAGNOSED]
     return Scaling(
@@ -128,7 +126,7 @@ def ladder_results(folder: SweepFolder) -> Scaling:
 def table_results(path: str) -> Scaling:
     table = read_results_table(path)
     reading = read_scaling(table.measurements)
-    assumption = _note(
+    assumption = plain_note(
         "equal-work-assumed",
         "With seconds alone, every row is taken to have done the same work.",
         "If each rank runs its own epoch, time per epoch misleads: add a samples column with all ranks' total.",

@@ -33,14 +33,14 @@ def marked_processes(run_id: str) -> list[psutil.Process]:
     return found
 
 
-def end_local_processes(run_id: str, grace_s: float = _GRACE_S) -> None:
+def end_local_processes(run_id: str) -> None:
     for end in (psutil.Process.terminate, psutil.Process.kill):
         processes = marked_processes(run_id)
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 end(process)
         # A zombie has no environment left, so this does not wait for a parent to collect it.
-        for _ in range(int(grace_s * 10)):
+        for _ in range(int(_GRACE_S * 10)):
             if not processes or not (processes := marked_processes(run_id)):
                 return
             time.sleep(0.1)

@@ -64,12 +64,12 @@ class Horovodrun(Launch):
     def _with_mpi_args(self, mpi: OpenMpi) -> Horovodrun:
         if mpi.apps == self._mpi_args().apps:
             return self
-        return self._edit(
-            lambda o: o.name == "mpi-args", [option(f"--mpi-args={shlex.join(mpi.command.argv[1:])}")]
-        )._reparsed()
+        text = shlex.join(mpi.command.argv[1:])
+        return self._edit(lambda o: o.name == "mpi-args", [Option("mpi-args", (text,), (f"--mpi-args={text}",))])
 
-    def _reparsed(self) -> Horovodrun:
-        return self.parse(self.command.argv, self.env, self.version)
+    def _mpi_args_settings(self) -> Settings:
+        """What --mpi-args sets by itself, without the shell's variables."""
+        return replace(self._mpi_args(), env=dict.fromkeys(self.shell)).settings()
 
     def _own_mca(self) -> dict[str, str]:
         interfaces = self.value("network-interface", "network-interfaces")
@@ -85,14 +85,13 @@ class Horovodrun(Launch):
         inherited = super().settings()
         if not self.has_mca:
             return Settings(env=inherited.env | flags)
-        extra = replace(self._mpi_args(), env=dict.fromkeys(self.shell)).settings()
-        return inherited | Settings(self._own_mca(), flags) | extra
+        return inherited | Settings(self._own_mca(), flags) | self._mpi_args_settings()
 
     def with_settings(self, settings: Settings) -> Horovodrun:
         launch = self.without_variables(settings.env)
         mpi = launch._mpi_args()
         # Open MPI refuses a repeated --mca, but lets `-x OMPI_MCA_name` override it.
-        taken = launch._own_mca().keys() | replace(mpi, env=dict.fromkeys(self.shell)).settings().mca.keys()
+        taken = launch._own_mca().keys() | launch._mpi_args_settings().mca.keys()
         overrides = {MCA_PREFIX + name: value for name, value in settings.mca.items() if name in taken}
         if "btl_tcp_if_include" in launch._own_mca() and "NCCL_SOCKET_IFNAME" in settings.env:
             overrides["NCCL_SOCKET_IFNAME"] = settings.env["NCCL_SOCKET_IFNAME"]

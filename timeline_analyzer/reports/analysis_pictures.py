@@ -76,7 +76,7 @@ def _steps(timing: Timing, figure: Figure) -> None:
     column, edges = _columns(timing)
     bottom = np.zeros(len(edges) - 1)
     for phase in PHASES:
-        top = bottom + np.bincount(column, timing.steps.phase_us[phase][timing.numbers]) / np.bincount(column) / 1e3
+        top = bottom + np.bincount(column, timing.phase_us(phase)) / np.bincount(column) / 1e3
         axes.stairs(top, edges, baseline=bottom, fill=True, color=PHASE_COLOURS[phase])
         bottom = top
     axes.set(xlabel="step (number)", ylabel="time (ms)", xlim=(edges[0], edges[-1]), ylim=(0, None))

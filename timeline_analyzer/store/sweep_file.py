@@ -17,7 +17,6 @@ else:
     import tomli as tomllib
 
 FORMAT = 1
-_LARGEST_FILE_BYTES = 4 << 20
 
 Value = str | int | float | bool
 
@@ -74,11 +73,8 @@ def read_sweep_file(name: str) -> SweepFile:
     )
     if path is None:
         raise InputError(f"{name}: no such file. The shipped sweeps are {', '.join(shipped_files())}")
-    content = b""
-    for block in Source(path).blocks(1 << 16):
-        content += block
-        if len(content) > _LARGEST_FILE_BYTES:
-            raise InputError(f"{name} is too large to be a sweep file")
+    if (content := Source(path).whole()) is None:
+        raise InputError(f"{name} is too large to be a sweep file")
     try:
         fields = tomllib.loads(content.decode())
         if isinstance(fields.get("format"), int) and fields["format"] > FORMAT:

@@ -25,7 +25,6 @@ class Steps:
     end_us: Array
     bytes: Array
     measured: Array  # neither warm-up nor touched by damage
-    warm_up: int
     phase_us: dict[str, Array]  # adds up to the step
     of_collective: Array  # each collective's step, or -1 if it carries no gradient
     gradient_rows: Array  # of the recording's members
@@ -63,7 +62,7 @@ def find_steps(recording: Recording) -> Steps:
     measured[1:] &= ~disturbed[:-1]  # its begin is in doubt too
     size = np.add.reduceat(collectives.bytes[carriers], starts)
     phases = _split_by_phase(recording, begin_us, end_us)
-    return Steps(begin_us, end_us, size, measured, warm_up, phases, of_collective, gradients.rows, gradients.by_size)
+    return Steps(begin_us, end_us, size, measured, phases, of_collective, gradients.rows, gradients.by_size)
 
 
 def _is_cut_off(counts: Array, recording: Recording) -> bool:
