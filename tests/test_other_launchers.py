@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -27,10 +28,11 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 ReturnToService=2
+JobRequeue=0
 StateSaveLocation={folder}/state
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/%n.pid
-SlurmdSpoolDir={folder}/%n
+SlurmdSpoolDir={spool}/%n
 NodeName={a},{b} CPUs=1
 PartitionName=all Nodes=ALL Default=YES
 """
@@ -98,12 +100,18 @@ def test_horovodrun(hosts, stack):
 
 
 @pytest.fixture
-def slurm(hosts, tmp_path):
+def spool():
+    """slurmd keeps sockets here, and under tmp_path their paths can pass the limit of 107 bytes."""
+    with tempfile.TemporaryDirectory(prefix="hvd-", dir="/tmp") as name:
+        yield name
+
+
+@pytest.fixture
+def slurm(hosts, tmp_path, spool):
     need(shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"), "Slurm is not installed")
     folder = tmp_path / "slurm"
-    for name in ("state", *hosts.names):
-        (folder / name).mkdir(parents=True)
-    (folder / "slurm.conf").write_text(SLURM_CONF.format(a=hosts.a, b=hosts.b, folder=folder))
+    (folder / "state").mkdir(parents=True)
+    (folder / "slurm.conf").write_text(SLURM_CONF.format(a=hosts.a, b=hosts.b, folder=folder, spool=spool))
     (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     env = {"SLURM_CONF": str(folder / "slurm.conf")}
     with (folder / "log").open("w") as log:
