@@ -104,7 +104,8 @@ class Throughput:
 class JobContext:
     """What is known of a job beside its timeline and log: from the user's flags and from a run folder."""
 
-    launcher: str | None = None  # "openmpi", "hydra", "horovodrun" or "srun"
+    launcher: str | None = None  # the NAME of its class in `launchers/`
+    is_pytorch: bool = False  # it uses torch.distributed, and not Horovod; advice is worded for that
     open_mpi: int | None = None  # its major version, where it is the launcher
     settings: Settings = field(default_factory=Settings)  # those in force on the ranks
     hosts: tuple[str, ...] = ()  # distinct hosts known to have run ranks; empty when not known

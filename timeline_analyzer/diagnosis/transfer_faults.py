@@ -27,6 +27,8 @@ def find_transfer_faults(replay: Replay) -> list[TransferFault]:
     total = replay.saving(without(Part.LINK, Part.SLOW_PEER))
     if rows.ranks.max() == 1 or not may_be_large(total, replay):
         return []
+    if replay.table.lacks_ranks:
+        return [TransferFault(None, total)]
     stalls_ms = replay.saved_ms(without(Part.STALLS))
     if is_large(total.ms, replay) and stalls_ms > _MOST_SHARE * total.ms and not is_large(total.ms - stalls_ms, replay):
         return [TransferFault("sporadic", replay.saving(without(Part.STALLS)))]
@@ -45,12 +47,12 @@ def find_transfer_faults(replay: Replay) -> list[TransferFault]:
 
 
 def _link_is_proved(replay: Replay, total: Estimate) -> bool:
-    """Every rank has its data before a CPU collective starts. On a GPU stream, the time may be a wait for a peer.
+    """Unless all ranks are known to have been ready, a transfer's time may be a wait for a peer.
 
-    There the link is to blame if duration follows size, and the link is too slow even at the best rate that it showed.
+    Then the link is to blame if duration follows size, and the link is too slow even at the best rate that it showed.
     """
     rows, link = replay.table.rows, replay.link
-    if rows.link_us[rows.on_cpu].sum(dtype=np.float64) >= _MOST_SHARE * rows.link_us.sum(dtype=np.float64):
+    if rows.link_us[rows.all_were_ready].sum(dtype=np.float64) >= _MOST_SHARE * rows.link_us.sum(dtype=np.float64):
         return True
     if not link.follows_size:
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..timeline.columns import Array
-from ..timeline.operations import ALLGATHER, ALLTOALL, BROADCAST
+from ..timeline.operations import ALLGATHER, ALLTOALL, BROADCAST, SENDRECV
 from ..timeline.table import Rows
 
 # The top of the range lets the link lose a third of its rate to the added hosts. That is an allowance, not a model.
@@ -25,7 +25,7 @@ def growth(rows: Rows, hosts: int, new_hosts: int, at_worst: bool) -> tuple[Arra
     new_members = np.maximum(members * new_hosts / hosts, 1)
     others_factor = (new_members - 1) / (members - 1)
     bytes_factor = np.select(
-        [rows.operation == ALLGATHER, rows.operation == BROADCAST],
+        [rows.operation == ALLGATHER, np.isin(rows.operation, (BROADCAST, SENDRECV))],
         [others_factor, 1.0],
         default=others_factor * members / new_members,
     )

@@ -43,7 +43,7 @@ def fit_link(rows: Rows, hosts: int | None) -> Link:
     """Say that 1 kB takes 0.2 ms, and 10 MB take 80.2 ms. Then the latency is 0.2 ms, and the rate is 1 Gbit/s.
 
     If another collective of 1 MB takes 50 ms in every step, 8.2 ms of that are the link's.
-    On a GPU stream the other 41.8 ms are a wait for a peer. On a CPU all ranks are there, so they are the link's too.
+    The other 41.8 ms are a wait for a peer. But where all ranks are known to have been ready, they are the link's too.
     """
     sent_bytes = rows.bus_bytes(hosts).astype(np.float32)
     best_us_per_byte = _best_us_per_byte(rows, sent_bytes)
@@ -104,7 +104,7 @@ def _usual_latency_us(rows: Rows, best_wire_us: Array) -> float:
         return 0
     is_smallest = is_small & (rows.bytes <= np.quantile(rows.bytes[is_small], 0.25))
     # On a stream, many of them may have waited for a peer.
-    quantile = 0.5 if rows.on_cpu[is_smallest].all() else 0.25
+    quantile = 0.5 if rows.all_were_ready[is_smallest].all() else 0.25
     return max(float(np.quantile((rows.link_us - best_wire_us)[is_smallest], quantile)), 0)
 
 
@@ -114,7 +114,7 @@ def _peer_waits(rows: Rows, best_wire_us: Array, latency_us: float) -> tuple[Arr
     A slow peer delays the same places in every step. A link that jitters lets each place through at times.
     """
     peer_wait_us = np.zeros(len(rows), np.float32)
-    chosen = np.flatnonzero(~rows.on_cpu & (rows.bytes > 0))
+    chosen = np.flatnonzero(~rows.all_were_ready & (rows.bytes > 0))
     if not len(chosen):
         return peer_wait_us, False
     place, wire_us, link_us = rows.place[chosen], best_wire_us[chosen], rows.link_us[chosen]

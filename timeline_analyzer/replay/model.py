@@ -108,18 +108,24 @@ class Replay:
     def _run(self, scenario: Scenario, lean: Lean, sends_gradients: bool) -> Array:
         if lean not in self._readings:
             self._readings[lean] = read(self.table, lean)
-        reading, rows = self._readings[lean], self.table.rows
+        reading, rows, compute = self._readings[lean], self.table.rows, self.table.compute
         work = self._work(scenario, lean, sends_gradients)
 
         ready_us = reading.ready_us + (reading.exit_us + reading.polling_us) * np.float32(work.wire_factor - 1)
         if Part.LATE_RANKS in scenario.without:
             ready_us -= reading.late_us
+        if compute and Part.INPUT in scenario.without:
+            ready_us -= compute.input_us
+        if compute and Part.LAUNCHES in scenario.without:
+            ready_us -= compute.launch_us
         np.maximum(ready_us, 0, out=ready_us)
         notice_us = self._notice_us(scenario, reading, ready_us, work)
         ready_us += notice_us if sends_gradients else notice_us * ~rows.is_gradient
         if Part.SLOW_PEER not in scenario.without and self._peer_lag_us is not None:
             ready_us += self._peer_lag_us
         lengths_us = segment_lengths(reading.segments, ready_us, work.row_us, reading.last_share)
+        if compute:  # however fast the link is, the program must finish what it computed beside it
+            lengths_us = np.maximum(lengths_us, (ready_us + compute.overlap_us)[reading.segments.last_row])
         return np.bincount(reading.segments.step, lengths_us)
 
     @cached_property

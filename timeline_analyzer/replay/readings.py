@@ -53,7 +53,7 @@ def read(table: StepTable, lean: Lean) -> Reading:
         ready_at_us, late_us = rows.earliest_ready_at_us, rows.least_late_us
         exit_us = np.maximum(exit_us, rows.spread_us - late_us)
         on_host = rows.on_cpu & ~rows.on_stream
-        if on_host.any():
+        if table.library_polls and on_host.any():
             transfers = Intervals.of(rows.start_at_us[on_host], rows.end_at_us[on_host])
             polling_us = np.maximum(transfers.within(begin_us, ready_at_us), 0).astype(np.float32)
     elif lean is Lean.FROM_LINK:

@@ -18,6 +18,8 @@ class Part(Enum):
     CALLS = auto()  # the fixed cost of each collective, but for one in each step
     COPIES = auto()  # fusion buffers, and the library's other work on the host
     PAUSES = auto()  # a few steps take far longer on all ranks, outside communication
+    INPUT = auto()  # all ranks wait for their data loader
+    LAUNCHES = auto()  # all GPUs wait for their CPU to launch the next kernel
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class Rows(Columns):
     spread_us: Array  # how much later the last rank was ready than the first
     late_us: Array  # of the spread, the part for which a late rank is to blame: the best estimate
     least_late_us: Array  # the part that is proved to be so
-    exit_us: Array  # how much later it was ready because a rank left an earlier transfer late
+    exit_us: Array  # how much later it was ready because earlier transfers of its segment held a rank up
 
     start_at_us: Array  # its own work began
     transfer_end_at_us: Array
@@ -68,7 +68,8 @@ class Rows(Columns):
     inside_us: Array  # its stages between the GPUs of one host, in a hierarchical collective
     local_us: Array  # copies, and the library's other work
     on_stream: Array  # it ran on a GPU stream
-    on_cpu: Array  # its stage between the hosts ran on a CPU, and began when every rank had its data
+    on_cpu: Array  # its stage between the hosts ran on a CPU
+    all_were_ready: Array  # `link_us` began when every rank had its data, so it holds no wait for a peer
 
     @property
     def is_hierarchical(self) -> Array:
@@ -82,6 +83,15 @@ class Rows(Columns):
             members = np.where(self.is_hierarchical, max(hosts, 2), members)
         sent: Array = self.bytes * bus_factor(self.operation, members)
         return sent
+
+
+@dataclass
+class Compute(Columns):
+    """For each row, what the program did around it. Only a profiler shows this."""
+
+    overlap_us: Array  # after the row was ready, the program computed on for this long before its segment ended
+    input_us: Array  # since its segment began, a usual rank had waited this long for its data loader
+    launch_us: Array  # and its GPU had waited this long for the CPU to launch a kernel
 
 
 @dataclass
@@ -99,7 +109,7 @@ class Cycle:
     """The library looks for ready tensors only this often."""
 
     length_us: float
-    source: Literal["marks", "setting", "beat", "default"]
+    source: Literal["marks", "setting", "beat", "default", "none"]  # "none": the library starts work at once
     longest_possible_us: float | None = None  # where the default is only assumed, and nothing shows a short cycle
 
 
@@ -109,6 +119,9 @@ class StepTable:
     rows: Rows
     cycle: Cycle
     rank_delays: RankDelays | None  # None where the source does not name the ranks
+    compute: Compute | None = None
+    library_polls: bool = True  # while a CPU collective runs, the library keeps a core busy
+    lacks_ranks: bool = False  # the source has a file for each rank, and some are missing
 
     @property
     def mean_ms(self) -> float:

@@ -86,6 +86,7 @@ def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> 
         local_us=(np.maximum(calls.end_us - start_us - calls.transfer_us, 0) + handover_us).astype(np.float32),
         on_stream=calls.queued,
         on_cpu=on_cpu,
+        all_were_ready=on_cpu,
     )
     delays = None if ticks is None else rank_delays(ticks, segments, looks, lateness.late_us)
     return rows, delays
