@@ -1,0 +1,1 @@
+"""PyTorch profiler traces, which its library Kineto writes, to a Recording."""
