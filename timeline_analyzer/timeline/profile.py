@@ -1,0 +1,42 @@
+"""What profiler traces show beyond the step table. These are also the fields of `profile` in JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# The parts of a rank's own time, in their order within a step.
+WORK_PHASES = ("input", "forward", "backward", "optimizer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankProfile:
+    rank: int
+    host: str | None
+    file: str
+    clock_offset_ms: float  # how far its clock is ahead of the first rank's
+
+    # Of the whole file:
+    steps: int
+    step_ms: float | None  # their mean, as the CPU saw them
+    communication_ms: float  # some collective was running, or waiting for a peer
+    exposed_communication_ms: float  # of that, the time with no compute beside it
+    gpu_idle_ms: float | None
+
+    # Means of the measured steps. They are None if there is none. Phases and waiting add up to the step.
+    phase_ms: dict[str, float] | None = None
+    waiting_ms: float | None = None  # for collectives
+    loader_ms: float | None = None  # of the phases, the time in which the device waited for the data loader
+    launch_ms: float | None = None  # of the phases, the time in which the GPU waited for a kernel launch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    ranks: list[RankProfile]
+    missing_ranks: list[int]
+    on_gpu: bool
+    shows_forward: bool  # otherwise the forward pass counts as input
+    skipped_events: int
+    remarks: list[str]  # what was left out or assumed
+
+    def host_of(self, rank: int) -> str | None:
+        return next((entry.host for entry in self.ranks if entry.rank == rank), None)
