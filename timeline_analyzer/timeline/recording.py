@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ..model import Carrier
+from .profile import Profile
 from .steps import Steps
 from .table import StepTable
 
@@ -50,14 +51,16 @@ class Recording:
     activities: dict[str, Activity]
     steps: Steps  # all that were found
     table: StepTable | None  # None if no step could be measured
-    costliest_tensors: list[TensorCost]
-    sparse_gradient: str | None  # the name of the largest gradient that is gathered as values and indices
-    has_cycle_marks: bool
-    open_spans: int
-    open_negotiations: list[OpenNegotiation]
-    damage: list[Damage]
     cut_off: bool
+    costliest_tensors: list[TensorCost] = field(default_factory=list)
+    sparse_gradient: str | None = None  # the name of the largest gradient that is gathered as values and indices
+    has_cycle_marks: bool = False
+    open_spans: int = 0
+    open_negotiations: list[OpenNegotiation] = field(default_factory=list)
+    damage: list[Damage] = field(default_factory=list)
+    profile: Profile | None = None  # only of profiler traces
 
     @property
     def damaged_records(self) -> int:
-        return sum(place.records for place in self.damage if place.kind in ("unreadable", "wrong-time"))
+        skipped = self.profile.skipped_events if self.profile else 0
+        return skipped + sum(place.records for place in self.damage if place.kind in ("unreadable", "wrong-time"))

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from ..model import PHASES
 from .columns import Array, Columns
 
 
@@ -19,6 +22,11 @@ class Steps(Columns):
     interrupted: Array  # it holds other work with collectives of its own, such as validation
     phase_us: Array  # a column for each of PHASES; a row adds up to its step
     queue_wait_us: Array  # some collective waited behind another on a GPU stream
+
+    @classmethod
+    def none(cls) -> Steps:
+        times, flags = np.zeros(0, np.int64), np.zeros(0, bool)
+        return cls(times, times, times, times, flags, flags, np.zeros((0, len(PHASES)), np.int64), times)
 
     @property
     def length_us(self) -> Array:

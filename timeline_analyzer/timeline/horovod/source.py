@@ -30,8 +30,6 @@ def read_recording(path: str | os.PathLike[str], context: JobContext, progress: 
         activities=trace.activities,
         steps=division.steps,
         table=None,
-        costliest_tensors=[],
-        sparse_gradient=None,
         has_cycle_marks=trace.marked_cycle_us is not None,
         open_spans=trace.open_spans,
         open_negotiations=trace.open_negotiations,

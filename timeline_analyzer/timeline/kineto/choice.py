@@ -1,0 +1,56 @@
+"""Picks one trace for each rank. A folder often holds several windows of one job, or several jobs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ...model import InputError, counted, format_names
+from .rank import Rank
+
+
+def choose_traces(traces: list[Rank]) -> tuple[dict[int, Rank], list[str]]:
+    """The traces by their rank, and remarks on what was left out or assumed."""
+    remarks = []
+    if any(trace.number is None for trace in traces):
+        _number_by_order(traces)
+        if len(traces) > 1:
+            remarks.append("The traces do not give their ranks, so they are numbered in the order of their names.")
+
+    # The profiler's schedule gives all ranks the same windows.
+    windows: dict[tuple[int | None, int | None], dict[int, Rank]] = defaultdict(dict)
+    for trace in sorted(traces, key=_start_us):
+        windows[trace.world, None][trace.number or 0] = trace
+        if trace.is_numbered and len(trace.marks):
+            windows[trace.world, int(trace.marks.number[0])][trace.number or 0] = trace
+    usable = [trace for trace in traces if trace.is_whole.any() and len(trace.collectives)]
+    world = max(usable or traces, key=_start_us).world
+    has_repeats = len(windows[world, None]) < sum(trace.world == world for trace in traces)
+    candidates = [window for (size, first), window in windows.items() if size == world and first is not None]
+    chosen = max(candidates, key=_merit) if has_repeats and candidates else windows[world, None]
+
+    taken = {id(trace) for trace in chosen.values()}
+    if left_out := [trace.figures.file for trace in traces if id(trace) not in taken]:
+        remarks.append(
+            "The traces are of several windows or jobs. The latest window with the most ranks was read, "
+            f"and {counted(len(left_out), 'file')} left out: {format_names(left_out, 3)}."
+        )
+    return dict(sorted(chosen.items())), remarks
+
+
+def _start_us(trace: Rank) -> int:
+    return trace.epoch_us + trace.begin_us
+
+
+def _merit(window: dict[int, Rank]) -> tuple[int, int]:
+    return len(window), max(map(_start_us, window.values()))
+
+
+def _number_by_order(traces: list[Rank]) -> None:
+    if known := next((trace for trace in traces if trace.number is not None), None):
+        unknown = next(trace for trace in traces if trace.number is None)
+        raise InputError(
+            f"{known.figures.file} gives its rank, but {unknown.figures.file} does not. If it is of the same job, "
+            "put its rank in its name, as in rank3.json. If not, take it out of the folder"
+        )
+    for number, trace in enumerate(traces):
+        trace.number = number
