@@ -59,7 +59,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _timeline_and_logs(paths: list[str], after_log: list[list[str]]) -> tuple[str | None, list[str]]:
     """`--log job.log timeline.json` is allowed, so the last name after --log can be the timeline."""
-    from ..analysis import is_timeline_or_run
+    from ..inputs import is_timeline_or_run
 
     if len(paths) == 1:
         return paths[0], [name for names in after_log for name in names]

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..analysis import find_inputs
+    from ..inputs import find_inputs
 
     wanted = re.fullmatch(r"(\d*):(\d*)", args.steps)
     if not wanted or (wanted[2] and int(wanted[2]) <= int(wanted[1] or 0)):
