@@ -26,6 +26,9 @@ from .model import Finding, InputError, JobContext, Throughput, Transport, forma
 from .store.run import RunRecord
 from .streams import Progress
 from .timeline.horovod.source import read_recording
+from .timeline.kineto.source import read_traces
+from .timeline.kineto.step_logs import Counted, read_step_logs
+from .timeline.profile import Profile
 from .timeline.recording import Activity, Recording, TensorCost
 
 
@@ -43,6 +46,8 @@ class Analysis:
     rank_lateness: list[RankLateness] | None
     tensors: list[TensorCost] | None
     findings: list[Finding]
+    profile: Profile | None = None
+    recorder: Counted | None = None
 
 
 @dataclass(frozen=True)
@@ -59,19 +64,19 @@ class Study:
 
 
 def analyze(
-    path: PathLike | None = None,
+    path: PathLike | Sequence[PathLike] | None = None,
     *,
     logs: Sequence[PathLike] = (),
     link_gbit_s: float | None = None,
     ranks: int | None = None,
     metric: str | None = None,
 ) -> Analysis:
-    """Diagnose a timeline or a run folder, a job's logs, or both. Raises InputError for bad input."""
+    """Diagnose a timeline, profiler traces or a run folder; a job's logs; or both. Raises InputError for bad input."""
     return study(path, logs=logs, link_gbit_s=link_gbit_s, ranks=ranks, metric=metric).analysis
 
 
 def study(
-    path: PathLike | None = None,
+    path: PathLike | Sequence[PathLike] | None = None,
     *,
     logs: Sequence[PathLike] = (),
     link_gbit_s: float | None = None,
@@ -80,20 +85,25 @@ def study(
     link_is_ethernet: bool = False,
     progress: Progress | None = None,
 ) -> Study:
-    inputs = find_inputs(path, [logs] if isinstance(logs, (str, os.PathLike)) else logs)
+    paths = _as_list(path)
+    inputs = find_inputs(paths, _as_list(logs))
     facts = read_logs(inputs.logs, metric, progress)
-    if not inputs.timeline and not inputs.record:
+    if not (inputs.timeline or inputs.traces or inputs.record):
         _require_a_readable_log(facts)
     context = replace(inputs.context, link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
+    counted = read_step_logs(inputs.step_logs)
+    if counted:  # a launcher's count can be one of agents, each of which starts several ranks
+        context = replace(context, ranks=counted.ranks)
     hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
     recording, notes = _read_timeline(inputs, hints, progress)
     seen = recording.ranks if recording else None
     if ranks and seen and ranks < seen:
-        raise InputError(f"--ranks is {ranks}, but {inputs.timeline} shows {seen} ranks: leave --ranks out")
+        raise InputError(f"--ranks is {ranks}, but {inputs.timeline or paths[0]} shows {seen} ranks: leave --ranks out")
     # A timeline that holds only a process set's collectives shows fewer ranks than the launcher started.
     context = replace(context, ranks=ranks or max(seen or 0, context.ranks or 0) or None)
+    context = replace(context, hosts=_hosts_of_the_ranks(recording, counted, inputs.record, facts) or context.hosts)
     context = with_host_facts(context, inputs.hosts)
-    diagnosis = diagnose(recording, facts, context, inputs.hosts)
+    diagnosis = diagnose(recording, facts, context, inputs.hosts, counted)
     if metric is not None and not facts.throughput:
         notes.append(plain_note("metric-not-found", f"No line of the log matches --metric {metric!r} with a number."))
     replay = diagnosis.evidence.replay
@@ -108,9 +118,31 @@ def study(
         rank_lateness=rank_lateness(replay.table, context.ranks) if replay else None,
         tensors=(recording.costliest_tensors or None) if recording else None,
         findings=diagnosis.findings + notes,
+        profile=recording.profile if recording else None,
+        recorder=counted,
     )
-    name = os.fspath(path) if path is not None else format_names(facts.files)
+    name = format_names([os.fspath(name) for name in paths] or facts.files)
     return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts)
+
+
+def _as_list(names: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
+    return [names] if isinstance(names, (str, os.PathLike)) else list(names or ())
+
+
+def _hosts_of_the_ranks(
+    recording: Recording | None, counted: Counted | None, record: RunRecord | None, facts: LogFacts
+) -> tuple[str, ...]:
+    """Empty unless every rank has given its host."""
+    profile = recording.profile if recording else None
+    names: list[str | None] = []
+    if counted and len(counted.hosts) == counted.ranks:
+        names = [*counted.hosts.values()]
+    elif profile and recording and len(profile.ranks) == recording.ranks:
+        names = [entry.host for entry in profile.ranks]
+    hosts = tuple(dict.fromkeys(filter(None, names))) if all(names) else ()
+    # Containers on different hosts often have one name.
+    fewest = max(record.host_count or len(record.hosts) if record else 0, 2 if facts.nccl_spans_nodes else 0)
+    return hosts if len(hosts) >= fewest else ()
 
 
 def _require_a_readable_log(facts: LogFacts) -> None:
@@ -128,10 +160,13 @@ def _read_timeline(
         plain_note("incomplete-run", f"{note[0].upper()}{note[1:].rstrip('.')}.")
         for note in (record.notes if record else [])
     ]
-    if inputs.timeline is None:
+    if inputs.timeline is None and not inputs.traces:
         return None, notes
     try:
-        recording = read_recording(inputs.timeline, context, progress)
+        if inputs.timeline:
+            recording = read_recording(inputs.timeline, context, progress)
+        else:
+            recording = read_traces(inputs.traces, context, progress)
     except InputError as error:
         if not record:
             raise

@@ -3,49 +3,45 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .hosts.facts import HostFacts, read_host
 from .launchers.openmpi import major_version_of
+from .launchers.torch import TORCH_LAUNCHERS
 from .logs.files import is_log, logs_in
 from .model import InputError, JobContext
 from .store import run as run_folder
 from .store.run import RunRecord
+from .store.run_parts import joined_record, parts_in
 from .streams import plain_or_compressed
+from .timeline.kineto.files import is_trace_file, traces_in
 
 PathLike = str | os.PathLike[str]
+# Beside traces, only such files are taken for the job's output.
+_NAMED_LIKE_A_LOG = re.compile(r"(?:log|\.out|\.err)(?:\.\w+)?$")
 
 
 @dataclass
 class Inputs:
-    timeline: PathLike | None
-    logs: list[PathLike]
-    context: JobContext = field(default_factory=JobContext)
+    timeline: PathLike | None = None  # Horovod's
+    logs: list[PathLike] = field(default_factory=list)
+    traces: list[PathLike] = field(default_factory=list)  # PyTorch's
+    step_logs: list[Path] = field(default_factory=list)
     record: RunRecord | None = None
     hosts: list[HostFacts] = field(default_factory=list)
 
-
-def find_inputs(path: PathLike | None, logs: Sequence[PathLike] = ()) -> Inputs:
-    given = [os.fspath(name) for name in (path, *logs) if name is not None]
-    if not given:
-        raise InputError("nothing to analyse: give a timeline, a run folder, or a job's log")
-    if given.count("-") > 1:
-        raise InputError("standard input can be read only once: give - for one file, and paths for the others")
-    if path is not None and is_log(os.fspath(path)):
-        return Inputs(None, [path, *logs])
-    if path is None or not os.path.isdir(path):
-        return Inputs(path, list(logs))
-    folder = Path(path)
-    timeline, log = (plain_or_compressed(folder / name) for name in (run_folder.TIMELINE, run_folder.LOG))
-    own_logs = [log, plain_or_compressed(folder / run_folder.SCRIPT_LOG)] if log else []
-    inputs = Inputs(timeline, [*filter(None, own_logs), *logs])
-    if (folder / run_folder.RECORD).exists():
-        record = inputs.record = run_folder.read_run(folder)
-        inputs.hosts = _stored_hosts(folder)
-        inputs.context = JobContext(
+    @property
+    def context(self) -> JobContext:
+        record = self.record
+        if record is None:
+            return JobContext(is_pytorch=bool(self.traces))
+        was_recorded = bool(self.traces or self.step_logs)
+        return JobContext(
             launcher=record.launcher,
+            is_pytorch=not self.timeline and (was_recorded or record.launcher in TORCH_LAUNCHERS),
             open_mpi=major_version_of(record.versions.get("launcher", "")),
             settings=record.settings | record.added,
             hosts=tuple(record.hosts),
@@ -54,27 +50,99 @@ def find_inputs(path: PathLike | None, logs: Sequence[PathLike] = ()) -> Inputs:
             exit_code=record.outcome.exit_code if record.outcome.status == "exited" else None,
             was_stopped=record.outcome.status in ("timeout", "interrupted", "wrapper-killed"),
         )
-    elif not (timeline or log):
-        _require_a_folder_of_logs(folder)
-        inputs.logs.insert(0, folder)
+
+
+def find_inputs(paths: Sequence[PathLike], logs: Sequence[PathLike] = ()) -> Inputs:
+    """Several paths must be of one PyTorch job: its ranks' traces, or its hosts' run folders."""
+    given = [os.fspath(name) for name in (*paths, *logs)]
+    if not given:
+        raise InputError("nothing to analyse: give a timeline, a run folder, or a job's log")
+    if given.count("-") > 1:
+        raise InputError("standard input can be read only once: give - for one file, and paths for the others")
+    distinct = list({os.path.realpath(path): path for path in paths}.values())
+    inputs = _joined(distinct) if len(distinct) > 1 else _of_path(distinct[0]) if distinct else Inputs()
+    inputs.logs += logs
     return inputs
 
 
 def is_timeline_or_run(path: str) -> bool:
     if os.path.isdir(path):
-        return any(plain_or_compressed(Path(path, name)) for name in (run_folder.RECORD, run_folder.TIMELINE))
+        has_own_files = any(plain_or_compressed(Path(path, name)) for name in (run_folder.RECORD, run_folder.TIMELINE))
+        return has_own_files or bool(parts_in(Path(path)) or _traces_beside_logs(Path(path)))
     is_empty_log = os.path.isfile(path) and not os.path.getsize(path) and not path.endswith(".json")
     return not is_empty_log and not is_log(path)
 
 
-def _require_a_folder_of_logs(folder: Path) -> None:
-    lacks = f"{folder} has no run.json, timeline.json or job.log"
+def _of_path(path: PathLike) -> Inputs:
+    if os.path.isdir(path):
+        return _of_folder(Path(path))
+    if is_trace_file(path):
+        return Inputs(traces=[path])
+    return Inputs(logs=[path]) if is_log(os.fspath(path)) else Inputs(timeline=path)
+
+
+def _of_folder(folder: Path) -> Inputs:
+    timeline, log = (plain_or_compressed(folder / name) for name in (run_folder.TIMELINE, run_folder.LOG))
+    own_logs = [log, plain_or_compressed(folder / run_folder.SCRIPT_LOG)] if log else []
+    inputs = Inputs(timeline, list(filter(None, own_logs)))
+    if (folder / run_folder.RECORD).exists():
+        inputs.record, inputs.hosts = run_folder.read_run(folder), _stored_hosts(folder)
+        if not timeline:
+            inputs.traces = [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
+            inputs.step_logs = sorted(folder.glob(f"{run_folder.TRACES}/[!.]*{run_folder.STEP_LOG}*"))
+    elif parts := parts_in(folder):
+        return _joined(parts)
+    elif not timeline or is_trace_file(timeline):
+        if not log:
+            _require_no_runs(folder)
+        inputs.timeline, inputs.traces = None, [*_traces_beside_logs(folder)]
+        inputs.step_logs = sorted(folder.glob(f"[!.]*{run_folder.STEP_LOG}*"))
+        if not log and (logs := logs_in(str(folder))):
+            inputs.logs = [*filter(_NAMED_LIKE_A_LOG.search, logs)] if inputs.traces else [folder]
+        if not inputs.traces and not inputs.logs:
+            raise InputError(f"{_lacks(folder)}, and no trace or other log; give a run folder, a timeline or a log")
+    return inputs
+
+
+def _traces_beside_logs(folder: Path) -> list[Path]:
+    """A JAX job's logs can be read, although its traces cannot."""
+    try:
+        return traces_in(folder)
+    except InputError:
+        if logs_in(str(folder)):
+            return []
+        raise
+
+
+def _joined(paths: Sequence[PathLike]) -> Inputs:
+    parts = [_of_path(path) for path in paths]
+    records = {Path(path).name: part.record for path, part in zip(paths, parts, strict=True) if part.record}
+    sizes = {(part.record.host_count, part.record.ranks) for part in parts if part.record}
+    are_whole_runs = len(parts) > 1 and any(record.is_whole for record in records.values())
+    if are_whole_runs or len(sizes) > 1 or any(part.timeline for part in parts):
+        raise InputError(
+            f"{paths[0]} and {paths[1]} are no logs, and no parts of one PyTorch job: "
+            "give one timeline or run, or use `rank`"
+        )
+    hosts = {host.name: host for part in parts for host in part.hosts}
+    return Inputs(
+        logs=[log for part in parts for log in part.logs],
+        traces=[trace for part in parts for trace in part.traces],
+        step_logs=[log for part in parts for log in part.step_logs],
+        record=joined_record(list(records.values()), list(records)) if records else None,
+        hosts=[hosts[name] for name in sorted(hosts)],
+    )
+
+
+def _lacks(folder: Path) -> str:
+    return f"{folder} has no run.json, timeline.json or job.log"
+
+
+def _require_no_runs(folder: Path) -> None:
     if (folder / "runs").is_dir():
-        raise InputError(f"{lacks}; it holds a series of runs: use `hvd-timeline rank` or `scale`")
+        raise InputError(f"{_lacks(folder)}; it holds a series of runs: use `hvd-timeline rank` or `scale`")
     if run := next(folder.glob(f"*/{run_folder.RECORD}"), None):
-        raise InputError(f"{lacks}; it holds run folders: give one of them, such as {run.parent}")
-    if not logs_in(str(folder)):
-        raise InputError(f"{lacks}, and no other log; give a run folder, a timeline or a log")
+        raise InputError(f"{_lacks(folder)}; it holds run folders: give one of them, such as {run.parent}")
 
 
 def _stored_hosts(folder: Path) -> list[HostFacts]:

@@ -120,6 +120,11 @@ class JobContext:
     was_stopped: bool = False  # by Ctrl-C, by --timeout, or by the wrapper's end
 
     @property
+    def spelling(self) -> str | None:
+        """The launcher for which advice spells its settings."""
+        return "torchrun" if self.is_pytorch and self.launcher in (None, "script") else self.launcher
+
+    @property
     def fabric_gbit_s(self) -> float | None:
         """The link's rate, if that link may be an RDMA fabric."""
         if self.rdma_hardware is not None:

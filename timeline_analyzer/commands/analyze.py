@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..model import SEVERITIES, InputError, names_ethernet, parse_gbit_s
+from ..model import SEVERITIES, names_ethernet, parse_gbit_s
 from .arguments import add_metric_arguments, positive_integer
 from .output import add_report_arguments, print_document, print_json, write_pictures
 from .progress import reading_progress
@@ -12,7 +12,9 @@ from .reading import prepare_for_reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="*", metavar="TIMELINE|RUN_DIR|LOG", help="- is a timeline on standard input")
+    parser.add_argument(
+        "paths", nargs="*", metavar="TIMELINE|TRACES|RUN_DIR|LOG", help="- is a timeline on standard input"
+    )
     parser.add_argument(
         "--log",
         action="append",
@@ -36,10 +38,10 @@ def execute(args: argparse.Namespace) -> int:
     from ..reports.analysis import analysis_document, analysis_json
 
     link_gbit_s = None if args.link is None else parse_gbit_s(args.link)
-    path, logs = _timeline_and_logs(args.paths, args.log)
+    paths, logs = _timelines_and_logs(args.paths, args.log)
     with reading_progress() as progress:
         result = study(
-            path,
+            paths,
             logs=logs,
             link_gbit_s=link_gbit_s,
             ranks=args.ranks,
@@ -57,17 +59,15 @@ def execute(args: argparse.Namespace) -> int:
     return int(any(finding.severity in failing for finding in result.analysis.findings))
 
 
-def _timeline_and_logs(paths: list[str], after_log: list[list[str]]) -> tuple[str | None, list[str]]:
+def _timelines_and_logs(paths: list[str], after_log: list[list[str]]) -> tuple[list[str], list[str]]:
     """`--log job.log timeline.json` is allowed, so the last name after --log can be the timeline."""
     from ..inputs import is_timeline_or_run
 
+    logs = [name for names in after_log for name in names]
     if len(paths) == 1:
-        return paths[0], [name for names in after_log for name in names]
+        return paths, logs
     doubtful = paths + [names[-1] for names in after_log if len(names) > 1]
-    timelines = [name for name in doubtful if is_timeline_or_run(name)]
-    if len(timelines) > 1:
-        raise InputError(f"{timelines[0]} and {timelines[1]} are no logs: give one timeline or run, or use `rank`")
-    logs = paths + [name for names in after_log for name in names]
+    timelines, logs = [name for name in doubtful if is_timeline_or_run(name)], paths + logs
     for name in timelines:
         logs.remove(name)
-    return next(iter(timelines), None), logs
+    return timelines, logs

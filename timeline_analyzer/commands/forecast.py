@@ -16,7 +16,9 @@ _FACTORS, _RATES_GBIT_S, _LONGEST_CYCLE_MS = (1e-6, 1e9), (1e-6, 1e9), 60_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="TIMELINE|RUN_DIR", help="- reads a timeline from standard input")
+    parser.add_argument(
+        "paths", nargs="+", metavar="TIMELINE|TRACES|RUN_DIR", help="- reads a timeline from standard input"
+    )
     changes = parser.add_argument_group("changes", "Together they make one scenario. With none, all are tried in turn.")
     changes.add_argument(
         "--bandwidth",
@@ -89,7 +91,7 @@ def execute(args: argparse.Namespace) -> int:
         no_late_ranks=args.no_late_ranks,
     )
     with reading_progress() as progress:
-        recorded = study(args.path, ranks=args.ranks, progress=progress)
+        recorded = study(args.paths, ranks=args.ranks, progress=progress)
     result = forecast(recorded, question, args.ranks_per_host)
     print_report(args, forecast_document(recorded.name, result), forecast_json(result))
     return 0

@@ -33,7 +33,10 @@ def execute(args: argparse.Namespace) -> int:
         raise InputError(f"--steps {args.steps}: write A:B with A below B, such as 10:12 for steps 10 and 11")
     if args.out.exists():
         raise InputError(f"{args.out} exists: give -o a new name")
-    path = find_inputs(args.path).timeline
+    inputs = find_inputs([args.path])
+    if inputs.traces:
+        raise InputError(f"{args.path} is of PyTorch's profiler. Only Horovod's timelines need trimming for a viewer")
+    path = inputs.timeline
     if path is None:
         raise InputError(f"{args.path} holds no timeline")
     with ExitStack() as stack:

@@ -9,6 +9,7 @@ from ..hosts.facts import HostFacts
 from ..logs.facts import Kind, LogFacts
 from ..model import Finding, JobContext, Transport
 from ..replay.model import Replay
+from ..timeline.kineto.step_logs import Counted
 from ..timeline.recording import Recording
 from .accounting import Account, settle_account
 from .bandwidth import measure_bandwidth
@@ -29,9 +30,13 @@ class Diagnosis:
 
 
 def diagnose(
-    recording: Recording | None, facts: LogFacts, context: JobContext, hosts: Sequence[HostFacts] = ()
+    recording: Recording | None,
+    facts: LogFacts,
+    context: JobContext,
+    hosts: Sequence[HostFacts] = (),
+    counted: Counted | None = None,
 ) -> Diagnosis:
-    evidence = _gather(recording, facts, context, hosts)
+    evidence = _gather(recording, facts, context, hosts, counted)
     findings: list[Finding] = []
     for detect in DETECTORS:
         # The log and the hosts' facts can show the same fault. One detector's own findings are always distinct.
@@ -43,23 +48,38 @@ def diagnose(
     return Diagnosis(evidence, merge_findings(account.findings if account else findings, evidence), account)
 
 
-def _gather(recording: Recording | None, facts: LogFacts, context: JobContext, hosts: Sequence[HostFacts]) -> Evidence:
+def _gather(
+    recording: Recording | None,
+    facts: LogFacts,
+    context: JobContext,
+    hosts: Sequence[HostFacts],
+    counted: Counted | None,
+) -> Evidence:
     context = replace(
         context,
         settings=facts.settings | context.settings,
         rank0_on_one_core=context.rank0_on_one_core or "0" in facts.values(Kind.ONE_CORE),
     )
-    job_bytes = float(recording.steps.bytes.sum()) if recording else None
-    wire = judge_counters(hosts, job_bytes, len(context.hosts))
-    transport = judge_transport(facts, context, recording.carrier if recording else None, wire)
+    wire = judge_counters(hosts, _job_bytes(recording, counted), len(context.hosts))
+    carrier = (recording.carrier if recording else None) or (counted.carrier if counted else None)
+    transport = judge_transport(facts, context, carrier, wire)
     if recording is None or recording.table is None:
-        return Evidence(facts, context, transport, hosts, recording)
+        return Evidence(facts, context, transport, hosts, counted, recording)
     replay = Replay(recording.table, _host_count(transport, context))
     bandwidth = measure_bandwidth(recording.table.rows, replay.hosts)
     faults = find_transfer_faults(replay)
     if bandwidth:
         transport = suspect_tcp(transport, context, recording.table, bandwidth, faults)
-    return Evidence(facts, context, transport, hosts, recording, replay, bandwidth, faults)
+    return Evidence(facts, context, transport, hosts, counted, recording, replay, bandwidth, faults)
+
+
+def _job_bytes(recording: Recording | None, counted: Counted | None) -> float | None:
+    """The gradients of the whole job, of which the profiler sees only a few steps."""
+    if recording is None:
+        return None
+    if counted and len(recording.steps):
+        return float(recording.steps.bytes.min()) * counted.steps
+    return float(recording.steps.bytes.sum())
 
 
 def _host_count(transport: Transport, context: JobContext) -> int | None:

@@ -9,6 +9,8 @@ from ..hosts.facts import HostFacts
 from ..logs.facts import LogFacts
 from ..model import JobContext, Transport
 from ..replay.model import Replay
+from ..timeline.kineto.step_logs import Counted
+from ..timeline.profile import Profile
 from ..timeline.recording import Recording
 from .bandwidth import Bandwidth
 from .transfer_faults import TransferFault
@@ -20,7 +22,12 @@ class Evidence:
     context: JobContext
     transport: Transport
     hosts: Sequence[HostFacts] = ()
+    counted: Counted | None = None
     recording: Recording | None = None
     replay: Replay | None = None  # it holds the step table; None if no step was measured
     bandwidth: Bandwidth | None = None
     transfer_faults: Sequence[TransferFault] = ()
+
+    @property
+    def profile(self) -> Profile | None:
+        return self.recording.profile if self.recording else None

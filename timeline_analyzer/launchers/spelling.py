@@ -8,6 +8,7 @@ import shlex
 from ..model import Settings
 from .horovodrun import INTERFACE_VARIABLES, MCA_INTERFACES
 from .launch import Command, as_environment
+from .torch import TORCH_LAUNCHERS
 
 
 def spell_settings(settings: Settings, launcher: str | None) -> str:
@@ -18,6 +19,8 @@ def spell_settings(settings: Settings, launcher: str | None) -> str:
         return f"{Command(['mpiexec'], dict(settings.env))} ..."
     if launcher == "srun":
         return f"{Command(['srun'], dict(as_environment(settings)))} ..."
+    if launcher in TORCH_LAUNCHERS:
+        return f"{Command([launcher], dict(settings.env))} ..."
     if launcher == "horovodrun":
         return _for_horovodrun(settings)
     words = [word for pair in settings.mca.items() for word in ("--mca", *pair)]

@@ -16,7 +16,7 @@ from .blocks import is_binary
 # What a job leaves beside its logs. Source code must not be read: it holds the text of errors that never happened.
 _NOT_LOGS = re.compile(
     r"\.(?:py[ci]?|ipynb|sh|bash|sbatch|slurm|pbs|c|cc|cpp|cu|h|md|rst|html|xml|jsonl?|ya?ml|toml|cfg|ini|conf"
-    r"|[ct]sv|png|jpe?g|svg|pdf|pth?|ckpt|bin|safetensors|h5|np[yz]|pkl|pb|so|zip|tar)$|tfevents|^core(?:\.\d+)?$"
+    r"|[ct]sv|png|jpe?g|svg|pdf|pth?|ckpt|bin|safetensors|h5|np[yz]|pkl|pb|so|zip|tar|steps)$|\.json\.tmp$|tfevents|^core(?:\.\d+)?$"
 )
 # NCCL_DEBUG_FILE's stand-ins for the host and the process.
 _NCCL_ESCAPE = re.compile(r"%[hp]")

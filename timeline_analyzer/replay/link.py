@@ -39,7 +39,7 @@ class Link:
     follows_size: bool  # on a GPU stream, only this proves that the time went to the link
 
 
-def fit_link(rows: Rows, hosts: int | None) -> Link:
+def fit_link(rows: Rows, hosts: int | None, finds_peers: bool = True) -> Link:
     """Say that 1 kB takes 0.2 ms, and 10 MB take 80.2 ms. Then the latency is 0.2 ms, and the rate is 1 Gbit/s.
 
     If another collective of 1 MB takes 50 ms in every step, 8.2 ms of that are the link's.
@@ -49,6 +49,7 @@ def fit_link(rows: Rows, hosts: int | None) -> Link:
     best_us_per_byte = _best_us_per_byte(rows, sent_bytes)
     usual_latency_us = _usual_latency_us(rows, sent_bytes * best_us_per_byte)
     peer_wait_us, follows_size = _peer_waits(rows, sent_bytes * best_us_per_byte, usual_latency_us)
+    peer_wait_us *= finds_peers
     own_us = rows.link_us - peer_wait_us
 
     is_sized = sent_bytes > 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..timeline.columns import Array
 from ..timeline.operations import ALLGATHER
-from ..timeline.table import DEFAULT_CYCLE_US, StepTable
+from ..timeline.table import DEFAULT_CYCLE_US, Compute, StepTable
 from .hosts import growth
 from .link import fit_link
 from .pauses import find_pauses
@@ -47,7 +47,7 @@ class Replay:
     def __init__(self, table: StepTable, hosts: int | None = None) -> None:
         """`hosts` is the number of hosts in the recording, if that is known."""
         self.table, self.hosts = table, hosts
-        self.link = fit_link(table.rows, hosts or 2)
+        self.link = fit_link(table.rows, hosts or 2, finds_peers=not table.lacks_ranks)
         self._readings: dict[Lean, Reading] = {}
         self._replays: dict[tuple[Scenario, Lean], Array] = {}
 
@@ -114,10 +114,8 @@ class Replay:
         ready_us = reading.ready_us + (reading.exit_us + reading.polling_us) * np.float32(work.wire_factor - 1)
         if Part.LATE_RANKS in scenario.without:
             ready_us -= reading.late_us
-        if compute and Part.INPUT in scenario.without:
-            ready_us -= compute.input_us
-        if compute and Part.LAUNCHES in scenario.without:
-            ready_us -= compute.launch_us
+        if compute:
+            ready_us -= _cured_idle_us(compute, scenario)
         np.maximum(ready_us, 0, out=ready_us)
         notice_us = self._notice_us(scenario, reading, ready_us, work)
         ready_us += notice_us if sends_gradients else notice_us * ~rows.is_gradient
@@ -125,7 +123,8 @@ class Replay:
             ready_us += self._peer_lag_us
         lengths_us = segment_lengths(reading.segments, ready_us, work.row_us, reading.last_share)
         if compute:  # however fast the link is, the program must finish what it computed beside it
-            lengths_us = np.maximum(lengths_us, (ready_us + compute.overlap_us)[reading.segments.last_row])
+            work_us = np.maximum(ready_us + compute.overlap_us, compute.usual_us - _cured_idle_us(compute, scenario))
+            lengths_us = np.maximum(lengths_us, work_us[reading.segments.last_row])
         return np.bincount(reading.segments.step, lengths_us)
 
     @cached_property
@@ -210,3 +209,9 @@ class Replay:
         rows = self.table.rows
         is_single = rows.tensors == 1
         return float(np.median(rows.local_us[is_single])) if is_single.any() else 0
+
+
+def _cured_idle_us(compute: Compute, scenario: Scenario) -> Array:
+    idle_us: Array = compute.input_us * (Part.INPUT in scenario.without)
+    idle_us += compute.launch_us * (Part.LAUNCHES in scenario.without)
+    return idle_us

@@ -1,4 +1,4 @@
-"""A run folder: run.json, job.log, timeline.json and hosts.json. It names no path, so it can be moved."""
+"""A run folder: run.json, job.log, hosts.json, and timeline.json or traces/. It names no path, so it can be moved."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from .files import read_record, write_record
 FORMAT = 1
 RECORD, LOG, TIMELINE, HOSTS = "run.json", "job.log", "timeline.json", "hosts.json"
 SCRIPT_LOG = "script.log"  # the output of a script, beside that of its launcher
+TRACES, STEP_LOG = "traces", ".steps"  # the folder of a PyTorch job's files, and the ending of its ranks' step times
 _MOST_RANKS = 10**7
 _DEFAULT_PARENT = Path("hvd-runs")
 
@@ -48,6 +49,8 @@ class RunRecord:
     versions: dict[str, str] = field(default_factory=dict)
     hosts: list[str] = field(default_factory=list)
     ranks: int | None = None
+    host_count: int | None = None  # of a job that is started with one command on each host; 0 if it is not known
+    is_being_filed: bool = False  # the job has ended, and its files are still being fetched
     rank0_on_one_core: bool = False
     outcome: Outcome = field(default_factory=Outcome)
     notes: list[str] = field(default_factory=list)  # what could not be recorded, and why
@@ -55,6 +58,11 @@ class RunRecord:
     def __post_init__(self) -> None:
         if self.ranks is not None and not 0 <= self.ranks < _MOST_RANKS:
             raise ValueError(f"a job cannot have {self.ranks} ranks")
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its command is known to have started all ranks of the job."""
+        return self.host_count is None
 
 
 @dataclass(frozen=True)
@@ -81,9 +89,10 @@ def write_run(folder: Path, record: RunRecord) -> None:
 
 def is_filed(folder: Path, record: RunRecord) -> bool:
     try:
-        return read_run(folder).outcome == record.outcome and read_run(folder).notes == record.notes
+        stored = read_run(folder)
     except InputError:
         return False
+    return (stored.outcome, stored.notes) == (record.outcome, record.notes)
 
 
 def read_hosts(folder: Path) -> list[dict[str, Any]]:

@@ -89,8 +89,9 @@ class Rows(Columns):
 class Compute(Columns):
     """For each row, what the program did around it. Only a profiler shows this."""
 
-    overlap_us: Array  # after the row was ready, the program computed on for this long before its segment ended
-    input_us: Array  # since its segment began, a usual rank had waited this long for its data loader
+    overlap_us: Array  # the last rank to arrive computed on for this long while the collective ran
+    usual_us: Array  # from the start of its segment to its end, a usual rank worked for this long
+    input_us: Array  # before its arrival, a usual rank had waited this long for its data loader
     launch_us: Array  # and its GPU had waited this long for the CPU to launch a kernel
 
 

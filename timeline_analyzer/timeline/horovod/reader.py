@@ -44,6 +44,8 @@ def read_trace(
         raise empty_timeline(source.name)
     if not folder.recognised:
         is_trace = folder.timed_events or b'"ph"' in piece.data
+        if is_trace and not os.path.isfile(path):
+            raise InputError(f"{source.name} is another tool's trace. If it is PyTorch's, give its file, not a pipe")
         raise not_a_timeline(source.name, "another tool's trace" if is_trace else "text (a job's log goes after --log)")
     return folder.finish(size, source.broken_archive)
 

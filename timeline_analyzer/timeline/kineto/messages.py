@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...model import Carrier
 from ..operations import ALLGATHER, ALLREDUCE, ALLTOALL, BARRIER, BROADCAST, REDUCESCATTER, SENDRECV
 from .spans import Span
 
+CARRIERS: dict[str, Carrier] = {"nccl": "nccl", "gloo": "gloo", "mpi": "mpi"}  # by the name of the backend
 # The first word that a name holds counts. A rooted reduce or gather moves about as much as a broadcast.
 _OPERATIONS = {
     "allreduce": ALLREDUCE,

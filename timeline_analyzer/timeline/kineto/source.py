@@ -22,10 +22,9 @@ from .collectives import Collectives
 from .division import Division, divide
 from .joint import join
 from .matching import Match, match
+from .messages import CARRIERS
 from .rank import Rank, read_rank
 from .tabulate import tabulate
-
-_CARRIERS: dict[str, Carrier] = {"nccl": "nccl", "gloo": "gloo", "mpi": "mpi"}
 
 
 def read_traces(
@@ -120,7 +119,7 @@ def _rank_profile(entry: Match, reference: Rank, index: int, division: Division 
 def _carrier(collectives: Collectives) -> Carrier | None:
     libraries = collectives.library[collectives.is_gradient] if collectives.is_gradient.any() else collectives.library
     names, counts = np.unique(libraries, return_counts=True)
-    return _CARRIERS[names[counts.argmax()]] if len(names) else None
+    return CARRIERS[names[counts.argmax()]] if len(names) else None
 
 
 def _activities(collectives: Collectives) -> dict[str, Activity]:

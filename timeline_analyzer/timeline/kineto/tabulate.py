@@ -105,7 +105,7 @@ def _ranks_at_rows(
     begins_step = np.diff(step, prepend=-1) != 0
     transferring = Intervals.of(joint.ready_us, joint.end_us)
     held_up_us, overlap_us = np.zeros(len(chosen)), np.zeros(len(chosen))
-    worked_us, loader_us, launch_us = np.full((3, len(matches), len(chosen)), np.nan)
+    worked_us, loader_us, launch_us, until_done_us = np.full((4, len(matches), len(chosen)), np.nan)
 
     for index, match in enumerate(matches):
         work, own = match.rank.work, match.row[joint.source[chosen]]
@@ -123,9 +123,11 @@ def _ranks_at_rows(
         window_us = (transferring.before(times + match.offset_us) for times in (from_us, until_us))
         held_up_us[is_last] = on_link.within(*window_us)[is_last]
         done_us = np.maximum(match.rank.waits.done_us[own], until_us)
+        until_done_us[index] = np.where(own >= 0, work.own_us(done_us) - work.own_us(from_us), np.nan)
         overlap_us[is_last] = (work.own_us(done_us) - work.own_us(until_us))[is_last]
 
-    columns = (overlap_us, _usual_rank(loader_us), _usual_rank(launch_us))
+    usual_us = np.minimum(_usual_rank(until_done_us), (segments.end_us - segments.begin_us)[segments.of_row])
+    columns = (overlap_us, usual_us, _usual_rank(loader_us), _usual_rank(launch_us))
     return held_up_us, _usual_rank(worked_us), Compute(*(column.astype(np.float32) for column in columns))
 
 

@@ -1,0 +1,1 @@
+TORCH_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")

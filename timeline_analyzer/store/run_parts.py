@@ -1,0 +1,65 @@
+"""A run that was started with one command on each host. Each command fills a run folder, and those are its parts."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+import socket
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..model import InputError
+from .run import RECORD, RunRecord, claim_folder, read_run
+
+_PART = "host-{}"
+
+
+def parts_in(folder: Path) -> list[Path]:
+    return sorted(path.parent for path in folder.glob(f"{_PART.format('*')}/{RECORD}"))
+
+
+def unfinished_parts(folder: Path) -> list[Path]:
+    return [part for part in folder.glob(_PART.format("*")) if _is_unfinished(part)]
+
+
+def _is_unfinished(part: Path) -> bool:
+    with contextlib.suppress(InputError):  # its record is not written yet
+        record = read_run(part)
+        return record.outcome.status == "running" or record.is_being_filed
+    return True
+
+
+def claim_part(folder: Path) -> Path:
+    """This host's folder inside one that the hosts may share. A job that has ended there is never mixed with ours."""
+    entries = list(folder.iterdir()) if folder.is_dir() else []
+    has_other_files = any(not entry.name.startswith(_PART.format("")) for entry in entries)
+    if folder.is_file() or has_other_files or (entries and not unfinished_parts(folder)):
+        raise InputError(
+            f"{folder} holds an earlier run, or other files: give --out a new folder, the same on each host"
+        )
+    host = re.sub(r"[^\w.-]", "_", socket.gethostname())
+    for number in itertools.count(1):
+        part = folder / _PART.format(host if number == 1 else f"{host}-{number}")
+        try:
+            part.mkdir(parents=True)
+        except FileExistsError:  # a host can run several agents
+            continue
+        except OSError:
+            pass  # claiming it says why
+        break
+    return claim_folder(part)
+
+
+def joined_record(records: Sequence[RunRecord], names: Sequence[str]) -> RunRecord:
+    """The first part's command stands for all. The first part that did not end well gives the outcome."""
+    failed = next((record for record in records if not record.outcome.succeeded), records[0])
+    shared = [note for note in records[0].notes if all(note in record.notes for record in records)]
+    own = [
+        f"in {name}, {note}"
+        for name, record in zip(names, records, strict=True)
+        for note in record.notes
+        if note not in shared
+    ]
+    return replace(records[0], outcome=failed.outcome, notes=shared + own)
