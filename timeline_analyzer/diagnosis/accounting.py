@@ -18,6 +18,8 @@ _SUM_WARNING_SHARE = 0.2
 _HARMLESS_CYCLE_MS = 10
 # Of the unexplained time, parts from this share of the step are listed.
 _LISTED_SHARE = 0.01
+# These are no wait for communication, whether they were reported or not.
+_NOT_COMMUNICATION = (Part.PAUSES, Part.INPUT, Part.LAUNCHES)
 _PART_WORDS = {
     Part.LINK: "go to transfers",
     Part.SLOW_PEER: "go to waiting for other GPUs, or to transfers inside the host",
@@ -26,6 +28,11 @@ _PART_WORDS = {
     Part.CALLS: "go to the fixed cost of each collective",
     Part.COPIES: "go to copies, and to Horovod's own work",
 }
+_TIMELINE_ADVICE = (
+    "Check that the hosts have cores to spare for Horovod's thread, and look at one step in a trace viewer: "
+    "`hvd-timeline trim`. A process set without rank 0 also holds Horovod up unseen."
+)
+_PROFILE_ADVICE = "Check that the hosts have cores to spare, and look at one step of each rank's trace in Perfetto."
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,7 @@ def settle_account(replay: Replay, findings: Sequence[Finding]) -> Account:
     missing_ms = max(replay.missing_ms, 0)
     saving = replay.saving(without(*Part))
     lost = Estimate(saving.ms + missing_ms, saving.low_ms + missing_ms, saving.high_ms + missing_ms)
-    # A pause is no wait for communication, whether it was reported or not.
-    explained = without(Part.PAUSES, *(part for finding in findings for part in kind_of(finding).explains))
+    explained = without(*_NOT_COMMUNICATION, *(part for finding in findings for part in kind_of(finding).explains))
     unexplained_ms = max(lost.ms - replay.saved_ms(explained), 0)
 
     settled = list(findings)
@@ -57,7 +63,8 @@ def _is_all_compute(replay: Replay, findings: Sequence[Finding]) -> bool:
     kinds = [kind_of(finding) for finding in findings]
     waits_between_steps = any(finding.id == "between-steps" and finding.severity != "note" for finding in findings)
     has_fault = waits_between_steps or any(kind.explains or kind.is_fatal for kind in kinds)
-    return len(replay.table.steps) >= FEW_STEPS and not has_fault
+    # A rank that never waits may be the one that the missing ranks wait for.
+    return len(replay.table.steps) >= FEW_STEPS and not has_fault and not replay.table.lacks_ranks
 
 
 def _with_warning(findings: list[Finding]) -> list[Finding]:
@@ -86,12 +93,15 @@ def _cycle_unknown(table: StepTable) -> Finding | None:
 
 
 def _compute_bound(replay: Replay, lost: Estimate) -> Finding:
+    table = replay.table
+    adds_ms = lost.ms - replay.saved_ms(without(Part.INPUT, Part.LAUNCHES)) if table.compute else lost.ms
+    tool = "open a trace in Perfetto" if table.compute else "use the framework's profiler"
     return Finding(
         id="compute-bound",
         severity="note",
         summary="The step's time goes to compute or the input pipeline: tuning the network will not help.",
-        evidence=[f"communication adds {format_ms(lost.ms)} to a step of {format_ms(replay.table.mean_ms)}"],
-        advice="If the job is too slow all the same, use the framework's profiler, and try synthetic input.",
+        evidence=[f"communication adds {format_ms(adds_ms)} to a step of {format_ms(table.mean_ms)}"],
+        advice=f"If the job is too slow all the same, {tool}, and try synthetic input.",
     )
 
 
@@ -118,7 +128,6 @@ def _unexplained_wait(replay: Replay, explained: Scenario, unexplained_ms: float
         if is_one_large_part
         else "The job waits for communication in several small ways.",
         evidence=evidence or ["several causes overlap, so removing one alone saves little"],
-        advice="Check that the hosts have cores to spare for Horovod's thread, and look at one step in a trace viewer: "
-        "`hvd-timeline trim`. A process set without rank 0 also holds Horovod up unseen.",
+        advice=_PROFILE_ADVICE if replay.table.compute else _TIMELINE_ADVICE,
         cost_ms_per_step=unexplained_ms,
     )

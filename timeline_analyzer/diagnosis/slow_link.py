@@ -14,11 +14,17 @@ from ..timeline.table import PROBABLY_WAITS, WAITS, StepTable
 from .bandwidth import is_hierarchical
 from .evidence import Evidence
 from .pricing import NOTE_SHARE, WARNING_SHARE, is_large
-from .transport.cures import DOCTOR
+from .transport.cures import link_meter
 from .transport.paths import interfaces_in_use, ports_in_use
 
 # A link that runs at this share of its rate is full: protocols take the rest.
 _FULL_SHARE = 0.7
+# How to compress gradients, and how to accumulate them.
+_HOROVOD_WORDS = ("compression=hvd.Compression.fp16", "backward_passes_per_step=2")
+_TORCH_WORDS = (
+    "16-bit gradients (DDP's fp16_compress_hook or bf16_compress_hook, or FSDP's reduce_dtype)",
+    "two passes for each update, the first under no_sync()",
+)
 
 
 def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Finding:
@@ -33,7 +39,7 @@ def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Fi
         *_doubts(cost, replay),
     ]
     summary = _summary(evidence, table)
-    advice = " ".join(filter(None, [_link_advice(evidence, replay, rated_gbit_s), _fewer_bytes(replay)]))
+    advice = " ".join(filter(None, [_link_advice(evidence, replay, rated_gbit_s), _fewer_bytes(evidence, replay)]))
     if not is_large(cost.ms, replay):
         share = table.per_step_ms(table.rows.link_us) / table.mean_ms
         summary = (
@@ -130,7 +136,7 @@ def _against_rate(
 def _doubts(cost: Estimate, replay: Replay) -> Iterator[str]:
     table, rows = replay.table, replay.table.rows
     large_ms = WARNING_SHARE * table.mean_ms
-    if cost.high_ms - cost.ms >= large_ms and not rows.on_stream.all():
+    if cost.high_ms - cost.ms >= large_ms and table.library_polls and not rows.on_stream.all():
         yield "the cost is at the top of its range if MPI's polling takes cores from compute, which no timeline shows"
     assumed_ms = table.per_step_ms(rows.link_us[(rows.waits >= PROBABLY_WAITS) & (rows.waits < WAITS)])
     if cost.ms - cost.low_ms >= large_ms and assumed_ms >= large_ms:
@@ -138,30 +144,34 @@ def _doubts(cost: Estimate, replay: Replay) -> Iterator[str]:
 
 
 def _link_advice(evidence: Evidence, replay: Replay, rated_gbit_s: float | None) -> str:
+    meter = link_meter(evidence.context)
+    if evidence.transport.verdict == "single-host" and evidence.transport.carrier == "gloo":
+        return "Gloo uses TCP even inside a host. Check that the host has a core to spare for each rank."
     if evidence.transport.verdict == "single-host":
         return "Check PCIe links and peer-to-peer access (`hvd-timeline doctor`)."
     if not evidence.context.ranks:
         return "Give --ranks to see its rate."
     if not evidence.bandwidth or not replay.link.rate_is_known:
-        return f"Measure the link with {DOCTOR}, and check that the job uses the fastest one."
+        return f"Measure the link with {meter}, and check that the job uses the fastest one."
     if not rated_gbit_s:
-        return f"If the hosts have a faster link, the job is not using it: {DOCTOR} measures it, and --link compares."
+        return f"If the hosts have a faster link, the job is not using it: {meter} measures it, and --link compares."
     if evidence.bandwidth.link_gbit_s >= _FULL_SHARE * rated_gbit_s:
         if not _fewest_ports(evidence) and any(len(host.active_ports) > 1 for host in evidence.hosts):
             return "That fills one port, but the hosts have several. Check that the job uses all of them."
         return "The link is full, and no option will help. Send fewer bytes, or get a faster link."
-    return f"The link can do more: check it with {DOCTOR}, then try options with `hvd-timeline sweep`."
+    return f"The link can do more: check it with {meter}, then try options with `hvd-timeline sweep`."
 
 
-def _fewer_bytes(replay: Replay) -> str:
+def _fewer_bytes(evidence: Evidence, replay: Replay) -> str:
     """The ways to send less that the replay says would pay."""
     if not replay.is_reliable:
         return ""
     step_ms, sentences = replay.table.mean_ms, []
+    compression, accumulation = _TORCH_WORDS if evidence.context.is_pytorch else _HOROVOD_WORDS
     fp16_ms = replay.saved_ms(Scenario(fp16=True))
     if is_large(fp16_ms, replay):
-        sentences.append(f"With compression=hvd.Compression.fp16, a step would be about {format_ms(fp16_ms)} shorter.")
+        sentences.append(f"With {compression}, a step would be about {format_ms(fp16_ms)} shorter.")
     gain = 2 * step_ms / (step_ms - replay.saved_ms(Scenario(passes=2))) - 1
     if gain >= NOTE_SHARE:
-        sentences.append(f"With backward_passes_per_step=2, throughput would rise by about {gain:.0%}.")
+        sentences.append(f"With {accumulation}, throughput would rise by about {gain:.0%}.")
     return " ".join(sentences)

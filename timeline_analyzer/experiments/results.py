@@ -170,7 +170,7 @@ def path_results(paths: Sequence[str], metric: str | None, lower_is_better: bool
         measure=measure,
         unit=unit,
         lower_is_better=lower_is_better,
-        launcher=studies[0].context.launcher,
+        launcher=studies[0].context.spelling,
         notes=notes,
         baseline=studies[0],
         challenger=next((result for path, result in runs.values() if path == challenger), None),

@@ -13,6 +13,8 @@ from ..replay.scenario import Part, Scenario
 from .assumptions import assumptions
 from .question import Question, usual_questions
 
+_WEAKEN_A_FORECAST = ("missing-ranks", "profiler-overhead")
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -41,6 +43,7 @@ def forecast(study: Study, question: Question, ranks_per_host: int | None = None
     notes = []
     if len(replay.table.steps) < FEW_STEPS:
         notes.append(f"Only {counted(len(replay.table.steps), 'step')} could be measured: record at least 20.")
+    notes += [finding.summary for finding in study.analysis.findings if finding.id in _WEAKEN_A_FORECAST]
     if question != Question():
         if obstacle := _obstacle(question, evidence, replay):
             raise InputError(f"{study.name}: {obstacle}")
@@ -48,7 +51,8 @@ def forecast(study: Study, question: Question, ranks_per_host: int | None = None
     else:
         obstacles = {usual: _obstacle(usual, evidence, replay) for usual in usual_questions(_cycle_ms(replay))}
         questions = [usual for usual, obstacle in obstacles.items() if not obstacle]
-        notes += [f"More hosts are left out: {obstacle}." for obstacle in set(filter(None, obstacles.values()))]
+        about_hosts = {obstacle for usual, obstacle in obstacles.items() if obstacle and usual.hosts}
+        notes += [f"More hosts are left out: {obstacle}." for obstacle in about_hosts]
     answers = [_answer(asked, evidence, replay) for asked in questions]
     return Forecast(replay.table.mean_ms, replay.hosts or evidence.context.ranks, replay.error, answers, notes)
 
@@ -63,7 +67,7 @@ def _replay_of(study: Study, ranks_per_host: int | None) -> Replay:
         raise InputError(f"{study.name} has one rank, so it shows no communication: record two ranks or more")
     if replay is None:
         lack = "holds no whole training step after warm-up" if study.analysis.timeline else "has no usable timeline"
-        raise InputError(f"{study.name} {lack}: record at least 20 steps, as hvd-mpirun does")
+        raise InputError(f"{study.name} {lack}: record at least 20 steps, as `hvd-timeline run` does")
     if not replay.is_reliable:
         raise InputError(
             f"{study.name}: the replay misses the measured step by {replay.error:.0%}, so a forecast would be a guess; "
@@ -80,6 +84,10 @@ def _replay_of(study: Study, ranks_per_host: int | None) -> Replay:
 
 def _obstacle(question: Question, evidence: Evidence, replay: Replay) -> str | None:
     """Why the recording cannot answer the question, if it cannot."""
+    if question.cycle_ms is not None and replay.table.cycle.source == "none":
+        return "only Horovod has a cycle; leave --cycle-time out"
+    if question.hosts and not evidence.bandwidth and evidence.profile:
+        return "the traces lack the gradients' sizes; profile with record_shapes=True"
     if (question.hosts or question.bus_gbit_s) and not evidence.context.ranks:
         return "the timeline does not show its number of ranks; give --ranks"
     if question.bus_gbit_s and not (replay.link.gbit_s and replay.link.rate_is_known):

@@ -24,6 +24,7 @@ from ..model import (
 from .document import Block, Callout, Code, Document, Heading, Paragraph, Table
 from .findings import finding_callout
 from .pictures import PHASE_LABELS
+from .profile import phases_table, recorder_in_words
 from .traffic import paths_in_words, traffic_table
 
 SCHEMA = 1
@@ -55,7 +56,7 @@ def analysis_json(study: Study) -> dict[str, Any]:
 def analysis_document(study: Study, detailed: bool = False) -> Document:
     """Without `detailed`, it fits one screen in the usual case."""
     analysis = study.analysis
-    callouts = list(story_callouts(analysis, study.context.launcher, detailed))
+    callouts = list(story_callouts(analysis, study.context.spelling, detailed))
     alarms = [callout for callout in callouts if callout.severity != "note"]
     blocks: list[Block] = [*alarms] if alarms else [Paragraph(_without_alarm(analysis), strong=True)]
     if alarms:
@@ -121,6 +122,10 @@ def _without_alarm(analysis: Analysis) -> str:
         return "No communication fault lengthens the step much."
     if any(finding.id == "cycle-unknown" for finding in analysis.findings):
         return "No communication fault shows, but a long cycle cannot be ruled out."
+    if steps and steps.measured and analysis.profile and analysis.profile.missing_ranks:
+        return "The recorded ranks wait little. But they may be the ones that the other ranks wait for."
+    if steps and 0 < steps.measured < FEW_STEPS and analysis.profile:
+        return f"No large fault shows in {counted(steps.measured, 'step')}, but that is too few to be sure."
     if steps and steps.measured >= FEW_STEPS and steps.mean_ms and steps.lost_ms is not None:
         high_ms = steps.lost_range_ms[1] if steps.lost_range_ms else steps.lost_ms
         if high_ms - steps.lost_ms >= WARNING_SHARE * steps.mean_ms:
@@ -187,13 +192,17 @@ def _facts(study: Study) -> Iterator[str]:
     proof = f"; {transport.evidence[0]}" if is_sound else ""
     yield f"Transport{library}: {describe_transport(transport)}{proof}"
     yield from paths_in_words(transport)
+    yield from recorder_in_words(analysis.recorder)
     if study.record and not study.record.outcome.succeeded:
         yield f"The run did not finish well: {study.record.outcome.reason}."
 
 
 def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
     late = any(finding.id == "negotiation-delay" for finding in analysis.findings)
-    if analysis.rank_lateness and analysis.steps and late:
+    if analysis.profile:
+        if late or detailed:
+            yield from phases_table(analysis.profile, _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN)
+    elif analysis.rank_lateness and analysis.steps and late:
         rows = [
             [str(row.rank), format_ms(row.late_ms_per_step), f"{row.late_steps} of {analysis.steps.measured}"]
             for row in analysis.rank_lateness[: _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN]
@@ -252,6 +261,8 @@ def _details(study: Study) -> Iterator[Block]:
         yield from (Paragraph(f"{words}: {format_names(hosts, _HOSTS_SHOWN)}") for words, hosts in by_verdict.items())
         yield Code("\n".join(analysis.transport.evidence))
     versions = study.facts.pairs(Kind.VERSION) | (study.record.versions if study.record else {})
+    if analysis.recorder:
+        versions["torch"] = analysis.recorder.torch
     if study.record:
         yield Heading("The command")
         yield Code(study.record.launched)

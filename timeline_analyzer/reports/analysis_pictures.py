@@ -17,12 +17,14 @@ from ..timeline.groups import group_max
 from ..timeline.table import RankDelays, StepTable
 from .document import Picture
 from .pictures import FAINT, INK, PHASE_COLOURS, PHASE_LABELS, is_narrow
+from .profile import phases_picture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_COLUMNS, _MOST_GANTT_ROWS, _MOST_RANK_ROWS = 240, 120, 128
-_NEEDS_STEPS = "Record a timeline of at least 20 steps: hvd-mpirun does, or set HOROVOD_TIMELINE."
+_NEEDS_STEPS = "Record at least 20 steps: `hvd-timeline run` does, or set HOROVOD_TIMELINE."
+_LONGER_WORK = "How much longer each rank worked in a step than a usual rank did."
 
 
 def analysis_pictures(study: Study) -> Iterator[Picture]:
@@ -30,7 +32,7 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
     if replay is None:
         yield Picture("steps", "Step time, single steps, bandwidth and lateness", None, _NEEDS_STEPS)
         return
-    table = replay.table
+    table, profile = replay.table, study.analysis.profile
     averaged = " Each column is the mean of several steps." if len(table.steps) > _MOST_COLUMNS else ""
     yield Picture("steps", "Step time over the run", partial(_steps, table), f"Warm-up is left out.{averaged}")
     order = np.argsort(table.steps.length_us, kind="stable")
@@ -49,15 +51,20 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
         )
         yield Picture("bandwidth", title, partial(_bandwidth, bandwidth, study.context.link_gbit_s), caption)
     else:
-        yield Picture("bandwidth", title, None, "It needs two ranks or more, and their number: give --ranks.")
+        need = "the collectives' sizes: profile with record_shapes=True" if profile else "their number: give --ranks"
+        yield Picture("bandwidth", title, None, f"It needs two ranks or more, and {need}.")
     title = "Lateness by rank and step"
     if table.rank_delays is not None and study.analysis.rank_lateness and study.context.ranks:
         lateness = table.rank_delays[table.rank_delays.group == study.context.ranks]
-        caption = "How long after half of the ranks each rank was ready."
+        caption = _LONGER_WORK if profile else "How long after half of the ranks each rank was ready."
         yield Picture("lateness", title, partial(_lateness, table, lateness, study.context.ranks), caption)
+    elif profile:
+        yield Picture("lateness", title, None, "It needs the traces of two ranks or more.")
     else:
         caption = "Record two ranks or more with `run --name-late-ranks` (HOROVOD_CACHE_CAPACITY=0)."
         yield Picture("lateness", title, None, caption)
+    if profile:
+        yield phases_picture(profile)
 
 
 def phase_legend(figure: Figure, phases: Iterable[str] = PHASES) -> None:

@@ -26,7 +26,7 @@ PHASE_LABELS = {
     "waiting_for_data": "waiting for data",
     "queue": "queue",
     "negotiation": "negotiation",
-    "outside": "outside Horovod",
+    "outside": "outside communication",
 }
 # For marks that are no phase.
 INK, ACCENT, FAINT = "#222222", "#CC79A7", "#888888"

@@ -54,7 +54,7 @@ def scaling_document(scaling: Scaling) -> Document:
     blocks += callouts[len(alarms) :]
     if diagnosed := scaling.diagnosed:
         analysis = diagnosed.analysis
-        stories = [c for c in story_callouts(analysis, diagnosed.context.launcher, False) if c.severity != "note"]
+        stories = [c for c in story_callouts(analysis, diagnosed.context.spelling, False) if c.severity != "note"]
         blocks.append(Heading(f"Diagnosis of {scaling.reading.worst}"))
         blocks += stories or [Paragraph(verdict(analysis))]
         blocks.append(

@@ -12,6 +12,9 @@ from ..transport.libraries import LIBRARY_NAMES
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
     facts, context, transport = evidence.facts, evidence.context, evidence.transport
+    if context.is_pytorch:
+        yield from _gloo_on_gpus(evidence)
+        return
     on_gpus = facts[Kind.GPU_JOB]
     if lines := facts[Kind.WITHOUT_NCCL]:
         summary = "Horovod was built without NCCL" + (
@@ -31,4 +34,15 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             evidence=quotes(lines) + quotes(on_gpus, 1),
             advice="Check `horovodrun --check-build`, and reinstall on every host: "
             "`HOROVOD_GPU_OPERATIONS=NCCL pip install --no-cache-dir --force-reinstall --no-deps horovod`.",
+        )
+
+
+def _gloo_on_gpus(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.profile and evidence.profile.on_gpu and evidence.transport.carrier == "gloo":
+        yield Finding(
+            id="built-without-nccl",
+            severity="warning",
+            summary="The job trains on GPUs, but Gloo carries the gradients and NCCL is unused.",
+            evidence=["Gloo copies each gradient to the host's memory, and sends it by TCP"],
+            advice='Use init_process_group("nccl").',
         )

@@ -10,7 +10,7 @@ from ...replay.scenario import Scenario
 from ..evidence import Evidence
 from ..link_checks import FASTER_FACTOR
 from ..pricing import is_large, priced
-from ..transport.cures import DOCTOR
+from ..transport.cures import link_meter
 from ..transport.paths import interface_advice, interface_settings, interfaces_in_use
 
 # A virtual or throttled interface is rated far above its speed. Under both of these, its rating is not believed.
@@ -44,7 +44,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             f"{slowest} {runs_at} {format_gbit_s(slow_gbit_s)}",
             f"{fastest} is rated at {format_gbit_s(_rated_gbit_s(fastest))}",
         ],
-        advice=f"{DOCTOR} measures both. " * (not is_rated) + interface_advice(fastest, settings, context),
+        advice=f"{link_meter(context)} measures both. " * (not is_rated) + interface_advice(fastest, settings, context),
         settings=settings,
     )
     if not replay:

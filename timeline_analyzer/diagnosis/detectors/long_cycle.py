@@ -18,7 +18,7 @@ _EVIDENCE = {
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
     replay = evidence.replay
-    if replay is None or replay.table.cycle.source == "default":
+    if replay is None or replay.table.cycle.source not in _EVIDENCE:
         return
     table, cost = replay.table, replay.saving(without(Part.CYCLE))
     if not may_be_large(cost, replay):

@@ -37,7 +37,9 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         )
     measured = int(steps.measured.sum())
     if measured < FEW_STEPS:
-        if len(steps):
+        if recording.profile:
+            summary, advice = _too_few_profiled(recording, measured)
+        elif len(steps):
             summary = f"Only {counted(measured, 'step')} after warm-up could be measured: too few to trust a diagnosis."
             advice = "Record at least 20 steps."
         else:
@@ -52,6 +54,16 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if measured and ranks is None:
         summary = "The timeline does not show how many ranks there were, so bandwidth is unknown."
         yield plain_note("ranks-unknown", summary, "Give --ranks.")
+
+
+def _too_few_profiled(recording: Recording, measured: int) -> tuple[str, str]:
+    advice = "Profile ten steps or more, as `hvd-timeline run` does."
+    if measured:
+        return f"Only {counted(measured, 'step')} could be measured, so each finding is only a suspicion.", advice
+    if recording.collectives:
+        return "The traces hold no whole step with all its collectives, so they cannot show where time is lost.", advice
+    advice = "Record a job with two ranks or more. On a GPU, the profiler needs ProfilerActivity.CUDA too."
+    return "The traces hold no collective, so they show nothing about communication.", advice
 
 
 def _worst_first(damage: list[Damage]) -> list[Damage]:

@@ -10,8 +10,10 @@ import numpy as np
 from ...model import Finding, Settings, format_ms, format_names, format_ranks
 from ...replay.model import Estimate, Replay
 from ...replay.scenario import Part, without
+from ...timeline.profile import Profile
 from ...timeline.table import RankDelays
 from ..evidence import Evidence
+from ..late_work import describe_late_ranks
 from ..pricing import WARNING_SHARE, is_large, priced
 from ..rhythm import period_of
 
@@ -29,6 +31,7 @@ _RANK_0_ADVICE = (
     "which takes a whole core, so make sure that it has one to spare."
 )
 _ONE_CORE_ADVICE = "The recording itself may be the cause: record again with `--bind-to none` before looking further."
+_TAKING_TURNS = "Ranks wait for each other, but no one rank is to blame."
 _TAKING_TURNS_ADVICE = (
     "Look for work that varies from rank to rank and step to step: batches of unequal size or length, a shared file "
     "system under the input pipeline, more busy threads than cores."
@@ -47,6 +50,9 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if replay is None or not replay.table.rows.spread_us.any():
         return
     cost = replay.saving(without(Part.LATE_RANKS))
+    if evidence.profile:
+        yield from _in_a_profile(evidence.profile, replay, cost)
+        return
     if not is_large(cost.ms, replay):
         # Its share is taken of the step that will be left once the link is cured.
         if cost.high_ms >= WARNING_SHARE * replay.step(without(Part.LINK)).ms:
@@ -66,6 +72,29 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             advice=f"If the link is slow, cure that first, and record again. {finding.advice}",
         )
     yield priced(finding, cost, replay, suspicion=is_unproved)
+
+
+def _in_a_profile(profile: Profile, replay: Replay, cost: Estimate) -> Iterator[Finding]:
+    """Every rank's own time is measured there, so a late rank shows even behind a slow link."""
+    finding = Finding(id="negotiation-delay", severity="note", summary=_TAKING_TURNS, evidence=[], advice="")
+    delay_ms = cost.ms
+    if is_large(cost.ms, replay):
+        finding.evidence.extend(_when(replay, cost))
+    else:
+        fast_link = without(Part.LINK)
+        delay_ms = replay.saving(without(Part.LINK, Part.LATE_RANKS), after=fast_link).ms
+        if delay_ms < WARNING_SHARE * replay.step(fast_link).ms:
+            return
+        finding.evidence.append(f"slow transfers hide this today; on a fast link it would cost {format_ms(delay_ms)}")
+    delays = replay.table.rank_delays
+    _, ranks = _culprits(delays, delay_ms * 1e3 * len(replay.table.steps)) if delays else (0, [])
+    if ranks and 2 * len(ranks) <= len(profile.ranks):
+        finding = describe_late_ranks(finding, ranks, profile)
+    else:
+        finding = replace(finding, advice=_TAKING_TURNS_ADVICE)
+    if replay.table.lacks_ranks:
+        finding.evidence.append("a rank with no trace may be later still")
+    yield priced(finding, cost, replay, suspicion=replay.table.lacks_ranks)
 
 
 def _when(replay: Replay, cost: Estimate) -> list[str]:
@@ -90,9 +119,7 @@ def _with_culprit(finding: Finding, evidence: Evidence, replay: Replay, cost: Es
         )
     group, ranks = _culprits(delays, cost.ms * 1e3 * len(replay.table.steps))
     if not ranks:
-        return replace(
-            finding, summary="Ranks wait for each other, but no one rank is to blame.", advice=_TAKING_TURNS_ADVICE
-        )
+        return replace(finding, summary=_TAKING_TURNS, advice=_TAKING_TURNS_ADVICE)
     verb = "is" if len(ranks) == 1 else "are"
     # Rank 0 is the first member of every process set that its timeline shows.
     if group < (evidence.context.ranks or 0) and ranks != [0]:

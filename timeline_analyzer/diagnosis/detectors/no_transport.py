@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...logs.facts import Kind, quotes
 from ...model import Finding
 from ..evidence import Evidence
-from ..transport.cures import DOCTOR
+from ..transport.cures import host_checker
 from ..transport.fallback_causes import find_cause
 
 
@@ -19,7 +19,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if not lines:
         return
     summary = "The job stopped because none of the transports that it was allowed could reach the other ranks."
-    where = "." if evidence.hosts else f"; {DOCTOR} shows which are."
+    where = "." if evidence.hosts else f"; {host_checker(evidence.context)} shows which are."
     finding = Finding(
         id="no-transport",
         severity="critical",

@@ -16,7 +16,7 @@ from ..evidence import Evidence
 from ..pricing import priced
 from ..slow_link import describe_slow_link
 from ..transfer_faults import TransferFault
-from ..transport.cures import DOCTOR
+from ..transport.cures import link_meter
 
 # There is a backlog when collectives wait behind each other for this share of the lost time.
 _BACKLOG_SHARE = 0.1
@@ -27,7 +27,7 @@ _ADVICE = {
     "Network options will not help.",
     "sporadic": "Look for what happens at those times: other jobs on the fabric, packet loss or pause frames (port "
     "counters, `netstat -s`), a checkpoint written over the same link, a peer's GPU held up.",
-    None: f"Tell the two apart by measuring the link alone (nccl-tests, or {DOCTOR}) and each host alone "
+    None: "Tell the two apart by measuring the link alone (nccl-tests, or {}) and each host alone "
     "(`hvd-timeline scale`).",
 }
 _QUEUE_SUMMARIES = {
@@ -64,8 +64,14 @@ def _describe(fault: TransferFault, evidence: Evidence, replay: Replay) -> Findi
         return describe_slow_link(fault.cost, evidence, replay)
     table = replay.table
     lines = [f"the program waits for {format_ms(table.per_step_ms(table.exposed_us()))} of transfers a step"]
+    advice = _ADVICE[fault.cause].format(link_meter(evidence.context))
     if fault.cause == "sporadic":
         lines = [_stalled_steps(replay)]
+    elif table.lacks_ranks:
+        lines.append("that includes the wait for the ranks that have no trace")
+        advice = "Record all ranks. Then the two are told apart."
+    elif fault.cause is None and evidence.profile:
+        lines.append("sends, and collectives of a group that the traces do not name, cannot be matched across ranks")
     elif fault.cause is None:
         lines.append("the durations neither follow the collectives' sizes, nor show a delay that every step has")
     elif table.rows.inside_us.any():
@@ -77,7 +83,7 @@ def _describe(fault: TransferFault, evidence: Evidence, replay: Replay) -> Findi
         severity="note",
         summary="The program waits for its transfers. The timeline cannot tell a slow link from a slow peer.",
         evidence=lines,
-        advice=_ADVICE[fault.cause],
+        advice=advice,
         cause=fault.cause,
     )
 

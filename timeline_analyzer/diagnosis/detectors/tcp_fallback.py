@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...logs.facts import Kind
 from ...model import Finding, Settings, format_names
 from ..evidence import Evidence
-from ..transport.cures import DOCTOR, Cause
+from ..transport.cures import Cause, host_checker
 from ..transport.fallback_causes import find_cause
 from ..transport.libraries import library_name
 from ..transport.rdma_expected import firm_signs, plugin_signs, rdma_expected
@@ -93,7 +93,7 @@ def _doubts(evidence: Evidence) -> list[str]:
 
 def _unknown_cause(evidence: Evidence) -> Cause:
     if not evidence.hosts:
-        return Cause("", "", f"The log does not say why. Run {DOCTOR} with the job's own options.")
+        return Cause("", "", f"The log does not say why. {host_checker(evidence.context)} looks for the cause.")
     advice = (
         "The log does not say why, and the hosts show no fault. If the job runs in a container, check there that "
         "`ibv_devinfo` shows an ACTIVE port, and that the library was built with RDMA support."
@@ -104,7 +104,7 @@ def _unknown_cause(evidence: Evidence) -> Cause:
 def _advice(cause: Cause, evidence: Evidence) -> str:
     sentences = [cause.advice]
     if cause.is_symptom and not evidence.hosts:
-        sentences.insert(0, f"{DOCTOR} checks every host.")
+        sentences.insert(0, f"{host_checker(evidence.context)} checks every host.")
     own = evidence.context.settings.mca.keys() - evidence.facts.pairs(Kind.MCA_FILE).keys()
     if (repeated := sorted(own & cause.settings.mca.keys())) and evidence.context.launcher == "openmpi":
         sentences[-1] = sentences[-1].rstrip(":.") + "."

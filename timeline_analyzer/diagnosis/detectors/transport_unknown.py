@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from ...model import Finding, Settings
+from ...options.recording import PROOF_OF_NCCL
 from ..evidence import Evidence
 from ..shown_settings import not_yet_set
 from ..transport.fabrics import HCOLL
@@ -47,7 +48,11 @@ def way_to_find_out(evidence: Evidence) -> tuple[str, Settings]:
     if elsewhere := context.settings.env.get("NCCL_DEBUG_FILE"):
         advice = "NCCL_DEBUG_FILE sent NCCL's lines to files on the hosts. Bring them together, and add: --log "
         return advice + shlex.quote(elsewhere), Settings()
-    if missing := not_yet_set(proof_settings(evidence.transport), facts, context):
-        lead = "Add these" if context.launcher else "Run under hvd-mpirun, or add these"
+    wanted = (
+        PROOF_OF_NCCL if context.is_pytorch and not evidence.transport.carrier else proof_settings(evidence.transport)
+    )
+    if missing := not_yet_set(wanted, facts, context):
+        wrapper = "`hvd-timeline run`" if context.is_pytorch else "hvd-mpirun"
+        lead = "Add these" if context.launcher else f"Run under {wrapper}, or add these"
         return f"{lead} and pass the output to --log:", missing
     return _SILENT_ADVICE, Settings()

@@ -15,12 +15,22 @@ from ..pricing import is_large, priced
 # Fewer collectives a step than this are not worth fusing further.
 _MANY_COLLECTIVES = 4
 
+_FEWER_HOROVOD_CALLS = (
+    "Make fewer calls: join them with hvd.grouped_allreduce, average metrics only when they are logged, "
+    "and leave gradients to Horovod's optimizer or tape."
+)
+_FEWER_TORCH_CALLS = (
+    "Make fewer calls: stack small tensors into one, average metrics only when they are logged, and leave gradients "
+    "to DistributedDataParallel. SyncBatchNorm makes two calls for each layer, and FSDP three for each wrapped unit."
+)
+_LARGER_BUCKETS = "Raise DistributedDataParallel's bucket_cap_mb. Its default is 25."
+
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
     replay = evidence.replay
     if replay is None or evidence.context.ranks == 1:
         return
-    table, rows = replay.table, replay.table.rows
+    table, rows, is_pytorch = replay.table, replay.table.rows, evidence.context.is_pytorch
     per_step = len(rows) / len(table.steps)
     # What a long cycle adds to each call is that finding's cost.
     short_cycle, fused = without(Part.CYCLE), without(Part.CYCLE, Part.CALLS)
@@ -29,22 +39,18 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     blocking_per_step = np.count_nonzero(rows.waits >= PROBABLY_WAITS) / len(table.steps) - 1
     if blocking_per_step >= _MANY_COLLECTIVES:
         summary = f"The program makes {blocking_per_step:.0f} blocking calls a step, and waits for each one."
-        advice = (
-            "Make fewer calls: join them with hvd.grouped_allreduce, average metrics only when they are logged, "
-            "and leave gradients to Horovod's optimizer or tape."
-        )
-        settings = Settings()
+        advice, settings = _FEWER_TORCH_CALLS if is_pytorch else _FEWER_HOROVOD_CALLS, Settings()
     else:
         summary = f"Gradients travel in {per_step:.0f} small collectives a step, not in a few fused ones."
-        advice, settings = _fusion_advice(table)
+        advice, settings = (_LARGER_BUCKETS, Settings()) if is_pytorch else _fusion_advice(table)
+    lines = [f"the median collective holds {format_bytes(float(np.median(rows.bytes)))}"]
+    if not is_pytorch:
+        lines.append(f"{(rows.tensors == 1).mean():.0%} of them hold a single tensor")
     finding = Finding(
         id="unfused",
         severity="note",
         summary=summary,
-        evidence=[
-            f"the median collective holds {format_bytes(float(np.median(rows.bytes)))}",
-            f"{(rows.tensors == 1).mean():.0%} of them hold a single tensor",
-        ],
+        evidence=lines,
         advice=advice,
         settings=settings,
     )

@@ -1,0 +1,89 @@
+"""The parts of a report that only a PyTorch job has: each rank's phases, and the profiler's overhead."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..model import counted, format_ms
+from ..timeline.kineto.step_logs import Counted
+from ..timeline.profile import WORK_PHASES, Profile, RankProfile
+from .document import Block, Paragraph, Picture, Table
+from .pictures import PHASE_COLOURS, is_narrow, label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_BARS = 32
+# Two medians of a few steps differ by this much anyway.
+_NOISE = 0.02
+_COLOURS = {
+    "input": "#009E73",
+    "forward": "#C8C8C8",
+    "backward": "#888888",
+    "optimizer": "#CC79A7",
+    "waiting": PHASE_COLOURS["negotiation"],
+}
+
+
+def recorder_in_words(recorder: Counted | None) -> Iterator[str]:
+    if recorder is None:
+        return
+    sentences = [f"The job ran {counted(recorder.steps, 'step')}."]
+    if recorder.step_ms:
+        sentences.append(f"Without the profiler, a step took {format_ms(recorder.step_ms)}.")
+    if recorder.profiled_steps:
+        if recorder.overhead is None:
+            sentences.append("Too few steps ran to measure the profiler's overhead.")
+        elif recorder.overhead < _NOISE:
+            sentences.append("The profiler did not slow the steps measurably.")
+        else:
+            sentences.append(f"The profiler made its steps {recorder.overhead:.0%} longer.")
+        sentences.append(f"Starting it and writing its trace paused the job for {format_ms(recorder.pause_ms)}.")
+    yield " ".join(sentences)
+
+
+def _busiest_first(profile: Profile, most: int) -> list[RankProfile]:
+    """Of many ranks, those that work longest and the one that works least."""
+    ranks = sorted((entry for entry in profile.ranks if entry.phase_ms), key=lambda entry: -sum(_times_ms(entry)[:-1]))
+    return ranks if len(ranks) <= most else [*ranks[: most - 1], ranks[-1]]
+
+
+def _times_ms(entry: RankProfile) -> list[float]:
+    return [*(entry.phase_ms or {}).values(), entry.waiting_ms or 0]
+
+
+def phases_table(profile: Profile, most: int) -> Iterator[Block]:
+    ranks = _busiest_first(profile, most)
+    if not ranks:
+        return
+    has_hosts = any(entry.host for entry in ranks)
+    rows = [[str(entry.rank), *[entry.host or ""] * has_hosts, *map(format_ms, _times_ms(entry))] for entry in ranks]
+    header = ["rank", *["host"] * has_hosts, *WORK_PHASES, "waiting"]
+    yield Table(header, rows, numeric=[column for column, name in enumerate(header) if name != "host"])
+    if len(ranks) < len(profile.ranks):
+        yield Paragraph(f"Of {len(profile.ranks):,} ranks, these work longest. The last one works least.")
+    if not profile.shows_forward:
+        yield Paragraph("The traces do not mark the forward pass, so it counts as input.")
+
+
+def phases_picture(profile: Profile) -> Picture:
+    ranks = _busiest_first(profile, _MOST_BARS)
+    caption = "The rank that waits least is the one that the others wait for."
+    return Picture("phases", "Each rank's mean step", partial(_phases, ranks), caption, 1.6 + 0.25 * len(ranks))
+
+
+def _phases(ranks: list[RankProfile], figure: Figure) -> None:
+    axes = figure.subplots()
+    times_ms = np.array([_times_ms(entry) for entry in ranks])
+    lefts_ms = times_ms.cumsum(axis=1) - times_ms
+    for column, (name, colour) in enumerate(_COLOURS.items()):
+        axes.barh(range(len(ranks)), times_ms[:, column], 0.7, lefts_ms[:, column], color=colour, label=name)
+    names = [f"rank {entry.rank}" + (f", {entry.host}" if entry.host else "") for entry in ranks]
+    axes.set_yticks(range(len(ranks)), [label(name, 16 if is_narrow(figure) else 32) for name in names])
+    axes.set(xlabel="time (ms)")
+    axes.invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=3 if is_narrow(figure) else len(_COLOURS), handlelength=1.2)
