@@ -1,4 +1,4 @@
-"""Reads the step times that the recorder counts, with the profiler on and off. `payloads/recorder.py` writes them."""
+"""Reads the step times that the recorder counts, with the profiler on and off. `payloads/recorder/` writes them."""
 
 from __future__ import annotations
 
