@@ -11,16 +11,22 @@ from dataclasses import replace
 
 from ..model import InputError
 from ..options.recording import variables_to_set
+from .accelerate import Accelerate
+from .deepspeed import Deepspeed
 from .horovodrun import Horovodrun
 from .hydra import Hydra
 from .launch import Command, Launch
+from .nested import torch_launcher_of
 from .openmpi import OpenMpi
 from .pals import Pals
 from .prefixes import split_prefix
 from .script import Script
 from .srun import Srun
+from .torchrun import Torchrun
 
-LAUNCHERS: dict[str, type[Launch]] = {kind.NAME: kind for kind in (OpenMpi, Hydra, Pals, Horovodrun, Srun, Script)}
+LAUNCHERS: dict[str, type[Launch]] = {
+    kind.NAME: kind for kind in (OpenMpi, Hydra, Pals, Horovodrun, Srun, Torchrun, Accelerate, Deepspeed, Script)
+}
 _MPIRUN = re.compile(r"(?:mpirun|mpiexec|orterun)(?![_a-z])")
 _OTHER_LAUNCHER = re.compile(r"aprun|jsrun|ibrun|lrun|flux|prun|(?:mpirun|mpiexec)_\w+")
 _SUBMITTERS = ("sbatch", "qsub", "bsub")
@@ -46,6 +52,8 @@ def _launcher_of(argv: list[str], env: dict[str, str | None]) -> tuple[type[Laun
         return Horovodrun, "" if "--gloo" in argv else _ask_version("mpirun", env)[1]
     if name == "srun":
         return Srun, ""
+    if torch_launcher := torch_launcher_of(argv):
+        return torch_launcher, ""
     if name in _SUBMITTERS:
         raise InputError(
             f"{name} only queues the job: put `hvd-timeline run --` before the launcher, inside the script"

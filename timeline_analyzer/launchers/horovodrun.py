@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..model import InputError, Settings
 from ..options.values import c_number
-from .hosts import Host, allocated_hosts, format_host_list, is_this_host, parse_host_list, read_host_file
+from .hosts import Host, allocated_hosts, format_host_list, parse_host_list, read_host_file
 from .launch import (
     MCA_PREFIX,
     App,
@@ -24,6 +24,7 @@ from .launch import (
     split_environment,
 )
 from .openmpi import OpenMpi
+from .ssh import over_ssh
 
 _HOST_LISTS, _HOST_FILES, _RANKS = ("H", "hosts"), ("hostfile",), ("np", "num-proc")
 _VALUE_FLAGS = {
@@ -177,15 +178,10 @@ class Horovodrun(Launch):
 
     def on_each_host(self, program: Sequence[str]) -> list[Command]:
         """By ssh, which horovodrun needs anyway: horovodrun itself takes many seconds to start."""
-        ssh = ["ssh", "-o", "BatchMode=yes"]
-        for flag, value in (("-p", self.value("p", "ssh-port")), ("-i", self.value("i", "ssh-identity-file"))):
-            ssh += [flag, value] if value else []
         if self._may_find_hosts():
             return []  # an elastic job's hosts, and its rank 0, change while it runs
-        return [
-            Command(list(program) if is_this_host(host.name) else [*ssh, host.name, shlex.join(program)], self.env)
-            for host in self.hosts() or [Host("localhost")]
-        ]
+        port, key = self.value("p", "ssh-port"), self.value("i", "ssh-identity-file")
+        return over_ssh(self.hosts(), program, self.env, port, key)
 
     def _may_find_hosts(self) -> bool:
         return bool(self.options("host-discovery-script"))

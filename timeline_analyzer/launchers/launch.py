@@ -154,6 +154,11 @@ class Launch:
         counts = [self.value(*self.RANK_OPTIONS, app=app) or "" for app in self.apps]
         return sum(map(int, counts)) if all(count.isdecimal() for count in counts) else None
 
+    @property
+    def host_count(self) -> int | None:
+        """For a job that needs one command on each host: how many, or 0 if that is not known. Otherwise None."""
+        return None
+
     def options(self, *names: str) -> list[Option]:
         return [option for app in self.apps for option in app.options if option.name in names]
 

@@ -39,13 +39,30 @@ class Script(Launch):
     def hosts(self) -> list[Host]:
         return []
 
+    @property
+    def host_count(self) -> int:
+        """The user may start it on other hosts too."""
+        return 0
+
     def on_each_host(self, program: Sequence[str]) -> list[Command]:
-        return []
+        return [Command(list(program), self.env)]
+
+    def runs_only_here(self) -> bool:
+        """The launchers that it calls see to their own hosts."""
+        return True
 
 
 def require_a_launcher(launch: Launch, who: str) -> None:
     if isinstance(launch, Script):
         raise InputError(
             f"{launch.executable} is not a launcher, and {who} must change the launcher's own command: give the line "
-            "that starts with mpirun, mpiexec, horovodrun or srun"
+            "that starts with mpirun, mpiexec, horovodrun, srun or torchrun"
+        )
+
+
+def require_all_ranks(launch: Launch, who: str) -> None:
+    if launch.host_count is not None and not isinstance(launch, Script):
+        raise InputError(
+            f"this {launch.NAME} starts only one host's ranks, and {who} needs one command that starts all. "
+            "Let srun or mpirun start torchrun on each host, with --rdzv-backend=c10d"
         )
