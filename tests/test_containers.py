@@ -37,7 +37,7 @@ def test_variables_and_the_timelines_folder_get_in(tmp_path, container):
         "self,tcp",
         plan.timeline,
     )
-    assert after.container().program == before.container().program
+    assert after.container().program[-2:] == before.container().program
     assert any(plan.scratch in option[-1] and "TIMELINE" not in "".join(option) for option in after.container().options)
 
 

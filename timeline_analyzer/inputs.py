@@ -32,6 +32,12 @@ class Inputs:
     step_logs: list[Path] = field(default_factory=list)
     record: RunRecord | None = None
     hosts: list[HostFacts] = field(default_factory=list)
+    commands: int = 1  # how many run folders were joined
+
+    @property
+    def is_whole_run(self) -> bool:
+        count = self.record.host_count if self.record else 0
+        return count is None or 0 < count <= self.commands
 
     @property
     def context(self) -> JobContext:
@@ -118,7 +124,7 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
     parts = [_of_path(path) for path in paths]
     records = {Path(path).name: part.record for path, part in zip(paths, parts, strict=True) if part.record}
     sizes = {(part.record.host_count, part.record.ranks) for part in parts if part.record}
-    are_whole_runs = len(parts) > 1 and any(record.is_whole for record in records.values())
+    are_whole_runs = len(parts) > 1 and any(part.is_whole_run for part in parts)
     if are_whole_runs or len(sizes) > 1 or any(part.timeline for part in parts):
         raise InputError(
             f"{paths[0]} and {paths[1]} are no logs, and no parts of one PyTorch job: "
@@ -131,6 +137,7 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
         step_logs=[log for part in parts for log in part.step_logs],
         record=joined_record(list(records.values()), list(records)) if records else None,
         hosts=[hosts[name] for name in sorted(hosts)],
+        commands=len(records),
     )
 
 

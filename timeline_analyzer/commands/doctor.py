@@ -23,13 +23,20 @@ def execute(args: argparse.Namespace) -> int:
     from ..experiments.checkup import check_hosts, check_this_host
     from ..experiments.trials import Interrupted
     from ..jobs.preflight import require_runnable, setting_warnings
+    from ..jobs.recorder import uses_a_torch_launcher
     from ..launchers.detect import parse_launch
     from ..launchers.script import require_a_launcher
+    from ..model import InputError
     from ..reports.checkup import checkup_document, checkup_json
 
     if args.command:
         launch = parse_launch(args.command)
         require_a_launcher(launch, "doctor")
+        if uses_a_torch_launcher(launch):
+            raise InputError(
+                "doctor measures links through MPI, so it needs mpirun or srun with no PyTorch launcher after it. "
+                "Without MPI, run `hvd-timeline doctor` with no command on each host"
+            )
         require_runnable(launch)
         for warning in setting_warnings(launch):
             say(f"warning: {warning}")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import re
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,18 +15,27 @@ from pathlib import Path
 from ..launchers.quoting import quote
 from ..model import InputError, Settings
 from ..store.run import RunRecord, claim_folder, is_filed
+from ..store.run_parts import claim_part, parts_in, unfinished_parts
 from .arguments import seconds
 from .output import print_document, say, silence
 from .progress import reading_progress
 
 _REPORT_LIMIT_S = 5
+# After a job has ended well, the other hosts get this long to file their traces.
+_OTHER_HOSTS_S = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] -- mpirun ...\n       %(prog)s [options] -- SCRIPT ..."
+    parser.usage = "%(prog)s [options] -- mpirun|srun|torchrun ...\n       %(prog)s [options] -- SCRIPT ..."
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run folder (default: a new one under hvd-runs/)")
     parser.add_argument("--name-late-ranks", action="store_true", help="turn the response cache off; it hides them")
     parser.add_argument("--no-timeline", action="store_true", help="record the log alone; the timeline slows rank 0")
+    parser.add_argument(
+        "--profile-steps", type=_window, metavar="A:B", help="PyTorch: profile from step A up to B (default: 6:18)"
+    )
+    parser.add_argument(
+        "--per-host", action="store_true", help="a script is started on each host, and all of them share --out"
+    )
     parser.add_argument("--timeout", type=seconds, metavar="S", help="end the job after this long, and exit 124")
     for flag, what in (("--mca", "an MCA parameter"), ("--env", "a variable")):
         parser.add_argument(
@@ -40,12 +51,20 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _window(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,12}):(\d{1,12})", text)
+    if not found or not 0 < int(found[1]) < int(found[2]) - 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not A:B with A above 0 and two steps or more, such as 100:112")
+    return int(found[1]), int(found[2])
+
+
 def execute(args: argparse.Namespace) -> int:
     from ..jobs.orders import PASSED_ON
-    from ..jobs.plan import plan_run
+    from ..jobs.plan import Wishes, plan_run
     from ..jobs.preflight import require_program, require_runnable, setting_warnings
     from ..jobs.runner import run_job
     from ..launchers.detect import parse_launch
+    from ..launchers.script import Script
 
     launch = parse_launch(args.command)
     require_program(launch)
@@ -55,19 +74,23 @@ def execute(args: argparse.Namespace) -> int:
         launch = launch.with_settings(wanted)
     for warning in setting_warnings(launch):
         say(f"warning: {warning}")
+    is_part = args.per_host or (launch.host_count is not None and not isinstance(launch, Script))
     if args.dry_run:
         folder = args.out or Path()
     else:
         require_runnable(launch)
-        folder = claim_folder(args.out)
-    plan, remarks = plan_run(launch, folder, timeline=not args.no_timeline, name_late_ranks=args.name_late_ranks)
+        folder = claim_part(args.out) if is_part and args.out else claim_folder(args.out)
+    wishes = Wishes(timeline=not args.no_timeline, name_late_ranks=args.name_late_ranks)
+    plan, remarks = plan_run(launch, folder, replace(wishes, window=args.profile_steps or wishes.window))
     for remark in remarks:
         say(remark)
     if args.dry_run:
         if plan.script:
             say("this is no launcher. Each launcher that it calls is rewritten when the call comes")
-        elif plan.scratch:
+        elif plan.scratch and plan.timeline:
             say(f"only a real run makes {plan.scratch}. To record a job by hand, see `hvd-timeline env`")
+        elif plan.scratch:
+            say(f"only a real run makes {plan.scratch}, which holds the recorder")
         print(plan.command)
         return 0
     for number in PASSED_ON:  # they are for the job, also when it has just ended
@@ -76,14 +99,29 @@ def execute(args: argparse.Namespace) -> int:
     ended = run_job(replace(plan, timeout_s=args.timeout))
     # From here on nothing may change the job's status: not a closed terminal, a full disk or Ctrl-C.
     try:
-        _report(folder, ended.record, is_awaited=bool(ended.signal or args.timeout))
+        is_awaited = bool(ended.signal or args.timeout)
+        whole = args.out if is_part and args.out else folder
+        if whole != folder and not ended.signal and ended.record.outcome.succeeded:
+            _wait_for_other_hosts(whole)
+        _report(whole, folder, ended.record, is_awaited)
     except (OSError, KeyboardInterrupt):
         silence(sys.stderr)
     return ended.exit_code
 
 
-def _report(folder: Path, record: RunRecord, is_awaited: bool) -> None:
+def _wait_for_other_hosts(folder: Path) -> None:
+    deadline = time.monotonic() + _OTHER_HOSTS_S
+    while unfinished_parts(folder) and time.monotonic() < deadline:
+        time.sleep(0.2)
+
+
+def _report(folder: Path, own_folder: Path, record: RunRecord, is_awaited: bool) -> None:
+    """`own_folder` is this host's part of the run, or all of it."""
     document, remarks = None, []
+    if record.host_count and len(parts_in(folder)) < record.host_count:
+        remarks.append("the other hosts have their own run folders. Copy them here, and give `analyze` all together")
+    elif folder != own_folder and unfinished_parts(folder):
+        remarks.append("some hosts had not finished when this report was made")
     try:
         from ..analysis import study
         from ..reports.analysis import analysis_document
@@ -92,7 +130,7 @@ def _report(folder: Path, record: RunRecord, is_awaited: bool) -> None:
             document = analysis_document(study(folder, progress=progress))
     except Exception as error:
         remarks.append(f"{record.outcome.reason}, but it could not be analysed: {error}")
-    if not is_filed(folder, record):  # otherwise the report shows them
+    if not is_filed(own_folder, record):  # otherwise the report shows them
         remarks.append("; ".join(record.notes))
     remarks.append(
         f"the run is in {folder}; for pictures: hvd-timeline analyze {quote(str(folder))} --html report.html"

@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 import os
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 from ..jobs.ownership import SCRIPT_MARKER
 from ..jobs.plan import Plan, ScriptOrder, plan_run
 from ..jobs.preflight import require_runnable, setting_warnings
 from ..jobs.runner import run_job
-from ..jobs.stand_ins import LAUNCH_FOLDER, leave_stand_ins
+from ..jobs.stand_ins import LAUNCH_FOLDER, leave_stand_ins, restore_environment
 from ..launchers.detect import parse_launch
+from ..launchers.script import Script
 from ..model import InputError
 from ..store.files import decode
 from ..store.run import claim_folder
@@ -27,6 +27,7 @@ def main(order_file: str, *argv: str) -> int:
     leave_stand_ins()
     try:
         order = decode(Path(order_file).read_bytes(), ScriptOrder)
+        restore_environment(order)
         plan = _plan(order, argv)
     except _CannotBeSet as error:
         say(f"error: {error}")
@@ -52,6 +53,8 @@ def _plan(order: ScriptOrder, argv: tuple[str, ...]) -> Plan | None:
     """None for a call that starts no job, such as --version, or that needs the terminal."""
     launch = parse_launch(argv)
     require_runnable(launch)
+    if isinstance(launch, Script):  # such as `accelerate config`
+        return None
     if launch.options("pty") or not (launch.apps[-1].program or launch.options("app", "configfile")):
         return None
     if order.settings.mca and not launch.has_mca:
@@ -61,10 +64,10 @@ def _plan(order: ScriptOrder, argv: tuple[str, ...]) -> Plan | None:
     for warning in setting_warnings(launch):
         say(f"warning: {warning}")
     folder = claim_folder(_new_folder(Path(order.folder)))
-    plan, remarks = plan_run(launch, folder, timeline=order.timeline, name_late_ranks=order.name_late_ranks)
+    plan, remarks = plan_run(launch, folder, order.wishes)
     for remark in remarks:
         say(remark)
-    return replace(plan, survey=order.survey)
+    return plan
 
 
 def _new_folder(parent: Path) -> Path:

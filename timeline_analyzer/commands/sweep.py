@@ -33,12 +33,14 @@ def execute(args: argparse.Namespace) -> int:
     from ..experiments.sweep import new_record, run_sweep
     from ..jobs.preflight import require_program, setting_warnings
     from ..launchers.detect import parse_launch
+    from ..launchers.script import require_all_ranks
     from ..store.sweep import SweepFolder
 
     check_metric(args)
     configurations = configurations_for(args.out, args.files, args.mca, args.env)
     launch = parse_launch(args.command)
     require_program(launch)
+    require_all_ranks(launch, "sweep")
     for warning in dict.fromkeys(check_configurations(configurations, launch, args.force) + setting_warnings(launch)):
         say(f"warning: {warning}")
     record = new_record(

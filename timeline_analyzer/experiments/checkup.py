@@ -19,7 +19,7 @@ from ..diagnosis.transport.fallback_causes import FINDING_OF_CAUSE
 from ..diagnosis.transport.verdict import judge_transport
 from ..hosts.facts import HostFacts, read_host, with_host_facts
 from ..hosts.probe_output import ProbeOutput
-from ..jobs.plan import plan_run
+from ..jobs.plan import Wishes, plan_run
 from ..jobs.runner import run_job
 from ..jobs.survey import links_program, survey_this_host
 from ..launchers.launch import Launch
@@ -60,7 +60,7 @@ def check_hosts(launch: Launch, timeout_s: float) -> Checkup:
     probe = inside.with_program(links_program(inside))
     with tempfile.TemporaryDirectory(prefix="hvd-timeline-doctor-") as name:
         folder = Path(name)
-        plan, _ = plan_run(probe, folder, timeline=False, survey=False)
+        plan, _ = plan_run(probe, folder, Wishes(timeline=False, survey=False))
         ended = run_job(replace(plan, timeout_s=timeout_s, attached=False))
         if ended.signal:
             raise Interrupted(128 + ended.signal)

@@ -11,9 +11,11 @@ from ..comparison.racing import BASELINE, Race
 from ..comparison.results_table import read_results_table
 from ..comparison.scaling import Measurement, Reading, read_scaling
 from ..launchers.launch import Launch
+from ..launchers.nested import ranks_of_each_agent, starts_agents
 from ..launchers.placement import placement
 from ..launchers.quoting import quote
-from ..launchers.script import require_a_launcher
+from ..launchers.script import require_a_launcher, require_all_ranks
+from ..launchers.torch import TorchLaunch
 from ..logs.throughput.training import PER_RANK
 from ..model import Finding, InputError, counted, plain_note
 from ..store.sweep import DIAGNOSED, Configuration, SweepFolder, SweepRecord
@@ -37,6 +39,7 @@ def _doubling(largest: int) -> list[int]:
 
 def derive_ladder(launch: Launch) -> list[Configuration]:
     require_a_launcher(launch, "scale")
+    require_all_ranks(launch, "scale")
     if len(launch.apps) > 1:
         raise InputError("a command with several programs (:) cannot be resized: give scale one program")
     hosts = {host.name: host.slots or 0 for host in placement(launch)}
@@ -47,7 +50,10 @@ def derive_ladder(launch: Launch) -> list[Configuration]:
             )
         hosts = {"localhost": launch.ranks or 0}
     if not hosts or not all(hosts.values()):
-        raise InputError("the command does not show how many ranks each host gets: write it as in `-np 8 -H a:4,b:4`")
+        example = "--nproc-per-node=8" if isinstance(launch, TorchLaunch) else "-np 8 -H a:4,b:4"
+        raise InputError(f"the command does not show how many ranks each host gets: give a number, as in `{example}`")
+    if starts_agents(launch):
+        hosts = dict.fromkeys(hosts, ranks_of_each_agent(launch))
     if sum(hosts.values()) < 2:
         raise InputError(
             "the command has one rank, so there is nothing to scale: give it all the ranks and hosts of the job"
@@ -124,6 +130,11 @@ def ladder_results(folder: SweepFolder) -> Scaling:
             plain_note(
                 "single-runs", "Each rung ran once, so a figure near 80% may be noise.", "--repeats 3 takes medians."
             )
+        )
+    if record.measure == "step-rate":
+        summary = "The figures count each rank's steps. So each rank is taken to keep its batch size as the job grows."
+        notes.append(
+            plain_note("equal-work-assumed", summary, "If it does not, print samples a second and give --metric.")
         )
     diagnosed = [path for (_, number), (_, path) in trials.items() if number == DIAGNOSED]
     return Scaling(

@@ -12,6 +12,7 @@ from ..analysis import Study
 from ..diagnosis.detectors.throughput_unknown import suggested_metric
 from ..diagnosis.kinds import kind_of
 from ..logs.blocks import line_blocks
+from ..logs.throughput.training import PER_RANK
 from ..model import InputError, Settings
 from ..options.intent import asks_for_tcp, rdma_requests
 from ..store.run import LOG
@@ -32,6 +33,9 @@ def available_measure(
         return "metric", ""
     rates = [result.analysis.throughput for result in studies if result.analysis.throughput]
     stepped = sum(bool(result.analysis.steps and result.analysis.steps.mean_ms) for result in studies) * allow_step_time
+    counted = sum(bool(result.analysis.recorder and result.analysis.recorder.step_ms) for result in studies)
+    if counted > len(rates):
+        return "step-rate", "steps/s" + PER_RANK
     if stepped:  # Keras rounds its times too much to rank by
         rates = [rate for rate in rates if rate.source != "Keras"]
     if rates and len(rates) >= stepped and len({rate.unit for rate in rates}) == 1:
@@ -41,6 +45,9 @@ def available_measure(
 
 def figure_of(result: Study, measure: Measure | None, metric: str | None) -> tuple[float | None, str | None]:
     steps, throughput = result.analysis.steps, result.analysis.throughput
+    if measure == "step-rate":
+        step_ms = result.analysis.recorder.step_ms if result.analysis.recorder else None
+        return (1e3 / step_ms, None) if step_ms else (None, "it ran too few steps of an optimizer")
     if measure == "step-time":
         return (steps.mean_ms, None) if steps and steps.mean_ms else (None, "its timeline holds too few steps")
     if throughput and measure:

@@ -158,11 +158,11 @@ def path_results(paths: Sequence[str], metric: str | None, lower_is_better: bool
     notes = [
         "These runs were not made in shuffled rounds, so a cluster that drifted can pass for a difference."
     ] * ranking.confirmed
-    if measure == "step-time" and len({result.context.ranks for result in studies}) > 1:
+    if measure in ("step-time", "step-rate") and len({result.context.ranks for result in studies}) > 1:
         notes.append(
             "The runs differ in their number of ranks, so step time is not throughput: see `hvd-timeline scale`."
         )
-    if len({result.analysis.timeline is None for result in studies}) > 1:
+    if measure != "step-rate" and len({result.analysis.timeline is None for result in studies}) > 1:
         notes.append("Only some runs recorded a timeline, which slows rank 0.")
     return Results(
         name=", ".join(entry.name for entry in entries[:3]) + ", ..." * (len(entries) > 3),

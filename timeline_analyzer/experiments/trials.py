@@ -14,11 +14,12 @@ from statistics import fmean
 from ..analysis import Study, study
 from ..jobs.leftovers import end_leftovers
 from ..jobs.ownership import was_made_for
-from ..jobs.plan import plan_run
+from ..jobs.plan import Wishes, plan_run
 from ..jobs.runner import run_job
 from ..jobs.stand_ins import launch_folders
 from ..launchers.hosts import Host
 from ..launchers.launch import Launch, as_environment
+from ..launchers.nested import resized
 from ..launchers.script import Script
 from ..model import InputError
 from ..store import run as run_folder
@@ -53,7 +54,7 @@ class Listener:
 
 def launch_of(launch: Launch, configuration: Configuration) -> Launch:
     if configuration.hosts:
-        return launch.on_hosts([Host(*entry) for entry in configuration.hosts.items()])
+        return resized(launch, [Host(*entry) for entry in configuration.hosts.items()])
     return launch.with_settings(configuration.settings) if configuration.settings else launch
 
 
@@ -98,7 +99,7 @@ class TrialRunner:
         if is_alone and was_made_for(run.id, path):
             if run.outcome.status == "running":
                 self.listener.say(f"ending what is left of {path.name}")
-            if problem := end_leftovers(run.id, self.launch, with_timeline=True):
+            if problem := end_leftovers(run.id, self.launch, with_recording=True):
                 self.listener.say(f"the other hosts could not be cleared of {path.name}: {problem}")
         elif run.outcome.status == "running":
             self.listener.say(
@@ -127,8 +128,12 @@ class TrialRunner:
 
         started = time.monotonic()
         path = run_folder.claim_folder(self.folder.new_run_folder(index, number))
-        timeline = number == DIAGNOSED or self.record.measure == "step-time"
-        plan, _ = plan_run(launch_of(self.launch, configuration), path, timeline=timeline, survey=number == DIAGNOSED)
+        wishes = Wishes(
+            timeline=number == DIAGNOSED or self.record.measure == "step-time",
+            step_count=self.record.measure in (None, "step-rate") or isinstance(self.launch, Script),
+            survey=number == DIAGNOSED,
+        )
+        plan, _ = plan_run(launch_of(self.launch, configuration), path, wishes)
         timeout_s = min(filter(None, (self.limits.timeout_s, budget_left_s)), default=None)
         ended = run_job(replace(plan, timeout_s=timeout_s, attached=False))
         outcome = ended.record.outcome
@@ -151,7 +156,9 @@ class TrialRunner:
         status, reason = failure_of(result)
         if status != "ok" and any(finding.cause == "disk-full" for finding in result.analysis.findings):
             raise _disk_full(path)
-        if status == "ok" and result.context.launcher == Script.NAME:
+        # A script that starts PyTorch's ranks by itself hands variables on to them, but has no MCA parameters.
+        is_reached = result.analysis.recorder and not self.record.configurations[index].settings.mca
+        if status == "ok" and result.context.launcher == Script.NAME and not is_reached:
             status, reason = (
                 "failed",
                 "the command called no launcher that could be wrapped, so no setting can reach it",

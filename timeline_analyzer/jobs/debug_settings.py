@@ -5,6 +5,8 @@ from __future__ import annotations
 import shlex
 
 from ..launchers.launch import Launch
+from ..launchers.script import Script
+from ..launchers.torch import TorchLaunch
 from ..model import Settings
 from ..options.recording import PROOF_OF_MPI, PROOF_OF_NCCL
 from ..options.values import c_number
@@ -39,10 +41,11 @@ def debug_settings(launch: Launch, own: Settings) -> tuple[Settings, list[str], 
     """Never lowers what the user asked for, and hides only what they did not ask for."""
     env, hidden, remarks = _nccl_debug_settings(own)
     mca, hidden = {}, ["exports", *hidden]
-    if own.env.get("UCX_LOG_LEVEL", "").lower() not in _UCX_LEVELS_WITH_INFO:
+    may_use_mpi = not isinstance(launch, (Script, TorchLaunch))  # a script's launchers get their own options
+    if may_use_mpi and own.env.get("UCX_LOG_LEVEL", "").lower() not in _UCX_LEVELS_WITH_INFO:
         env |= PROOF_OF_MPI.env
         hidden.append("ucx")
-    if launch.has_mca:
+    if may_use_mpi and launch.has_mca:
         for name, value in PROOF_OF_MPI.mca.items():
             if name not in own.mca or (own.mca[name].isdecimal() and int(own.mca[name]) < c_number(value)):
                 mca[name] = value

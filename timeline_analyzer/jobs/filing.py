@@ -6,20 +6,28 @@ Nothing here may change the job's status. A step that fails becomes a note.
 from __future__ import annotations
 
 import contextlib
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ..hosts.probe_output import ProbeOutput
 from ..model import InputError
-from ..store.run import TIMELINE, RunRecord, write_hosts
+from ..store.run import TIMELINE, TRACES, RunRecord, write_hosts
 from .ending import end_local_processes, end_remote_processes
 from .fetch import fetch_timeline
+from .fetch_traces import fetch_traces
 from .plan import Plan
 from .relay import Relay
 from .remote import Remote
 from .scratch import remove_scratch
+from .stand_ins import launch_folders
 from .survey import survey_hosts
+
+_NO_STEP = (
+    "the recorder saw no step of a torch.optim optimizer. It needs PyTorch 2.0, an update that is not compiled, "
+    "and a job that keeps PYTHONPATH and starts Python without -I, -E or -S"
+)
 
 
 def file_run(
@@ -42,12 +50,13 @@ def file_run(
                 notes.append(f"the other hosts could not be checked for leftover processes: {problem}")
     for relay in relays:
         relay.job_ended.set()
-    if plan.timeline:
-        with step(f"the timeline could not be fetched from {plan.timeline} on rank 0's host"):
-            notes += _fetch(plan, plan.timeline, remote, started)
+    if plan.timeline or plan.recorder:
+        with step(f"the recording could not be fetched from {plan.scratch or plan.timeline or plan.folder}"):
+            notes += _fetch(plan, remote, started)
     for relay in relays:
         relay.join()
-    if plan.survey and outcome.status in ("exited", "timeout"):
+    # A script's launchers have surveyed their own hosts, and this one may be a login node.
+    if plan.survey and not launch_folders(Path(plan.folder)) and outcome.status in ("exited", "timeout"):
         with step("the hosts' facts could not be recorded"):
             if remark := survey_hosts(remote, survey):
                 notes.append(remark)
@@ -55,12 +64,25 @@ def file_run(
     return replace(record, notes=notes, versions=versions)
 
 
-def _fetch(plan: Plan, timeline: str, remote: Remote, started: float) -> list[str]:
-    target = Path(plan.folder, TIMELINE)
-    problem = fetch_timeline(remote, timeline, target, is_ours=plan.scratch is not None, since=started)
-    notes = [problem] if problem else []
-    if plan.scratch and (left := remove_scratch(plan.scratch, remote, with_timeline=not problem)) and not problem:
+def _fetch(plan: Plan, remote: Remote, started: float) -> list[str]:
+    """Under mpirun or srun, only the files show whether the job was Horovod's or PyTorch's."""
+    timeline, traces = Path(plan.folder, TIMELINE), Path(plan.folder, TRACES)
+    of_timeline = of_traces = None
+    if plan.timeline:
+        of_timeline = fetch_timeline(remote, plan.timeline, timeline, is_ours=plan.scratch is not None, since=started)
+    if plan.recorder and not timeline.exists():
+        is_here = not plan.scratch or remote.launch.runs_only_here()
+        of_traces = fetch_traces(remote, plan.recorder.folder, traces, is_here)
+    if traces.exists():
+        of_timeline = None
+    notes = [note for note in (of_timeline, None if of_timeline else of_traces) if note]
+    is_fetched = not of_traces and not of_timeline
+    if plan.recorder and not plan.scratch and not of_traces:
+        shutil.rmtree(plan.recorder.folder, ignore_errors=True)
+    if plan.scratch and (left := remove_scratch(plan.scratch, remote, with_recording=is_fetched)) and is_fetched:
         notes.append(f"{plan.scratch} could not be removed from the hosts: {left}")
+    if not notes and not traces.exists() and not timeline.exists() and not plan.script:
+        notes.append(_NO_STEP)
     return notes
 
 

@@ -22,6 +22,7 @@ from .job import Job
 from .orders import Orders
 from .ownership import SCRIPT_MARKER
 from .plan import Ended, Plan
+from .recorder import install_here
 from .relay import JobLog
 from .remote import USUAL_LIMIT_S, Remote
 from .scratch import make_scratch, remove_scratch, try_in_the_container
@@ -41,13 +42,16 @@ def keep(plan: Plan, orders: Orders) -> Ended:
     _write(plan, plan.record)
     survey, began = ProbeOutput(), time.monotonic()
     plan, were_reached = _prepare(plan, orders, survey)
+    if plan.recorder and not plan.scratch:
+        with contextlib.suppress(OSError):  # a full disk costs the recording, never the job
+            install_here(plan.recorder)
     answer_s = time.monotonic() - began if were_reached else 0
     log, started = JobLog(Path(plan.folder, LOG), plan.secrets), time.time()
     with with_stand_ins(plan) as environment:
         job, outcome = _run(plan, environment, log, orders)
     ended = time.monotonic()
     record = replace(plan.record, outcome=replace(outcome, seconds=round(time.time() - started, 3)))
-    _write(plan, record)
+    _write(plan, replace(record, is_being_filed=True))
 
     limit_s = USUAL_LIMIT_S if outcome.status == "exited" else max(_AFTER_A_STOP_S, _SLOWNESS_FACTOR * answer_s)
     remote = Remote(plan.user_launch(), limit_s, lambda: orders.cuts_filing_short(ended))
@@ -56,7 +60,7 @@ def keep(plan: Plan, orders: Orders) -> Ended:
 
         record = file_run(plan, record, remote, job.relays, survey, started)
     elif plan.scratch and were_reached:
-        remove_scratch(plan.scratch, remote, with_timeline=False)
+        remove_scratch(plan.scratch, remote, with_recording=False)
     if log.error:
         record = replace(record, notes=[*record.notes, f"job.log is incomplete: {log.error.strerror}"])
     if job and plan.script:
@@ -89,7 +93,7 @@ def _prepare(plan: Plan, orders: Orders, survey: ProbeOutput) -> tuple[Plan, boo
     counters = counters_program(launch) if plan.survey and plan.has_several_hosts else []
     try:
         if plan.scratch:
-            problem = make_scratch(plan.scratch, remote, counters, survey.take_bytes)
+            problem = make_scratch(plan.scratch, remote, plan.recorder, counters, survey.take_bytes)
             problem = problem or try_in_the_container(plan.scratch, remote)
         else:
             problem = remote.run(counters, survey.take_bytes) if counters else None
@@ -98,9 +102,9 @@ def _prepare(plan: Plan, orders: Orders, survey: ProbeOutput) -> tuple[Plan, boo
     if not problem or not plan.scratch:
         return plan, not problem
     with contextlib.suppress(InputError):
-        remove_scratch(plan.scratch, remote, with_timeline=False)
+        remove_scratch(plan.scratch, remote, with_recording=False)
     return plan.without_scratch(
-        f"{plan.scratch} could not be used, so the timeline went to the run folder: {problem}"
+        f"{plan.scratch} could not be used, so the recording went to the run folder: {problem}"
     ), False
 
 

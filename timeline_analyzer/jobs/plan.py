@@ -9,8 +9,11 @@ from datetime import datetime
 from pathlib import Path
 
 from ..launchers.detect import LAUNCHERS
+from ..launchers.hosts import Host
 from ..launchers.launch import Command, Launch, as_environment, split_environment
+from ..launchers.nested import inner_launch, starts_agents
 from ..launchers.placement import placement
+from ..launchers.python_path import VARIABLE, prepended, with_python_path
 from ..launchers.script import Script
 from ..model import VERSION, Settings
 from ..options.catalogue import about_communication
@@ -18,10 +21,22 @@ from ..options.secrets import secret_values
 from ..store.run import FORMAT, TIMELINE, RunRecord
 from .debug_settings import debug_settings
 from .ownership import MARKER, new_run_id, scratch_folder
+from .recorder import FOLDER, USUAL_WINDOW, RecorderOrder, may_use_torch, uses_a_torch_launcher
 
 _TIMELINE_VARIABLE, _MARK_CYCLES = "HOROVOD_TIMELINE", "HOROVOD_TIMELINE_MARK_CYCLES"
 # With this value, the program starts its timeline itself, and fails if the variable is gone.
 _DYNAMIC = "DYNAMIC"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes:
+    """What a run is to record, beside the job's log."""
+
+    timeline: bool = True  # Horovod's timeline, or a window of PyTorch's profiler
+    step_count: bool = False  # PyTorch's step times, also without a timeline
+    window: tuple[int, int] = USUAL_WINDOW
+    name_late_ranks: bool = False
+    survey: bool = True  # the hosts' facts and counters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,15 +45,16 @@ class ScriptOrder:
 
     folder: str
     settings: Settings
-    timeline: bool
-    name_late_ranks: bool
-    survey: bool
+    wishes: Wishes
+    variables: dict[str, tuple[str, str | None]]  # those that the script was given, each with its value before that
 
 
 @dataclass(frozen=True)
 class Rewritten:
     command: Command
     added: Settings
+    timeline: str | None = None  # on rank 0's host
+    recorder: RecorderOrder | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +66,8 @@ class Plan:
     command: Command
     user_command: Command  # without prefixes such as `timeout`
     timeline: str | None = None  # on rank 0's host
-    scratch: str | None = None  # the private folder that the timeline is in
+    recorder: RecorderOrder | None = None
+    scratch: str | None = None  # the private folder that those two are in
     into_the_run_folder: Rewritten | None = None  # for when that folder cannot be made
     script: ScriptOrder | None = None
     hidden: list[str] = field(default_factory=list)  # the kinds of debug line that we turned on
@@ -67,9 +84,8 @@ class Plan:
 
     def without_scratch(self, why: str) -> Plan:
         assert self.into_the_run_folder
-        command, added = self.into_the_run_folder.command, self.into_the_run_folder.added
-        record = replace(self.record, launched=str(command.without_secrets()), added=added, notes=[why])
-        return replace(self, record=record, command=command, timeline=added.env[_TIMELINE_VARIABLE], scratch=None)
+        plan = _with_command(self, self.into_the_run_folder)
+        return replace(plan, record=replace(plan.record, notes=[why]), scratch=None)
 
 
 @dataclass(frozen=True)
@@ -79,39 +95,35 @@ class Ended:
     signal: int | None = None  # the first that asked the wrapper to end, even after the job had
 
 
-def plan_run(
-    launch: Launch, folder: Path, *, timeline: bool = True, name_late_ranks: bool = False, survey: bool = True
-) -> tuple[Plan, list[str]]:
+def plan_run(launch: Launch, folder: Path, wishes: Wishes | None = None) -> tuple[Plan, list[str]]:
     """The plan, and what the user should be told about it."""
-    plan = _plain_plan(launch, folder, survey)
+    wishes = wishes or Wishes()
+    plan = _plain_plan(launch, folder, wishes.survey)
     if isinstance(launch, Script):
-        order = ScriptOrder(
-            folder=plan.folder,
-            settings=launch.wanted,
-            timeline=timeline,
-            name_late_ranks=name_late_ranks,
-            survey=survey,
-        )
-        return replace(plan, script=order, survey=False), []
+        return _for_a_script(plan, launch, wishes)
 
     own = launch.settings_of_the_program()
     # On rank 0 the shell's value counts even if it is not forwarded, and Horovod needs it equal on all ranks.
     visible = own if launch.container() else Settings(own.mca, launch.shell | own.env)
     added, hidden, remarks = debug_settings(launch, visible)
-    if capacity := "0" if name_late_ranks else visible.env.get("HOROVOD_CACHE_CAPACITY"):
-        added |= Settings(env={"HOROVOD_CACHE_CAPACITY": capacity})
-    if timeline and _MARK_CYCLES in own.env:  # horovodrun's flag for it acts only beside its --timeline-filename
-        added |= Settings(env={_MARK_CYCLES: own.env[_MARK_CYCLES]})
     added |= Settings(env={MARKER: plan.record.id})
-    plan = replace(plan, hidden=hidden)
+    plan = replace(plan, hidden=[*hidden, "kineto"])
+    if uses_a_torch_launcher(launch):
+        plan, placing = _with_our_folder(plan, launch, added, wishes, writes_timeline=False)
+        return plan, remarks + placing
 
+    if capacity := "0" if wishes.name_late_ranks else visible.env.get("HOROVOD_CACHE_CAPACITY"):
+        added |= Settings(env={"HOROVOD_CACHE_CAPACITY": capacity})
+    if wishes.timeline and _MARK_CYCLES in own.env:  # horovodrun's flag acts only beside its --timeline-filename
+        added |= Settings(env={_MARK_CYCLES: own.env[_MARK_CYCLES]})
     path = visible.env.get(_TIMELINE_VARIABLE)
-    if path == _DYNAMIC or (timeline and path):
-        plan = _with_command(plan, _rewritten(launch, added, path), None if path == _DYNAMIC else path)
-    elif not timeline:
-        plan = _with_command(plan, _rewritten(launch.without_variables([_TIMELINE_VARIABLE]), added, None), None)
+    if path == _DYNAMIC or (wishes.timeline and path):
+        added |= Settings(env={_TIMELINE_VARIABLE: path})
+        rewritten = Rewritten(launch.with_settings(added).command, added, None if path == _DYNAMIC else path)
+        plan = _with_command(plan, rewritten)
     else:
-        plan, placing = _with_our_timeline(plan, launch, added)
+        launch = launch if wishes.timeline else launch.without_variables([_TIMELINE_VARIABLE])
+        plan, placing = _with_our_folder(plan, launch, added, wishes, writes_timeline=wishes.timeline)
         remarks += placing
     if plan.timeline and plan.record.rank0_on_one_core:
         remarks.append(
@@ -119,6 +131,33 @@ def plan_run(
             "Lift the binding (mpirun: --bind-to none)"
         )
     return plan, remarks
+
+
+def _for_a_script(plan: Plan, script: Script, wishes: Wishes) -> tuple[Plan, list[str]]:
+    """The command gets our variables too, since it may start its ranks by itself."""
+    shell = script.shell
+    added, hidden, _ = debug_settings(script, Settings(env=shell | script.wanted.env))
+    variables, scratch = script.wanted.env | added.env, scratch_folder(plan.record.id)
+    without_recorder = Rewritten(replace(script, env=script.env | variables).command, added)
+    recorder = _recorder_order(scratch, wishes)
+    if recorder:
+        variables |= {VARIABLE: prepended(recorder.folder, variables.get(VARIABLE, shell.get(VARIABLE)))}
+    order = ScriptOrder(
+        folder=plan.folder,
+        settings=script.wanted,
+        wishes=wishes,
+        variables={name: (value, shell.get(name)) for name, value in variables.items()},
+    )
+    plan = _with_command(plan, Rewritten(replace(script, env=script.env | variables).command, added, None, recorder))
+    plan = replace(plan, script=order, hidden=[*hidden, "kineto"])
+    return replace(plan, scratch=scratch, into_the_run_folder=without_recorder) if recorder else plan, []
+
+
+def _ranks(launch: Launch, placed: list[Host]) -> int | None:
+    if starts_agents(launch):
+        inner = inner_launch(launch)
+        return inner.ranks if inner else None
+    return launch.ranks or sum(host.slots or 0 for host in placed) or None
 
 
 def _plain_plan(launch: Launch, folder: Path, survey: bool) -> Plan:
@@ -135,7 +174,8 @@ def _plain_plan(launch: Launch, folder: Path, survey: bool) -> Plan:
         environment=as_environment(about_communication(split_environment(dict(os.environ)))),
         versions={"hvd-timeline": VERSION, "python": platform.python_version(), "launcher": launch.version},
         hosts=[host.name for host in placed],
-        ranks=launch.ranks or sum(host.slots or 0 for host in placed) or None,
+        ranks=_ranks(launch, placed),
+        host_count=launch.host_count,
         rank0_on_one_core=launch.binds_rank0_to_one_core(),
     )
     return Plan(
@@ -145,38 +185,61 @@ def _plain_plan(launch: Launch, folder: Path, survey: bool) -> Plan:
         user_command=replace(launch, prefix=()).command,
         secrets=secret_values(launch.shell, launch.command.argv),
         survey=survey,
-        has_several_hosts=len(placed or launch.hosts()) > 1,
+        has_several_hosts=len(placed or launch.hosts()) > 1 or launch.host_count is not None,
     )
 
 
-def _rewritten(launch: Launch, added: Settings, timeline: str | None) -> Rewritten:
+def _recorder_order(parent: str, wishes: Wishes) -> RecorderOrder | None:
+    if not wishes.timeline and not wishes.step_count:
+        return None
+    return RecorderOrder(os.path.join(parent, FOLDER), wishes.window if wishes.timeline else None)
+
+
+def _writing_into(
+    folder: str, launch: Launch, added: Settings, recorder: RecorderOrder | None, writes_timeline: bool
+) -> Rewritten:
+    timeline = os.path.join(folder, TIMELINE) if writes_timeline else None
     if timeline:
         added |= Settings(env={_TIMELINE_VARIABLE: timeline})
-    return Rewritten(launch.with_settings(added).command, added)
+    with_recorder = with_python_path(launch, recorder.folder) if recorder else None
+    if with_recorder:
+        launch, added = with_recorder[0], added | with_recorder[1]
+    return Rewritten(launch.with_settings(added).command, added, timeline, recorder if with_recorder else None)
 
 
-def _with_command(plan: Plan, rewritten: Rewritten, timeline: str | None) -> Plan:
+def _with_command(plan: Plan, rewritten: Rewritten) -> Plan:
     record = replace(plan.record, launched=str(rewritten.command.without_secrets()), added=rewritten.added)
-    return replace(plan, record=record, command=rewritten.command, timeline=timeline)
+    return replace(
+        plan, record=record, command=rewritten.command, timeline=rewritten.timeline, recorder=rewritten.recorder
+    )
 
 
-def _with_our_timeline(plan: Plan, launch: Launch, added: Settings) -> tuple[Plan, list[str]]:
-    scratch, direct = scratch_folder(plan.record.id), os.path.join(plan.folder, TIMELINE)
-    into_the_run_folder = _rewritten(launch, added, direct)
+def _with_our_folder(
+    plan: Plan, launch: Launch, added: Settings, wishes: Wishes, writes_timeline: bool
+) -> tuple[Plan, list[str]]:
+    """The recording goes to a private folder on each host's own disk, or else to the run folder."""
+    scratch, may_be_torch = scratch_folder(plan.record.id), may_use_torch(launch)
+    # A container that we could not try may lack the shell that puts the recorder on its path.
+    recorder = _recorder_order(plan.folder, wishes) if may_be_torch and not launch.uses_containers else None
+    into_the_run_folder = _writing_into(plan.folder, launch, added, recorder, writes_timeline)
+    recorder = _recorder_order(scratch, wishes) if may_be_torch else None
+    if not writes_timeline and not (recorder and with_python_path(launch, recorder.folder)):
+        return _with_command(plan, into_the_run_folder), []
+
     with_scratch = launch.with_folder(scratch)
     if not launch.on_each_host(["true"]):
         why = "the job's hosts are not known beforehand (under Slurm, use salloc or sbatch)"
     elif not with_scratch:
         why = "no folder of ours can be mounted in the container"
     else:
-        path = os.path.join(scratch, TIMELINE)
-        plan = _with_command(plan, _rewritten(with_scratch, added, path), path)
+        plan = _with_command(plan, _writing_into(scratch, with_scratch, added, recorder, writes_timeline))
         remark = "if the config file names a timeline, that one is not written: it goes to the run folder"
-        remarks = [remark] if launch.options("config-file") else []
+        remarks = [remark] if writes_timeline and launch.options("config-file") else []
         return replace(plan, scratch=scratch, into_the_run_folder=into_the_run_folder), remarks
+    what, who = ("timeline", "Rank 0") if writes_timeline else ("recording", "Each rank")
     remark = (
-        f"the timeline goes straight to the run folder, because {why}. "
-        f"Rank 0 must see that folder{', inside its container' if launch.uses_containers else ''}, "
+        f"the {what} goes straight to the run folder, because {why}. "
+        f"{who} must see that folder{', inside its container' if launch.uses_containers else ''}, "
         "and a slow shared disk can slow the job"
     )
-    return _with_command(plan, into_the_run_folder, direct), [remark]
+    return _with_command(plan, into_the_run_folder), [remark]

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from ..launchers.launch import Launch
 from ..launchers.ompi_info import installed_mca_names
 from ..launchers.script import Script
+from ..launchers.torch import TorchLaunch
 from ..model import InputError
 from ..options.catalogue import about_communication, mca_names, suggestion
 from ..options.checks import unknown_variables, value_problems
@@ -27,8 +28,9 @@ def require_runnable(launch: Launch) -> None:
             continue
         if os.path.isfile(program):
             raise InputError(f"{program} cannot be run as it is: start it with ./ or with bash, and check its mode")
+        hint = "activate PyTorch's environment, or " if isinstance(launch, TorchLaunch) else "load your MPI module, or "
         is_launcher = program == launch.executable and not isinstance(launch, Script)
-        raise InputError(f"{program} was not found: {'load your MPI module, or ' * is_launcher}give its full path")
+        raise InputError(f"{program} was not found: {hint * is_launcher}give its full path")
 
 
 def require_program(launch: Launch) -> None:

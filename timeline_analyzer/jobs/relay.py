@@ -26,7 +26,9 @@ _DEBUG_LINES = {
     "btl_base_verbose": _MPI + rb"(?:mca: bml: |btl: ?\w+: |\[rank=\d+\] openib: using port)",
     "mpi_show_mca_params": _MPI + rb"\w{1,120}=.{0,4000} \((?:environment\)|file\b)",
     # Open MPI 5.0.8 echoes every -x.
-    "exports": _MPI + rb"SET (?:NCCL_DEBUG\w*|UCX_LOG_LEVEL|HOROVOD_(?:TIMELINE|CACHE_CAPACITY)|HVD_TIMELINE_RUN)=",
+    "exports": _MPI
+    + rb"SET (?:NCCL_DEBUG\w*|UCX_LOG_LEVEL|HOROVOD_(?:TIMELINE|CACHE_CAPACITY)|HVD_TIMELINE_RUN|PYTHONPATH)=",
+    "kineto": rb"(?:STAGE|USDT):[\d :-]{19} \d{1,10}:\d{1,10} \w{1,60}\.cpp:\d+\] ",
     "intel": rb"(?:\[\d{1,7}\] )?MPI startup\(\)",
 }
 _RANK_TAG = (

@@ -67,6 +67,8 @@ def _after_losing_the_keeper(plan: Plan) -> Ended:
 
     folder = Path(plan.folder)
     notes = [f"the timeline, if any, is still at {plan.timeline} on rank 0's host"] if plan.timeline else []
+    if plan.recorder and not plan.timeline:
+        notes.append(f"the traces, if any, are still in {plan.recorder.folder} on their hosts")
     outcome = Outcome(
         status="wrapper-killed", exit_code=128 + signal.SIGKILL, reason="the process that watched the job was killed"
     )
@@ -74,7 +76,7 @@ def _after_losing_the_keeper(plan: Plan) -> Ended:
         if (stored := read_run(folder).outcome).status != "running":  # the job had ended by then
             outcome = stored
     if outcome.status != "exited":
-        end_leftovers(plan.record.id, plan.user_launch(), with_timeline=False)
+        end_leftovers(plan.record.id, plan.user_launch(), with_recording=False)
     record = replace(plan.record, outcome=outcome, notes=notes)
     with contextlib.suppress(OSError):
         write_run(folder, record)

@@ -1,4 +1,4 @@
-"""The private folder on each host that the timeline goes to.
+"""The private folder on each host that the timeline, or the recorder's traces, go to.
 
 Its name shows in `ps`. So it is made before the job starts, and is used only if it is ours alone.
 """
@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..store.run import TIMELINE
+from .recorder import FOLDER, OUT, RecorderOrder, install_here, install_program
 from .remote import OnLine, Remote, shell_script
 
 # Hosts can share the disk, so the folder may be there already. Any further arguments are a program to run as well.
@@ -23,20 +26,29 @@ exit 0
 """
 _REMOVE = r"""
 [ ! -L "$1" ] && [ -O "$1" ] || exit 0
-[ -z "$2" ] || rm -f -- "$1/$2"
+[ -z "$2" ] || rm -rf -- "$1/$2" "$1/$3"
+rmdir -- "$1/$3/out" 2>/dev/null && rm -rf -- "${1:?}/$3"
 rmdir -- "$1" 2>/dev/null
 exit 0
 """
 
 
-def make_scratch(folder: str, remote: Remote, also: Sequence[str], on_line: OnLine) -> str | None:
+def make_scratch(
+    folder: str, remote: Remote, recorder: RecorderOrder | None, also: Sequence[str], on_line: OnLine
+) -> str | None:
     """Returns why the folder cannot be used. `also` runs in the same launch, which saves the job a second one."""
     if remote.launch.runs_only_here():
         try:
             os.mkdir(folder, 0o700)
+            if recorder:
+                install_here(recorder)
         except OSError as error:
             return error.strerror
+        if also:
+            remote.run(also, on_line)
         return None
+    if recorder:
+        also = install_program(recorder, also)
     states = set()
 
     def take(line: bytes) -> None:
@@ -56,13 +68,19 @@ def try_in_the_container(folder: str, remote: Remote) -> str | None:
     return problem and f"the container cannot write there ({problem})"
 
 
-def remove_scratch(folder: str, remote: Remote, with_timeline: bool) -> str | None:
-    """Without `with_timeline`, a folder that still holds one stays. Returns why that failed."""
+def remove_scratch(folder: str, remote: Remote, with_recording: bool) -> str | None:
+    """Without `with_recording`, a folder that still holds a timeline or traces stays. Returns why that failed."""
     if not remote.launch.runs_only_here():
-        return remote.run(shell_script(_REMOVE, folder, TIMELINE if with_timeline else ""))
+        return remote.run(shell_script(_REMOVE, folder, TIMELINE if with_recording else "", FOLDER))
     with contextlib.suppress(OSError):
-        if with_timeline and not os.path.islink(folder) and os.stat(folder).st_uid == os.geteuid():
-            os.unlink(os.path.join(folder, TIMELINE))
-    with contextlib.suppress(OSError):
-        os.rmdir(folder)
+        if not os.path.islink(folder) and os.stat(folder).st_uid == os.geteuid():
+            _empty(Path(folder), with_recording)
+            os.rmdir(folder)
     return None
+
+
+def _empty(folder: Path, with_recording: bool) -> None:
+    if with_recording:
+        (folder / TIMELINE).unlink(missing_ok=True)
+    if with_recording or not any(folder.glob(f"{FOLDER}/{OUT}/*")):
+        shutil.rmtree(folder / FOLDER, ignore_errors=True)

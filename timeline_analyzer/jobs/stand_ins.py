@@ -15,20 +15,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from ..launchers.python_path import VARIABLE
+from ..launchers.torch import TORCH_LAUNCHERS
 from ..model import InputError
 from ..store.files import encode
-from ..store.run import HOSTS, LOG, RECORD, SCRIPT_LOG, TIMELINE, RunRecord, read_run
+from ..store.run import HOSTS, LOG, RECORD, SCRIPT_LOG, TIMELINE, TRACES, RunRecord, read_run
 from .ownership import MARKER, SCRIPT_MARKER
-from .plan import Plan
+from .plan import Plan, ScriptOrder
 from .python import python_calling
 
 FOLDER_VARIABLE = "HVD_TIMELINE_STAND_INS"
 LAUNCH_FOLDER = "launch-{}"
-_NAMES = ("mpirun", "mpiexec", "orterun", "mpirun.openmpi", "mpiexec.hydra", "horovodrun", "srun")
+_NAMES = ("mpirun", "mpiexec", "orterun", "mpirun.openmpi", "mpiexec.hydra", "horovodrun", "srun", *TORCH_LAUNCHERS)
 # A module or an environment can bring these.
 _MAY_COME_LATER = ("mpirun", "mpiexec", "horovodrun")
 _NOT_CAUGHT = (
-    "the command called no launcher that could be wrapped, so only its output was recorded. "
+    "the command called no launcher that could be wrapped, so only its output and this host were recorded. "
     "A launcher must be called by its bare name, or as `hvd-timeline run -- /path/to/mpirun ...`"
 )
 
@@ -78,6 +80,17 @@ def leave_stand_ins() -> None:
                 del os.environ[f"BASH_FUNC_{name}%%"]
 
 
+def restore_environment(order: ScriptOrder) -> None:
+    """Takes back what the wrapper gave the script, unless the script has changed it. A launch gets its own."""
+    for name, (ours, original) in order.variables.items():
+        if name == VARIABLE and name in os.environ and os.environ[name] != ours:
+            entries = os.environ[name].split(os.pathsep)
+            os.environ[name] = os.pathsep.join(entry for entry in entries if entry != ours.split(os.pathsep)[0])
+        elif os.environ.get(name) == ours:
+            del os.environ[name]
+            os.environ.update({} if original is None else {name: original})
+
+
 def launch_folders(folder: Path) -> list[Path]:
     return sorted(folder.glob(LAUNCH_FOLDER.format("*")), key=lambda path: (len(path.name), path.name))
 
@@ -88,13 +101,18 @@ def adopt_launch(folder: Path, script: RunRecord) -> RunRecord:
     for path in launch_folders(folder):
         with contextlib.suppress(InputError):
             launches[path] = read_run(path)
+    has_own_steps = (folder / TRACES).exists()
     if not launches:
-        return replace(script, notes=[*script.notes, _NOT_CAUGHT])
+        return script if has_own_steps else replace(script, notes=[*script.notes, _NOT_CAUGHT])
+    if has_own_steps and not any(map(_has_recording, launches)):
+        return replace(script, notes=[*script.notes, _about_others(launches)])
     main = _main_launch(launches, script)
     launch, notes = launches.pop(main), list(script.notes)
     try:
+        if has_own_steps:
+            (folder / TRACES).replace(folder / f"script-{TRACES}")
         (folder / LOG).replace(folder / SCRIPT_LOG)
-        for name in (LOG, TIMELINE, HOSTS):
+        for name in (LOG, TIMELINE, TRACES, HOSTS):
             if (main / name).exists():
                 (main / name).replace(folder / name)
         (main / RECORD).unlink()
@@ -102,8 +120,7 @@ def adopt_launch(folder: Path, script: RunRecord) -> RunRecord:
     except OSError as error:
         notes.append(f"some of the launch's files are still in {main.name}: {error.strerror}")
     if launches:
-        others = ", ".join(path.name for path in launches)
-        notes.append(f"the script started other launches too, and their run folders are inside this one: {others}")
+        notes.append(_about_others(launches))
     # A script often ends with a command that succeeds, whatever became of its job.
     outcome = launch.outcome if script.outcome.succeeded and not launch.outcome.succeeded else script.outcome
     return replace(
@@ -111,9 +128,18 @@ def adopt_launch(folder: Path, script: RunRecord) -> RunRecord:
     )
 
 
+def _about_others(launches: dict[Path, RunRecord]) -> str:
+    others = ", ".join(path.name for path in launches)
+    return f"the script started other launches too, and their run folders are inside this one: {others}"
+
+
+def _has_recording(folder: Path) -> bool:
+    return (folder / TIMELINE).exists() or (folder / TRACES).exists()
+
+
 def _main_launch(launches: dict[Path, RunRecord], script: RunRecord) -> Path:
-    """The one that a failed script ended with; or else one with a timeline; or else the longest."""
+    """The one that a failed script ended with; or else one with a recording; or else the longest."""
     last = list(launches)[-1]
     if not script.outcome.succeeded and not launches[last].outcome.succeeded:
         return last
-    return max(launches, key=lambda path: ((path / TIMELINE).exists(), launches[path].outcome.seconds or 0))
+    return max(launches, key=lambda path: (_has_recording(path), launches[path].outcome.seconds or 0))

@@ -22,6 +22,7 @@ _MEASURES = {
     "metric": "--metric",
     "throughput": "the job's own throughput",
     "step-time": "mean step time, from the timeline",
+    "step-rate": "optimizer steps a second, counted without the profiler",
 }
 
 

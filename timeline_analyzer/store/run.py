@@ -59,11 +59,6 @@ class RunRecord:
         if self.ranks is not None and not 0 <= self.ranks < _MOST_RANKS:
             raise ValueError(f"a job cannot have {self.ranks} ranks")
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether its command is known to have started all ranks of the job."""
-        return self.host_count is None
-
 
 @dataclass(frozen=True)
 class HostsRecord:

@@ -23,7 +23,7 @@ RECORD, _TRIAL, _LOCK, _RUNS = "sweep.json", "trial.json", ".lock", "runs"
 DIAGNOSED = 0
 _MOST = 10**7
 
-Measure = Literal["metric", "throughput", "step-time"]
+Measure = Literal["metric", "throughput", "step-time", "step-rate"]
 
 
 @dataclass(frozen=True, kw_only=True)

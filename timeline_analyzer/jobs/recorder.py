@@ -1,0 +1,87 @@
+"""The PyTorch recorder's folder on each host: whether a job gets one, and how it is filled."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..launchers.horovodrun import Horovodrun
+from ..launchers.launch import Launch
+from ..launchers.nested import own_program, starts_agents, text_of
+from ..launchers.torch import TorchLaunch
+from .remote import shell_script
+
+FOLDER, OUT = "recorder", "out"
+# By then DDP has rebuilt its buckets, and a few steps have run without the profiler.
+USUAL_WINDOW = (6, 18)
+# A window in which no step has ended for this long is closed.
+_PATIENCE_S = 60
+
+_PAYLOAD = Path(__file__).parents[1] / "payloads" / "recorder"
+_SIGNS_OF_TORCH = re.compile(r"torch\.distributed|DistributedDataParallel|\b(?:accelerate|deepspeed|lightning)\b")
+_SIGNS_OF_ANOTHER = re.compile(r"\b(?:import|from) +(?:horovod|mpi4py|tensorflow)\b|\bhvd-timeline\b|^\x7fELF")
+
+# The arguments are the private folder, pairs of a name and a text up to --, and a program to run as well.
+# A container's root must not make __pycache__, which we could not remove.
+_INSTALL = rf"""
+to=
+[ ! -L "$1" ] && [ -O "$1" ] && mkdir -p -- "$1/{FOLDER}/{OUT}" "$1/{FOLDER}/__pycache__" && to=$1/{FOLDER}
+shift
+while [ "$1" != -- ]; do
+  [ -z "$to" ] || {{ printf %s "$2" >"$to/.$$" && mv -- "$to/.$$" "$to/$1"; }}
+  shift 2
+done
+shift
+exec "$@"
+"""
+
+
+@dataclass(frozen=True)
+class RecorderOrder:
+    folder: str  # the same on every host
+    window: tuple[int, int] | None  # the first step to profile, and the one after the last; None only counts steps
+
+    def files(self) -> dict[str, str]:
+        """In the order in which they must appear."""
+        first, stop = self.window or (None, None)
+        order = json.dumps({"first": first, "stop": stop, "patience_s": _PATIENCE_S})
+        return {
+            "order.json": order,
+            **{name: (_PAYLOAD / name).read_text() for name in ("recorder.py", "sitecustomize.py")},
+        }
+
+
+def uses_a_torch_launcher(launch: Launch) -> bool:
+    return isinstance(launch, TorchLaunch) or starts_agents(launch)
+
+
+def may_use_torch(launch: Launch) -> bool:
+    """The recorder does nothing in other programs. But where the command shows that, it is not even installed."""
+    if uses_a_torch_launcher(launch):
+        return True
+    program = own_program(launch)
+    if isinstance(launch, Horovodrun) or not program:
+        return False
+    is_interpreter = os.path.basename(program[0]).startswith(("python", "sh", "bash", "zsh", "uv", "conda", "pixi"))
+    script = next(filter(None, map(text_of, program[is_interpreter:4])), "")
+    text = "\n".join([script, *program])
+    return bool(_SIGNS_OF_TORCH.search(text)) or not _SIGNS_OF_ANOTHER.search(text)
+
+
+def install_here(order: RecorderOrder) -> None:
+    """Raises OSError. A file appears whole or not at all."""
+    folder = Path(order.folder)
+    for name in (OUT, "__pycache__"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for name, text in order.files().items():
+        (folder / ".new").write_text(text)
+        (folder / ".new").replace(folder / name)
+
+
+def install_program(order: RecorderOrder, also: Sequence[str]) -> list[str]:
+    pairs = [word for pair in order.files().items() for word in pair]
+    return shell_script(_INSTALL, os.path.dirname(order.folder), *pairs, "--", *also)
