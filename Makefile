@@ -34,7 +34,7 @@ lint: .venv/dev-installed
 bench: .venv/installed
 	$(BIN)/python benchmarks/reading.py
 
-# Records about 150 jobs on real Horovod. ARGS takes --seed N, --pairs N and --out DIR.
+# Records about 220 jobs on real Horovod and PyTorch. ARGS takes --seed N, --pairs N, --ddp-pairs N and --out DIR.
 accuracy: .venv/dev-installed
 	tools/setup-stack all
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)

@@ -13,6 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 STACK = ROOT / ".venv-stack" / "bin"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hvd-timeline-tests"
+TORCH = CACHE / "torch" / "bin"
 TOOL = str(Path(sys.executable).with_name("hvd-timeline"))
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 LINKS = ("slow0", "fast0")
@@ -53,6 +54,10 @@ def need_open_mpi():
 
 def need_horovod():
     need((STACK.parent / "ready").exists(), "Horovod is not built (tools/setup-stack says why)")
+
+
+def need_torch():
+    need((TORCH.parent / "ready").exists(), "PyTorch is not installed (tools/setup-stack says why)")
 
 
 def conda(name):
@@ -153,10 +158,23 @@ class Hosts:
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
         )
 
+    def torchrun_on_each(self, *program, before=(), link="fast0"):
+        """Starts torchrun on every host, as its users do. `before` wraps it, and may hold {host}."""
+        agents = []
+        for number, host in enumerate(self.names):
+            torchrun = [TORCH / "torchrun", f"--nnodes={len(self.names)}", f"--node_rank={number}"]
+            wrapper = [str(word).format(host=host) for word in before]
+            command = [*wrapper, *torchrun, "--master_addr=10.78.1.1", *program]
+            agents.append(self.start(*command, host=host, env={"GLOO_SOCKET_IFNAME": link}))
+        return [_finished(agent) for agent in agents]
+
     def run(self, *argv, **options):
-        process = self.start(*argv, **options)
-        try:
-            out, err = process.communicate(timeout=900)
-        finally:
-            process.kill()
-        return subprocess.CompletedProcess(argv, process.returncode, out, err)
+        return _finished(self.start(*argv, **options))
+
+
+def _finished(process):
+    try:
+        out, err = process.communicate(timeout=900)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)

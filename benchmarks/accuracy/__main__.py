@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.real_hosts import Hosts
 
 from .judge import LARGE_LOSS, TOLERANCE, Verdict, judge, judge_hosts
-from .pairs import Pair, bench_pairs, host_pairs, random_pair
+from .pairs import Pair, bench_pairs, ddp_pair, host_pairs, random_pair
 from .record import own_step_ms, record
 
 _RIGHT_CAUSE_GOAL, _COST_GOAL = 0.95, 0.9
@@ -86,25 +86,41 @@ def _summarise(verdicts: list[Verdict]) -> bool:
     )
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
-    parser.add_argument("--pairs", type=int, default=66, help="random pairs, beside those of `bench` (default: 66)")
-    parser.add_argument("--out", type=Path, help="where the recordings are kept (default: build/accuracy-SEED)")
-    args = parser.parse_args()
-    root = (args.out or Path("build") / f"accuracy-{args.seed}").resolve()
-    print(f"Seed {args.seed}. The recordings go to {root}. Times are in ms.", flush=True)
+def _judge_all(title: str, pairs: Sequence[Pair], root: Path) -> bool:
+    print(f"\n{title}:")
     verdicts = []
-    for pair in _recorded([*(random_pair(args.seed, n) for n in range(args.pairs)), *bench_pairs()], root):
+    for pair in _recorded(pairs, root):
         verdicts.append(judge(pair, root))
         print(_line(verdicts[-1]), flush=True)
-    meets_goals = _summarise(verdicts)
+    return _summarise(verdicts)
+
+
+def _judge_forecasts(seed: int, root: Path) -> None:
     print("\nforecast --hosts 4, from two hosts:")
-    for pair in _recorded(host_pairs(args.seed), root):
+    for pair in _recorded(host_pairs(seed), root):
         answer, true_ms = judge_hosts(pair, root)
         limits = f"({answer.range_ms[0]:.0f} to {answer.range_ms[1]:.0f})"
         figures = f"on two {own_step_ms(pair.faulty, root):5.0f}  on four {true_ms:5.0f}  said {answer.step_ms:5.0f}"
         print(f"{pair.name:<20}{figures} {limits}  error {answer.step_ms / true_ms - 1:+.0%}", flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
+    parser.add_argument("--pairs", type=int, default=66, help="random Horovod pairs; 0 for none at all (default: 66)")
+    parser.add_argument("--ddp-pairs", type=int, default=35, help="random pairs under torchrun (default: 35)")
+    parser.add_argument("--out", type=Path, help="where the recordings are kept (default: build/accuracy-SEED)")
+    args = parser.parse_args()
+    root = (args.out or Path("build") / f"accuracy-{args.seed}").resolve()
+    print(f"Seed {args.seed}. The recordings go to {root}. Times are in ms.", flush=True)
+    meets_goals = True
+    if args.pairs:
+        meets_goals = _judge_all(
+            "Horovod", [*(random_pair(args.seed, n) for n in range(args.pairs)), *bench_pairs()], root
+        )
+        _judge_forecasts(args.seed, root)
+    if args.ddp_pairs:
+        meets_goals &= _judge_all("PyTorch", [ddp_pair(args.seed, n) for n in range(args.ddp_pairs)], root)
     return 0 if meets_goals else 1
 
 

@@ -11,8 +11,8 @@ from timeline_analyzer.diagnosis.pricing import NOTE_SHARE
 from timeline_analyzer.forecasts.answers import Answer, forecast
 from timeline_analyzer.forecasts.question import Question
 
-from .pairs import CAUSES, Job, Pair
-from .record import folder_of, own_step_ms
+from .pairs import CAUSES, PHASES, Job, Pair
+from .record import folder_of, own_step_ms, recording_of
 
 # Shares of the step. A fault that loses less than the first needs no finding, and a cost may be off by as much.
 TOLERANCE, LARGE_LOSS = 0.1, 0.2
@@ -29,16 +29,19 @@ class Verdict:
     doubtful: list[str]  # of those, the ones that are only said to be possible
     alarms: list[str]  # the warnings and the critical findings
     ranks: list[int]
+    phases: list[str]  # in which a late rank is said to lose its time
     all_clear: bool
     twin_alarms: list[str]
 
     @property
     def has_right_cause(self) -> bool:
-        """Every fault is named, the first alarm is about one of them, and no other rank is blamed."""
+        """Every fault is named, the first alarm is about one of them, and no other rank or phase is blamed."""
         causes = CAUSES[self.pair.fault]
         if self.alarms and self.alarms[0] not in causes:
             return False
         if self.ranks not in ([], [self.pair.faulty.late_rank]) and self.pair.faulty.late_rank is not None:
+            return False
+        if self.pair.fault in PHASES and self.phases not in ([], [PHASES[self.pair.fault]]):
             return False
         return self.true_ms < TOLERANCE * self.step_ms or set(causes) <= set(self.named)
 
@@ -75,8 +78,7 @@ def _alarms(analysis: Analysis) -> list[str]:
 
 
 def judge(pair: Pair, root: Path) -> Verdict:
-    """Only the timeline is analysed, with no word of the job's settings."""
-    analysis, twin = (analyze(folder_of(job, root) / "timeline.json") for job in (pair.faulty, pair.twin))
+    analysis, twin = (analyze(recording_of(job, root)) for job in (pair.faulty, pair.twin))
     step_ms = _own_ms(pair.faulty, root)
     priced = [finding for finding in analysis.findings if finding.cost_ms_per_step is not None]
     causes = CAUSES[pair.fault]
@@ -95,6 +97,7 @@ def judge(pair: Pair, root: Path) -> Verdict:
         doubtful=[finding.id for finding in priced if (finding.cost_ms_per_step or 0) < NOTE_SHARE * step_ms],
         alarms=_alarms(analysis),
         ranks=[rank for finding in priced for rank in finding.ranks],
+        phases=[finding.cause for finding in priced if finding.id == "negotiation-delay" and finding.cause],
         all_clear=any(finding.id == "compute-bound" for finding in analysis.findings),
         twin_alarms=_alarms(twin),
     )

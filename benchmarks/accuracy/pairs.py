@@ -11,23 +11,38 @@ LOOPS = (
 )
 # The two lengths share no factor, so 66 pairs in a row hold every combination once.
 FAULTS = ("slow-link", "late-input", "long-cycle", "slow-rank", "link-and-late", "late-sometimes")
+DDP_LOOPS = ("plain", "accumulate", "gan", "metrics", "syncbn", "alltoall", "overlap", "by-hand", "fp16", "fsdp")
+DDP_FAULTS = (
+    "slow-link",
+    "late-input",
+    "late-forward",
+    "late-backward",
+    "link-and-late",
+    "late-sometimes",
+    "slow-input",
+)
+# The phase in which a profile must place a late rank's loss.
+PHASES = {"late-input": "input", "late-sometimes": "input", "late-forward": "forward", "late-backward": "backward"}
 # The finding that names each fault.
 CAUSES = {
     "slow-link": ["slow-transfer"],
     "late-input": ["negotiation-delay"],
     "slow-rank": ["negotiation-delay"],
     "late-sometimes": ["negotiation-delay"],
+    "late-forward": ["negotiation-delay"],
+    "late-backward": ["negotiation-delay"],
+    "slow-input": ["input-bound"],
     "long-cycle": ["long-cycle"],
     "link-and-late": ["slow-transfer", "negotiation-delay"],
 }
 # A step's compute and its bytes, as multiples of the plain loop's.
 _COMPUTE = {"accumulate": 3, "gan": 1.5, "critic": 2.5}
-_BYTES = {"gan": 1.5, "critic": 2.5}
+_BYTES = {"gan": 1.5, "critic": 2.5, "fp16": 0.5, "fsdp": 2}
 
 
 @dataclass(frozen=True)
 class Job:
-    """A run of `job.py`, or of `hvd-timeline bench` where `bench_flags` are given."""
+    """A run of `job.py`, of `ddp_job.py` where `framework` is "ddp", or of `hvd-timeline bench` with `bench_flags`."""
 
     framework: str = "torch"
     loop: str = "plain"
@@ -48,6 +63,8 @@ class Job:
     late_ms: float = 0
     late_every: int = 1
     slowdown: float = 1
+    late_in: str = ""  # under DDP, the pass that `slowdown` stretches
+    loader_ms: float = 0  # under DDP, what every rank's loader takes
 
 
 @dataclass(frozen=True)
@@ -64,6 +81,14 @@ def random_pair(seed: int, number: int) -> Pair:
     twin = _healthy_job(draw, loop)
     compute = "compute" if twin.real_compute else "sleep"
     return Pair(f"{number:02}-{loop}-{fault}-{twin.framework}-{compute}", fault, _with_fault(draw, twin, fault), twin)
+
+
+def ddp_pair(seed: int, number: int) -> Pair:
+    draw = random.Random(f"{seed}/ddp/{number}")
+    loop, fault = DDP_LOOPS[number % len(DDP_LOOPS)], DDP_FAULTS[number % len(DDP_FAULTS)]
+    twin = replace(_healthy_job(draw, loop), framework="ddp", steps=22, environment={})
+    compute = "compute" if twin.real_compute else "sleep"
+    return Pair(f"{number:02}-{loop}-{fault}-ddp-{compute}", fault, _with_fault(draw, twin, fault), twin)
 
 
 def _healthy_job(draw: random.Random, loop: str) -> Job:
@@ -91,7 +116,7 @@ def _healthy_job(draw: random.Random, loop: str) -> Job:
 def _with_fault(draw: random.Random, job: Job, fault: str) -> Job:
     compute_ms = (job.forward_ms + job.backward_ms) * _COMPUTE.get(job.loop, 1)
     step_bytes = sum(job.sizes) * _BYTES.get(job.loop, 1)
-    if job.loop in ("alltoall", "features"):
+    if job.loop in ("alltoall", "features", "overlap"):
         step_bytes += job.extra_bytes / 2
     transfer_ms = compute_ms * draw.uniform(0.7, 1.8)
     slow_link = replace(job, link_mbit_s=round(step_bytes * 8 / transfer_ms / 1e3))
@@ -104,6 +129,9 @@ def _with_fault(draw: random.Random, job: Job, fault: str) -> Job:
         "late-sometimes": replace(job, late_rank=late_rank, late_ms=3 * late_ms, late_every=3),
         "long-cycle": replace(job, environment=job.environment | cycle),
         "link-and-late": replace(slow_link, late_rank=late_rank, late_ms=late_ms),
+        "late-forward": replace(job, late_rank=late_rank, late_in="forward", slowdown=1 + late_ms / compute_ms * 2),
+        "late-backward": replace(job, late_rank=late_rank, late_in="backward", slowdown=1 + late_ms / compute_ms * 2),
+        "slow-input": replace(job, loader_ms=late_ms),
     }[fault]
 
 

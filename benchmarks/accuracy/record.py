@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import shutil
 import statistics
 from dataclasses import asdict
 from pathlib import Path
 
-from tests.real_hosts import CACHE, STACK, Hosts
+from tests.real_hosts import CACHE, STACK, TOOL, Hosts
 from timeline_analyzer.payloads import bench
 
 from .pairs import Job
@@ -17,6 +18,8 @@ from .pairs import Job
 _JOB = Path(__file__).with_name("job.py")
 _MPICH = CACHE / "mpich" / "bin"
 _WARM_UP_STEPS = 3
+# The steps that the recorder profiles, without the two that hold its start and its end.
+_PROFILED_STEPS = slice(7, 17)
 _STEP_FILE = "step_ms.json"
 
 
@@ -37,6 +40,9 @@ def record(job: Job, root: Path, hosts: Hosts) -> None:
     (folder / "job.json").write_text(json.dumps(asdict(job)))
     if job.link_mbit_s:
         hosts.limit(f"{job.link_mbit_s}mbit")
+    if job.framework == "ddp":
+        (folder / _STEP_FILE).write_text(str(_record_ddp(job, folder, hosts)))
+        return
     program = (
         [bench.__file__, *job.bench_flags] if job.bench_flags else [_JOB, folder / "job.json", folder / "steps.json"]
     )
@@ -51,6 +57,23 @@ def record(job: Job, root: Path, hosts: Hosts) -> None:
     else:
         step_ms = statistics.mean(json.loads((folder / "steps.json").read_text())[_WARM_UP_STEPS:])
     (folder / _STEP_FILE).write_text(str(step_ms))
+
+
+def _record_ddp(job: Job, folder: Path, hosts: Hosts) -> float:
+    """As a user would: the same wrapped command on each host."""
+    shutil.rmtree(folder / "run", ignore_errors=True)
+    program = [_JOB.with_name("ddp_job.py"), folder / "job.json", folder / "steps.json"]
+    wrapper = [TOOL, "run", "--out", folder / "run", "--"]
+    for done in hosts.torchrun_on_each(*program, before=wrapper, link="slow0" if job.link_mbit_s else "fast0"):
+        if done.returncode:
+            raise RuntimeError(f"the job in {folder} failed:\n{done.stdout}{done.stderr}")
+    return statistics.mean(json.loads((folder / "steps.json").read_text())[_PROFILED_STEPS])
+
+
+def recording_of(job: Job, root: Path) -> Path | list[Path]:
+    """The timeline, or the traces, with no word of the job's settings or its hosts."""
+    folder = folder_of(job, root)
+    return sorted(folder.glob("run/*/traces/*.json.gz")) if job.framework == "ddp" else folder / "timeline.json"
 
 
 def launcher(job: Job, hosts: Hosts, environment: dict[str, str], ranks: int) -> list[str | Path]:
