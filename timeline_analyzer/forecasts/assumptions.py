@@ -55,6 +55,8 @@ def _about_hosts(evidence: Evidence, replay: Replay) -> Iterator[str]:
             "The timeline does not show that: if it is wrong, give --ranks-per-host."
         )
     yield "Each new host is like the old ones, and each rank keeps its batch size."
+    if replay.table.gathers_weights:
+        yield "Every allgather collects sharded weights, so its result keeps its size."
     yield "Bytes grow as each collective's algorithm needs, and latency grows as in a tree."
     yield "At the top of the range, latency grows as in a ring, and the link loses a third of its rate."
     if not replay.link.usual_latency_us:

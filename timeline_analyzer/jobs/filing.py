@@ -52,7 +52,7 @@ def file_run(
         relay.job_ended.set()
     if plan.timeline or plan.recorder:
         with step(f"the recording could not be fetched from {plan.scratch or plan.timeline or plan.folder}"):
-            notes += _fetch(plan, remote, started)
+            notes += _fetch(plan, remote, started, outcome.succeeded)
     for relay in relays:
         relay.join()
     # A script's launchers have surveyed their own hosts, and this one may be a login node.
@@ -64,7 +64,7 @@ def file_run(
     return replace(record, notes=notes, versions=versions)
 
 
-def _fetch(plan: Plan, remote: Remote, started: float) -> list[str]:
+def _fetch(plan: Plan, remote: Remote, started: float, has_succeeded: bool) -> list[str]:
     """Under mpirun or srun, only the files show whether the job was Horovod's or PyTorch's."""
     timeline, traces = Path(plan.folder, TIMELINE), Path(plan.folder, TRACES)
     of_timeline = of_traces = None
@@ -81,7 +81,7 @@ def _fetch(plan: Plan, remote: Remote, started: float) -> list[str]:
         shutil.rmtree(plan.recorder.folder, ignore_errors=True)
     if plan.scratch and (left := remove_scratch(plan.scratch, remote, with_recording=is_fetched)) and is_fetched:
         notes.append(f"{plan.scratch} could not be removed from the hosts: {left}")
-    if not notes and not traces.exists() and not timeline.exists() and not plan.script:
+    if has_succeeded and not notes and not traces.exists() and not timeline.exists() and not plan.script:
         notes.append(_NO_STEP)
     return notes
 

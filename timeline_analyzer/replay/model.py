@@ -112,6 +112,8 @@ class Replay:
         work = self._work(scenario, lean, sends_gradients)
 
         ready_us = reading.ready_us + (reading.exit_us + reading.polling_us) * np.float32(work.wire_factor - 1)
+        if compute:  # a faster link first shortens the part of a transfer that sticks out behind the compute
+            ready_us += np.maximum(compute.hidden_us * (work.wire_factor - 1), -reading.exit_us * work.wire_factor)
         if Part.LATE_RANKS in scenario.without:
             ready_us -= reading.late_us
         if compute:
@@ -157,7 +159,7 @@ class Replay:
             size_factor = np.where(rows.bytes > 0, rows.fp16_bytes / np.maximum(rows.bytes, 1), 1)
         if scenario.hosts:
             hosts = self.hosts or max(int(rows.ranks.max()), 2)
-            bytes_factor, latency_factor = growth(rows, hosts, scenario.hosts, at_worst=lean is Lean.FROM_LINK)
+            bytes_factor, latency_factor = growth(self.table, hosts, scenario.hosts, at_worst=lean is Lean.FROM_LINK)
             size_factor, latency_us = size_factor * bytes_factor, latency_us * latency_factor
         wire_us = self._wire_us(scenario, size_factor)
 

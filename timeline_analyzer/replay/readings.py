@@ -56,7 +56,7 @@ def read(table: StepTable, lean: Lean) -> Reading:
         if table.library_polls and on_host.any():
             transfers = Intervals.of(rows.start_at_us[on_host], rows.end_at_us[on_host])
             polling_us = np.maximum(transfers.within(begin_us, ready_at_us), 0).astype(np.float32)
-    elif lean is Lean.FROM_LINK:
+    elif lean is Lean.FROM_LINK and not table.compute:  # a profile leaves no doubt about any of these
         ready_at_us, late_us, exit_us, last_share = rows.latest_ready_at_us, rows.spread_us, nothing, nothing + 1
 
     # A tensor that came during a collective would have met the cycle at any point: halfway, on average.

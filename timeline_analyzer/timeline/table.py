@@ -90,6 +90,7 @@ class Compute(Columns):
     """For each row, what the program did around it. Only a profiler shows this."""
 
     overlap_us: Array  # the last rank to arrive computed on for this long while the collective ran
+    hidden_us: Array  # the transfers that cause `exit_us` also ran for this long behind compute
     usual_us: Array  # from the start of its segment to its end, a usual rank worked for this long
     input_us: Array  # before its arrival, a usual rank had waited this long for its data loader
     launch_us: Array  # and its GPU had waited this long for the CPU to launch a kernel
@@ -122,6 +123,7 @@ class StepTable:
     rank_delays: RankDelays | None  # None where the source does not name the ranks
     compute: Compute | None = None
     library_polls: bool = True  # while a CPU collective runs, the library keeps a core busy
+    gathers_weights: bool = False  # as under FSDP: an allgather's output keeps its size when ranks are added
     lacks_ranks: bool = False  # the source has a file for each rank, and some are missing
 
     @property

@@ -11,7 +11,7 @@ from ..intervals import Intervals
 from ..operations import ALLREDUCE, REDUCESCATTER
 from ..table import SMALL_BYTES
 from .device import Device
-from .messages import describe, is_asynchronous
+from .messages import describe, is_asynchronous, operation_of
 from .pairing import Pair
 from .spans import Spans, as_columns
 from .work import BACKWARD, phase_changes
@@ -39,6 +39,7 @@ class Collectives(Columns):
     is_gradient: Array
     is_bucket: Array  # DDP sent it from inside the backward pass
     is_asynchronous: Array
+    is_scattered: Array  # it was called as a reduce-scatter; Gloo carries that out as an allreduce
 
 
 def collect(pairs: list[Pair], spans: Spans, device: Device, world: int) -> Collectives:
@@ -54,7 +55,7 @@ def collect(pairs: list[Pair], spans: Spans, device: Device, world: int) -> Coll
 
     collectives = Collectives(
         called_us=called_us,
-        ready_us=_ready_us(device, called_us, start_us, end_us, library == "nccl"),
+        ready_us=_in_stream_order(_ready_us(device, called_us, start_us, end_us, library == "nccl"), pairs),
         start_us=start_us,
         end_us=end_us,
         library=library,
@@ -66,6 +67,7 @@ def collect(pairs: list[Pair], spans: Spans, device: Device, world: int) -> Coll
         is_gradient=_are_gradients(spans, called_us, size, may_be_gradient, in_hook),
         is_bucket=in_hook & (operation == ALLREDUCE) & has_ddp,
         is_asynchronous=np.array([bool(pair.call and is_asynchronous(pair.call)) for pair in pairs], bool),
+        is_scattered=np.array([operation_of((p.call or p.events[0]).name) == REDUCESCATTER for p in pairs], bool),
     )
     return collectives[np.lexsort((called_us, collectives.ready_us))]
 
@@ -78,6 +80,15 @@ def _ready_us(device: Device, called_us: Array, start_us: Array, end_us: Array, 
     was_queued = start_us - previous_end_us <= _QUEUED_US
     of_kernel_us = np.where(was_queued, np.minimum(computed_us, start_us), start_us)
     return np.where(is_kernel, of_kernel_us, np.minimum(computed_us, end_us))
+
+
+def _in_stream_order(ready_us: Array, pairs: list[Pair]) -> Array:
+    """A kernel is not ready before the one ahead of it on its stream. `pairs` lists kernels by their start."""
+    latest_us: dict[int | str, int] = {}
+    for row, pair in enumerate(pairs):
+        if pair.library == "nccl":
+            ready_us[row] = latest_us[pair.work.thread] = max(ready_us[row], latest_us.get(pair.work.thread, 0))
+    return ready_us
 
 
 def _are_gradients(spans: Spans, called_us: Array, size: Array, may_be: Array, in_hook: Array) -> Array:

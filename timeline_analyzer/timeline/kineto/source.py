@@ -49,7 +49,6 @@ def read_traces(
     table = None
     if division and division.steps.measured.any():
         table = tabulate(matches, joint, division, world or 0)
-        table.lacks_ranks |= world is None
     elif not reference.is_whole.all():
         remarks.append("The GPU's kernels of some collectives are missing: the profiler's buffer may have been full.")
     used = {entry.rank.number for entry in matches}
@@ -80,12 +79,12 @@ def read_traces(
 
 def _match_all(ranks: list[Rank], remarks: list[str]) -> list[Match]:
     """Ranks that have no step in common with the reference are left out, and a remark says so."""
-    most = max(int(rank.is_whole.sum()) for rank in ranks if len(rank.collectives) or rank is ranks[0])
-    reference = next(rank for rank in ranks if 2 * rank.is_whole.sum() >= most)
-    matches = [match(rank, reference) for rank in (reference, *(rank for rank in ranks if rank is not reference))]
-    if not matches[0].agrees.any() or not len(reference.collectives):
-        return matches
-    kept = [entry for entry in matches if entry.agrees.any() and (entry.row >= 0).any()]
+    usable = [rank for rank in ranks if len(rank.collectives)] or ranks
+    most = max(int(rank.is_whole.sum()) for rank in usable)
+    reference = next(rank for rank in usable if 2 * rank.is_whole.sum() >= most)
+    kept = [match(rank, reference) for rank in (reference, *(rank for rank in usable if rank is not reference))]
+    if len(reference.collectives) and kept[0].agrees.any():
+        kept = [entry for entry in kept if entry.agrees.any() and (entry.row >= 0).any()]
     if left_out := sorted({rank.number or 0 for rank in ranks} - {entry.rank.number or 0 for entry in kept}):
         remarks.append(
             f"The trace of {format_ranks(left_out)} is left out. It has no whole step in common with that of "

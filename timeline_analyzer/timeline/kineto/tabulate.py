@@ -62,8 +62,16 @@ def tabulate(matches: list[Match], joint: Joint, division: Division, world: int)
         all_were_ready=kept.all_were_ready,
     )
     delays = _rank_delays(matches, division, world) if len(matches) > 1 else None
-    cycle = Cycle(DEFAULT_CYCLE_US, "none")
-    return StepTable(steps, rows, cycle, delays, compute, library_polls=False, lacks_ranks=len(matches) < world)
+    return StepTable(
+        steps=steps,
+        rows=rows,
+        cycle=Cycle(DEFAULT_CYCLE_US, "none"),
+        rank_delays=delays,
+        compute=compute,
+        library_polls=False,
+        gathers_weights=bool((collectives.is_gradient & collectives.is_scattered).any()),
+        lacks_ranks=len(matches) < (world or 2),
+    )
 
 
 def _usual_rank(values: Array) -> Array:
@@ -104,7 +112,7 @@ def _ranks_at_rows(
     step = division.of_row[first_rows]
     begins_step = np.diff(step, prepend=-1) != 0
     transferring = Intervals.of(joint.ready_us, joint.end_us)
-    held_up_us, overlap_us = np.zeros(len(chosen)), np.zeros(len(chosen))
+    held_up_us, awaited_us, overlap_us = np.zeros((3, len(chosen)))
     worked_us, loader_us, launch_us, until_done_us = np.full((4, len(matches), len(chosen)), np.nan)
 
     for index, match in enumerate(matches):
@@ -116,19 +124,25 @@ def _ranks_at_rows(
             readings[index] = np.where(own >= 0, clock(until_us) - clock(from_us), np.nan)
 
         is_last = joint.last_rank[chosen] == index
-        waiting = work.waiting
-        on_link = Intervals(
-            *(transferring.before(times + match.offset_us) for times in (waiting.begin_us, waiting.end_us))
-        )
-        window_us = (transferring.before(times + match.offset_us) for times in (from_us, until_us))
-        held_up_us[is_last] = on_link.within(*window_us)[is_last]
+        window_us = (from_us[is_last], until_us[is_last])
+        held_up_us[is_last] = _on_the_link_us(work.waiting, transferring, match.offset_us, *window_us)
+        awaited_us[is_last] = _on_the_link_us(match.rank.waits.awaited, transferring, match.offset_us, *window_us)
         done_us = np.maximum(match.rank.waits.done_us[own], until_us)
         until_done_us[index] = np.where(own >= 0, work.own_us(done_us) - work.own_us(from_us), np.nan)
         overlap_us[is_last] = (work.own_us(done_us) - work.own_us(until_us))[is_last]
 
     usual_us = np.minimum(_usual_rank(until_done_us), (segments.end_us - segments.begin_us)[segments.of_row])
-    columns = (overlap_us, usual_us, _usual_rank(loader_us), _usual_rank(launch_us))
+    columns = (overlap_us, awaited_us - held_up_us, usual_us, _usual_rank(loader_us), _usual_rank(launch_us))
     return held_up_us, _usual_rank(worked_us), Compute(*(column.astype(np.float32) for column in columns))
+
+
+def _on_the_link_us(own: Intervals, transferring: Intervals, offset_us: int, from_us: Array, until_us: Array) -> Array:
+    """How much of a rank's intervals falls into each window while a transfer runs."""
+
+    def link_clock(times_us: Array) -> Array:
+        return transferring.before(times_us + offset_us)
+
+    return Intervals(link_clock(own.begin_us), link_clock(own.end_us)).within(link_clock(from_us), link_clock(until_us))
 
 
 def _rank_delays(matches: list[Match], division: Division, world: int) -> RankDelays:

@@ -29,6 +29,7 @@ _PROMPT_US, _PROMPT_SHARE = 2_000, 0.1
 @dataclass(frozen=True)
 class Waits:
     waiting: Intervals
+    awaited: Intervals  # a collective was under way for which the rank then waited
     # For each collective:
     level: Array  # from GOES_ON to WAITS
     done_us: Array  # it and all before it had ended
@@ -53,7 +54,8 @@ def find_waits(collectives: Collectives, spans: Spans, device: Device) -> Waits:
 
     done_us = np.maximum.accumulate(end_us)
     is_drained = np.append(collectives.ready_us[1:] >= done_us[:-1], True)[: len(done_us)]
-    return Waits(Intervals.of(begin_us[has_waited], end_us[has_waited]), level, done_us, is_drained)
+    waiting, awaited = (Intervals.of(us[has_waited], end_us[has_waited]) for us in (begin_us, collectives.ready_us))
+    return Waits(waiting, awaited, level, done_us, is_drained)
 
 
 def with_true_ends(collectives: Collectives, spans: Spans, device: Device) -> Collectives:
