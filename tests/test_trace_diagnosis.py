@@ -1,0 +1,144 @@
+"""Diagnoses of synthetic GPU traces. A true cost is the simulated job's step minus that of its twin."""
+
+from dataclasses import replace
+
+import pytest
+from pytest import approx
+
+from timeline_analyzer import analyze
+
+from .synthetic import alarms, finding
+from .synthetic_traces import GpuJob
+
+STYLES = ["ddp", "fsdp", "alltoall", "pairs"]
+FAST = 1e5  # Gbit/s
+
+
+def holds(found, job, twin):
+    return found.cost_ms_per_step == approx(job.own_step_ms() - twin.own_step_ms(), abs=0.05 * job.own_step_ms())
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("waits_for_loss", [True, False])
+def test_a_healthy_job_gets_no_alarm(tmp_path, style, waits_for_loss):
+    job = GpuJob(style=style, waits_for_loss=waits_for_loss)
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) == [] and finding(analysis, "compute-bound")
+    assert analysis.steps.mean_ms == approx(job.own_step_ms(), rel=0.01)
+    assert analysis.steps.bytes == job.layers * job.layer_bytes
+    assert analysis.bandwidth.bus_gbit_s == approx(job.gbit_s, rel=0.15)
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("gbit_s", [8, 16])
+@pytest.mark.parametrize("waits_for_loss", [True, False])
+def test_a_slow_link(tmp_path, style, gbit_s, waits_for_loss):
+    job = GpuJob(style=style, gbit_s=gbit_s, waits_for_loss=waits_for_loss)
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) in (["slow-transfer"], ["slow-transfer", "queue-stall"])
+    assert holds(analysis.findings[0], job, replace(job, gbit_s=FAST))
+    assert style != "ddp" or all(word in analysis.findings[0].advice for word in ("no_sync()", "fp16_compress_hook"))
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("phase", ["input", "forward", "backward", "optimizer"])
+def test_a_late_rank_is_named_with_its_host_and_its_phase(tmp_path, style, phase):
+    job = GpuJob(style=style, late_rank=3, late_ms={phase: 40}, clock_ms={2: 7_200_000, 3: -25})
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) == ["negotiation-delay"]
+    late = analysis.findings[0]
+    assert (late.ranks, late.hosts, late.cause) == ([3], ["node-1"], phase)
+    assert holds(late, job, replace(job, late_rank=None))
+    assert analysis.bandwidth.bus_gbit_s == approx(job.gbit_s, rel=0.15)
+    assert [rank.clock_offset_ms for rank in analysis.profile.ranks] == approx([0, 0, 7_200_000, -25], abs=0.01)
+
+
+def test_a_late_rank_beside_a_slow_link(tmp_path):
+    job = GpuJob(gbit_s=10, late_rank=1, late_ms={"input": 60})
+    analysis = analyze(job.write(tmp_path))
+    assert holds(finding(analysis, "negotiation-delay"), job, replace(job, late_rank=None))
+    assert holds(finding(analysis, "slow-transfer"), job, replace(job, gbit_s=FAST))
+
+
+def test_a_late_rank_that_a_slow_link_hides_is_still_named(tmp_path):
+    job = GpuJob(gbit_s=5, late_rank=1, late_ms={"backward": 40})
+    late = finding(analyze(job.write(tmp_path)), "negotiation-delay")
+    assert (late.severity, late.ranks) == ("note", [1]) and holds(late, job, replace(job, late_rank=None))
+
+
+@pytest.mark.parametrize("waits_for_loss", [True, False])
+def test_input_bound(tmp_path, waits_for_loss):
+    job = GpuJob(loader_ms=150, waits_for_loss=waits_for_loss)
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) == ["input-bound"] and holds(analysis.findings[0], job, replace(job, loader_ms=0))
+
+
+def test_a_loader_that_runs_while_the_gpu_is_busy_costs_nothing(tmp_path):
+    assert alarms(analyze(GpuJob(loader_ms=60, waits_for_loss=False).write(tmp_path))) == []
+
+
+def test_launch_bound_is_only_a_suspicion_since_the_profiler_slows_the_cpu(tmp_path):
+    job = GpuJob(launch_us=1500)
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) == ["launch-bound"] and analysis.findings[0].severity == "warning"
+    assert holds(analysis.findings[0], job, replace(job, launch_us=5))
+
+
+def test_passes_under_no_sync_are_part_of_one_step(tmp_path):
+    job = GpuJob(passes=3, gbit_s=8)
+    analysis = analyze(job.write(tmp_path))
+    assert analysis.steps.mean_ms == approx(job.own_step_ms(), rel=0.01)
+    assert holds(finding(analysis, "slow-transfer"), job, replace(job, gbit_s=FAST))
+
+
+@pytest.mark.parametrize("fault", [{"gbit_s": 8}, {"late_rank": 3, "late_ms": {"backward": 60}}])
+def test_with_one_rank_a_slow_link_and_a_late_rank_are_not_told_apart(tmp_path, fault):
+    analysis = analyze(GpuJob(**fault).write(tmp_path, only=[0]))
+    found = analysis.findings[0]
+    assert found.severity != "note" and found.cause is None and "cannot tell" in found.summary
+    assert analysis.profile.missing_ranks == [1, 2, 3] and "ranks 1, 2, 3" in finding(analysis, "missing-ranks").summary
+
+
+def test_the_late_ranks_own_trace_gives_no_all_clear(cli, tmp_path):
+    GpuJob(late_rank=3, late_ms={"backward": 60}).write(tmp_path, only=[3])
+    assert "compute-bound" not in [found.id for found in analyze(tmp_path).findings]
+    assert "they may be the ones that the other ranks wait for" in cli("analyze", tmp_path).out
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_a_few_steps_give_a_suspicion(tmp_path, steps):
+    job = GpuJob(steps=steps, gbit_s=8)
+    analysis = analyze(job.write(tmp_path))
+    assert (analysis.findings[0].id, analysis.findings[0].severity) == ("slow-transfer", "warning")
+    assert analysis.steps.mean_ms == approx(replace(job, steps=9).own_step_ms(), rel=0.03)
+    assert "suspicion" in finding(analysis, "too-few-steps").summary
+
+
+@pytest.mark.parametrize("style", ["ddp", "fsdp"])
+@pytest.mark.parametrize(
+    ("flags", "change"),
+    [
+        (["--bandwidth", "2x"], {"gbit_s": 20}),
+        (["--bandwidth", "0.5x"], {"gbit_s": 5}),
+        (["--accumulate", "2"], {"passes": 2}),
+        (["--hosts", "8"], {"ranks": 16}),
+    ],
+)
+def test_forecasts_against_the_changed_job(cli, tmp_path, style, flags, change):
+    job = GpuJob(style=style, gbit_s=10)
+    [answer] = cli("forecast", job.write(tmp_path), *flags, "--format", "json").json["scenarios"]
+    assert answer["step_ms"] == approx(replace(job, **change).own_step_ms(), rel=0.1)
+
+
+def test_a_forecast_has_no_cycle_to_change(cli, tmp_path):
+    GpuJob().write(tmp_path)
+    assert "only Horovod has a cycle" in cli("forecast", tmp_path, "--cycle-time", "5").err
+    assert "cycle" not in cli("forecast", tmp_path).out
+
+
+def test_the_page_has_every_picture(cli, tmp_path):
+    traces = GpuJob(late_rank=3, late_ms={"input": 40}).write(tmp_path / "traces")
+    assert cli("analyze", traces, "--html", tmp_path / "r.html", "--plots", tmp_path / "plots").code == 0
+    names = {path.stem for path in (tmp_path / "plots").iterdir()}
+    assert names == {"steps", "typical-step", "worst-step", "bandwidth", "lateness", "phases"}
+    assert "Horovod" not in (tmp_path / "r.html").read_text()
