@@ -31,8 +31,15 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+# TRACES names a folder of your own PyTorch traces, to time in place of the synthetic ones.
+bench: .venv/installed build/hta/ready
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/traces.py $(TRACES)
+
+build/hta/ready:
+	$(PYTHON) -m venv build/hta
+	build/hta/bin/pip install -q HolisticTraceAnalysis==0.5.0 'pandas<3'
+	touch $@
 
 # Records about 220 jobs on real Horovod and PyTorch. ARGS takes --seed N, --pairs N, --ddp-pairs N and --out DIR.
 accuracy: .venv/dev-installed
