@@ -81,3 +81,11 @@ def test_a_newer_or_damaged_record_is_named(cli, tmp_path, command, record):
         is_left_out = cause == "damaged" and record.endswith("trial.json")  # the other runs are still ranked
         said = "".join((result.out if is_left_out else result.err).split())
         assert result.code == (0 if is_left_out else 2) and cause in said and record in said
+
+
+def test_a_pytorch_run_with_a_folder_for_each_host(cli):
+    report = cli("analyze", FORMAT_1.with_name("format-1-pytorch") / "run", "--format", "json").json
+    late = report["findings"][0]
+    assert (late["ranks"], late["hosts"], late["cause"]) == ([1], ["node-b"], "input")
+    assert late["cost_ms_per_step"] == approx(80, abs=3)  # the job slept for that long
+    assert (report["recorder"]["steps"], report["transport"]["basis"]) == (22, "counters")
