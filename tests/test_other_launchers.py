@@ -13,7 +13,7 @@ from timeline_analyzer import analyze
 from timeline_analyzer.launchers.detect import parse_launch
 from timeline_analyzer.model import Settings
 
-from .real_hosts import JOBS, ROOT, STACK, TOOL, TRAIN, conda, found_all, need, wait_until
+from .real_hosts import JOBS, ROOT, STACK, TOOL, TORCH, TRAIN, conda, found_all, need, need_torch, wait_until
 
 pytestmark = pytest.mark.launchers
 
@@ -152,3 +152,15 @@ def test_the_batch_script_runs_the_benchmark(hosts, slurm, stack):
     analysis = analyze("run")
     assert found_all(analysis, 12) and analysis.transport.hosts == dict.fromkeys(hosts.names, "tcp")
     assert hosts.leftover_files() == []
+
+
+@pytest.mark.parametrize("before", [["salloc", "-N2"], []], ids=["in-an-allocation", "outside-one"])
+@pytest.mark.parametrize("through_torchrun", [True, False])
+def test_srun_starting_pytorch(hosts, slurm, before, through_torchrun):
+    need_torch()
+    torchrun = [TORCH / "torchrun", "--nnodes=2", "--rdzv-backend=c10d", f"--rdzv-endpoint={hosts.a}:29555"]
+    program = [*(torchrun if through_torchrun else [TORCH / "python"]), JOBS / "train_ddp.py", f"master={hosts.a}"]
+    wrapped(hosts, "srun", "--mpi=none", "-N2", *program, before=before, env=slurm | {"GLOO_SOCKET_IFNAME": "fast0"})
+    analysis = analyze("run")
+    assert sorted(rank.host for rank in analysis.profile.ranks) == list(hosts.names) and analysis.steps.measured == 11
+    assert not Path("run/recorder").exists() and "incomplete-run" not in [found.id for found in analysis.findings]

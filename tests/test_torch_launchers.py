@@ -71,9 +71,15 @@ def test_another_hosts_own_python_path_is_kept(tmp_path):
 
 @pytest.mark.parametrize(
     ("script", "has_recorder"),
-    [("import horovod.torch as hvd", False), ("import horovod\nimport torch.distributed", True), ("import mine", True)],
+    [
+        ("import horovod.torch as hvd", False),
+        ("import horovod\nimport torch.distributed", True),
+        ("import mine  # see ~/hvd-timeline", True),
+        ("from mpi4py import MPI", False),
+        ("import torch, mine\nimport mpi4py", True),
+    ],
 )
-def test_a_horovod_script_gets_no_recorder(tmp_path, script, has_recorder):
+def test_a_script_of_another_framework_gets_no_recorder(tmp_path, script, has_recorder):
     Path("t.py").write_text(script)
     assert bool(plan_run(launch("mpirun -np 2 -H a,b python -u t.py"), tmp_path)[0].recorder) == has_recorder
 

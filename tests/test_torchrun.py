@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from benchmarks.accuracy.pairs import Job, Pair
 from benchmarks.accuracy.record import folder_of, own_step_ms, record
 from timeline_analyzer import analyze
 
-from .real_hosts import JOBS, TOOL, TORCH, need_torch
+from .real_hosts import JOBS, TOOL, TORCH, need, need_torch
 from .synthetic import alarms, finding
 
 pytestmark = pytest.mark.real
@@ -131,3 +132,25 @@ def test_a_ladder_of_mpirun_starting_torchrun(hosts):
     assert [(point["hosts"], point["ranks"]) for point in report["points"]] == [(1, 1), (1, 1), (2, 2)], done.stderr
     assert report["points"][-1]["efficiency"] < 0.6
     assert "slow-transfer" in [found["id"] for found in report["diagnosis"]["findings"]]
+
+
+def test_a_container_with_its_own_tmp_and_its_own_python_path(hosts):
+    need_torch()
+    need(shutil.which("bwrap"), "bubblewrap is not installed")
+    container = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/tmp", "--chdir", "/", "--setenv", "PYTHONPATH", "/image"]
+    job = shlex.join([str(TORCH / "python"), str(TRAIN), f"master={hosts.a}"])
+    command = [*hosts.mpirun(), "-x", "GLOO_SOCKET_IFNAME=fast0", *container, "sh", "-c", f"echo $PYTHONPATH; {job}"]
+    done = hosts.run(TOOL, "run", "--out", "run", "--", *command)
+    assert done.stdout.count("/recorder:/image") == 2 and is_whole(hosts, "run"), done.stderr
+
+
+def test_another_framework_is_wrapped_on_each_host_for_its_counters(hosts):
+    """Collectives with no optimizer stand for a program that the recorder knows nothing of."""
+    need_torch()
+    code = "import torch, torch.distributed as d; d.init_process_group('gloo'); d.all_reduce(torch.ones(5_000_000))"
+    meeting = {"MASTER_ADDR": hosts.a, "MASTER_PORT": "29566", "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "fast0"}
+    wrapper = [TOOL, "run", "--per-host", "--out", "run", "--", TORCH / "python", "-c", code]
+    jobs = [hosts.start(*wrapper, host=host, env=meeting | {"RANK": str(n)}) for n, host in enumerate(hosts.names)]
+    assert all("Transport" in job.communicate()[1] for job in jobs)
+    transport = analyze("run").transport
+    assert (transport.basis, transport.hosts) == ("counters", dict.fromkeys(hosts.names, "tcp"))

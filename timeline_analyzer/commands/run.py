@@ -79,7 +79,7 @@ def execute(args: argparse.Namespace) -> int:
         folder = args.out or Path()
     else:
         require_runnable(launch)
-        folder = claim_part(args.out) if is_part and args.out else claim_folder(args.out)
+        folder = claim_part(args.out, launch.host_count) if is_part and args.out else claim_folder(args.out)
     wishes = Wishes(timeline=not args.no_timeline, name_late_ranks=args.name_late_ranks)
     plan, remarks = plan_run(launch, folder, replace(wishes, window=args.profile_steps or wishes.window))
     for remark in remarks:

@@ -18,12 +18,13 @@ from .remote import shell_script
 FOLDER, OUT = "recorder", "out"
 # By then DDP has rebuilt its buckets, and a few steps have run without the profiler.
 USUAL_WINDOW = (6, 18)
-# A window in which no step has ended for this long is closed.
+# A window in which no step has ended for this long, and for several usual steps, is closed.
 _PATIENCE_S = 60
 
 _PAYLOAD = Path(__file__).parents[1] / "payloads" / "recorder"
 _SIGNS_OF_TORCH = re.compile(r"torch\.distributed|DistributedDataParallel|\b(?:accelerate|deepspeed|lightning)\b")
-_SIGNS_OF_ANOTHER = re.compile(r"\b(?:import|from) +(?:horovod|mpi4py|tensorflow)\b|\bhvd-timeline\b|^\x7fELF")
+_IMPORTS = re.compile(r"\b(?:import|from) +(horovod|mpi4py|tensorflow|torch)\b")
+_NO_PYTHON_SCRIPT = re.compile(r"\A\x7fELF|\bhvd-timeline\s+bench\b")
 
 # The arguments are the private folder, pairs of a name and a text up to --, and a program to run as well.
 # A container's root must not make __pycache__, which we could not remove.
@@ -69,7 +70,9 @@ def may_use_torch(launch: Launch) -> bool:
     is_interpreter = os.path.basename(program[0]).startswith(("python", "sh", "bash", "zsh", "uv", "conda", "pixi"))
     script = next(filter(None, map(text_of, program[is_interpreter:4])), "")
     text = "\n".join([script, *program])
-    return bool(_SIGNS_OF_TORCH.search(text)) or not _SIGNS_OF_ANOTHER.search(text)
+    imports = set(_IMPORTS.findall(text))
+    is_another = "horovod" in imports or (imports and "torch" not in imports) or _NO_PYTHON_SCRIPT.search(text)
+    return bool(_SIGNS_OF_TORCH.search(text)) or not is_another
 
 
 def install_here(order: RecorderOrder) -> None:

@@ -21,6 +21,8 @@ def spell_settings(settings: Settings, launcher: str | None) -> str:
         return f"{Command(['srun'], dict(as_environment(settings)))} ..."
     if launcher in TORCH_LAUNCHERS:
         return f"{Command([launcher], dict(settings.env))} ..."
+    if launcher == "script" and not settings.mca:
+        return f"{Command(['COMMAND'], dict(settings.env))} ..."
     if launcher == "horovodrun":
         return _for_horovodrun(settings)
     words = [word for pair in settings.mca.items() for word in ("--mca", *pair)]

@@ -122,7 +122,7 @@ def _without_alarm(analysis: Analysis) -> str:
         return "No communication fault lengthens the step much."
     if any(finding.id == "cycle-unknown" for finding in analysis.findings):
         return "No communication fault shows, but a long cycle cannot be ruled out."
-    if steps and steps.measured and analysis.profile and analysis.profile.missing_ranks:
+    if steps and steps.measured and _may_lack_ranks(analysis):
         return "The recorded ranks wait little. But they may be the ones that the other ranks wait for."
     if steps and 0 < steps.measured < FEW_STEPS and analysis.profile:
         return f"No large fault shows in {counted(steps.measured, 'step')}, but that is too few to be sure."
@@ -147,6 +147,11 @@ def _without_alarm(analysis: Analysis) -> str:
         if known
         else "No diagnosis: too little evidence."
     )
+
+
+def _may_lack_ranks(analysis: Analysis) -> bool:
+    profile, timeline = analysis.profile, analysis.timeline
+    return bool(profile and timeline and (profile.missing_ranks or not timeline.ranks))
 
 
 def story_callouts(analysis: Analysis, launcher: str | None, detailed: bool) -> Iterator[Callout]:

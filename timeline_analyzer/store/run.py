@@ -118,4 +118,7 @@ def claim_folder(wanted: Path | None) -> Path:
             if not is_disk_full(error):  # a full disk costs the recording, never the job
                 raise InputError(f"cannot create {folder}: {error.strerror}; give --out another folder") from error
         return folder
-    raise InputError(f"{wanted} exists and is not an empty folder: give --out a new one; a run is never overwritten")
+    raise InputError(
+        f"{wanted} exists and is not an empty folder: give --out a new one; a run is never overwritten. "
+        "Several hosts can share it only with --per-host"
+    )

@@ -31,11 +31,13 @@ def _is_unfinished(part: Path) -> bool:
     return True
 
 
-def claim_part(folder: Path) -> Path:
+def claim_part(folder: Path, host_count: int | None) -> Path:
     """This host's folder inside one that the hosts may share. A job that has ended there is never mixed with ours."""
     entries = list(folder.iterdir()) if folder.is_dir() else []
     has_other_files = any(not entry.name.startswith(_PART.format("")) for entry in entries)
-    if folder.is_file() or has_other_files or (entries and not unfinished_parts(folder)):
+    # A run whose machines went down looks unfinished for ever, but it has all its parts.
+    is_earlier_run = bool(entries) and (not unfinished_parts(folder) or 0 < (host_count or 0) <= len(entries))
+    if folder.is_file() or has_other_files or is_earlier_run:
         raise InputError(
             f"{folder} holds an earlier run, or other files: give --out a new folder, the same on each host"
         )

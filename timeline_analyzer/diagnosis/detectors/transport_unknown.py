@@ -17,6 +17,10 @@ _SILENT_ADVICE = (
     "connected, or its MPI prints no such lines (MPICH on libfabric). Under `hvd-timeline run`, the "
     "hosts' counters decide."
 )
+_SCRIPT_ADVICE = (
+    "If the job has several hosts, start it on each with `hvd-timeline run --per-host --out SHARED_DIR`. "
+    "Then their counters decide."
+)
 
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
@@ -48,6 +52,8 @@ def way_to_find_out(evidence: Evidence) -> tuple[str, Settings]:
     if elsewhere := context.settings.env.get("NCCL_DEBUG_FILE"):
         advice = "NCCL_DEBUG_FILE sent NCCL's lines to files on the hosts. Bring them together, and add: --log "
         return advice + shlex.quote(elsewhere), Settings()
+    if context.launcher == "script":
+        return _SCRIPT_ADVICE, Settings()
     wanted = (
         PROOF_OF_NCCL if context.is_pytorch and not evidence.transport.carrier else proof_settings(evidence.transport)
     )

@@ -24,6 +24,8 @@ from typing import Any
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 # The profiler keeps every event in memory. Its window closes early after this long, if it has this many steps.
 _LONG_WINDOW_S, _FEWEST_STEPS = 20, 4
+# It also closes once no step has ended for as long as this many would take.
+_PATIENT_STEPS = 3
 # From this many steps on, one line of the log stands for a hundredth of the steps so far.
 _MOST_LINES = 10_000
 # Another optimizer is followed once it has made this many updates, and the first one none.
@@ -111,7 +113,7 @@ class Recorder:
         self._is_off = self._is_switching = False
         self._obstacle: str | None = None
         self._optimizer_id, self._other_updates, self._graph_nodes = 0, 0, -1
-        self._steps, self._step_began, self._state = 0, 0.0, "plain"
+        self._steps, self._step_began, self._last_step_s, self._state = 0, 0.0, 0.0, "plain"
 
     def install(self) -> None:
         torch = self._torch
@@ -156,7 +158,8 @@ class Recorder:
             self._log = StepLog(self._torch)
         self._steps += 1
         if self._steps > 1:
-            self._log.step(self._steps, ended - self._step_began, self._state)
+            self._last_step_s = ended - self._step_began
+            self._log.step(self._steps, self._last_step_s, self._state)
         self._state = "profiled" if self._window else "plain"
         if self._window:
             self._continue_window(self._window)
@@ -215,7 +218,7 @@ class Recorder:
             self._window = Window(self._torch, log)
         self._window.mark(self._steps)
         if threading.current_thread() is threading.main_thread():
-            self._start_watchdog()
+            self._start_watchdog(max(self._patience_s, _PATIENT_STEPS * self._last_step_s))
 
     def _continue_window(self, window: Window) -> None:
         window.mark(self._steps)
@@ -231,7 +234,7 @@ class Recorder:
             with self._switching():
                 window.close(is_exit)
 
-    def _start_watchdog(self) -> None:
+    def _start_watchdog(self, patience_s: float) -> None:
         """Steps can stop coming, as when validation begins. The main thread is then asked to close the window."""
 
         def close_if_safe(_: Any) -> int:
@@ -245,7 +248,7 @@ class Recorder:
                 if steps == self._steps:
                     ctypes.pythonapi.Py_AddPendingCall(self._callback, None)
                 steps = self._steps
-                time.sleep(self._patience_s)
+                time.sleep(patience_s)
 
         self._callback = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(close_if_safe)
         threading.Thread(target=watch, daemon=True).start()
