@@ -143,3 +143,10 @@ def test_a_shared_folder_is_never_mixed_with_a_finished_run():
     assert run(command).returncode == 0 and stored(next(Path("run").glob("host-*")))["host_count"] == 0
     again = run(command)
     assert again.returncode == 2 and "holds an earlier run" in again.stderr
+
+
+@pytest.mark.parametrize("line", ["bash job.sh", "accelerate launch --deepspeed_hostfile h t.py"])
+def test_a_python_path_that_may_reach_unknown_hosts_is_not_in_tmp(tmp_path, line):
+    """There, another user could put a sitecustomize.py of their own."""
+    plan, _ = plan_run(launch(line), tmp_path / "run")
+    assert plan.command.env["PYTHONPATH"].partition(":")[0] == str(tmp_path / "run" / "recorder")

@@ -101,6 +101,8 @@ def study(
         raise InputError(f"--ranks is {ranks}, but {inputs.timeline or paths[0]} shows {seen} ranks: leave --ranks out")
     # A timeline that holds only a process set's collectives shows fewer ranks than the launcher started.
     context = replace(context, ranks=ranks or max(seen or 0, context.ranks or 0) or None)
+    if counted and len(counted.hosts) < counted.ranks and len(context.hosts) == 1:
+        context = replace(context, hosts=())  # the script has joined ranks that the command did not start
     context = replace(context, hosts=_hosts_of_the_ranks(recording, counted, inputs.record, facts) or context.hosts)
     context = with_host_facts(context, inputs.hosts)
     diagnosis = diagnose(recording, facts, context, inputs.hosts, counted)

@@ -134,12 +134,14 @@ def plan_run(launch: Launch, folder: Path, wishes: Wishes | None = None) -> tupl
 
 
 def _for_a_script(plan: Plan, script: Script, wishes: Wishes) -> tuple[Plan, list[str]]:
-    """The command gets our variables too, since it may start its ranks by itself."""
+    """The command gets our variables too, since it may start its ranks by itself.
+
+    It may hand PYTHONPATH on to hosts that we do not know. There, any user could make a folder of that name in /tmp.
+    So its recorder lies in the run folder.
+    """
     shell = script.shell
     added, hidden, _ = debug_settings(script, Settings(env=shell | script.wanted.env))
-    variables, scratch = script.wanted.env | added.env, scratch_folder(plan.record.id)
-    without_recorder = Rewritten(replace(script, env=script.env | variables).command, added)
-    recorder = _recorder_order(scratch, wishes)
+    variables, recorder = script.wanted.env | added.env, _recorder_order(plan.folder, wishes)
     if recorder:
         variables |= {VARIABLE: prepended(recorder.folder, variables.get(VARIABLE, shell.get(VARIABLE)))}
     order = ScriptOrder(
@@ -149,8 +151,7 @@ def _for_a_script(plan: Plan, script: Script, wishes: Wishes) -> tuple[Plan, lis
         variables={name: (value, shell.get(name)) for name, value in variables.items()},
     )
     plan = _with_command(plan, Rewritten(replace(script, env=script.env | variables).command, added, None, recorder))
-    plan = replace(plan, script=order, hidden=[*hidden, "kineto"])
-    return replace(plan, scratch=scratch, into_the_run_folder=without_recorder) if recorder else plan, []
+    return replace(plan, script=order, hidden=[*hidden, "kineto"]), []
 
 
 def _ranks(launch: Launch, placed: list[Host]) -> int | None:
@@ -190,7 +191,7 @@ def _plain_plan(launch: Launch, folder: Path, survey: bool) -> Plan:
 
 
 def _recorder_order(parent: str, wishes: Wishes) -> RecorderOrder | None:
-    if not wishes.timeline and not wishes.step_count:
+    if not (wishes.timeline or wishes.step_count) or os.pathsep in parent:  # PYTHONPATH would split such a name
         return None
     return RecorderOrder(os.path.join(parent, FOLDER), wishes.window if wishes.timeline else None)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .hosts import Host
-from .launch import option
+from .launch import Command, option
 from .torch import TorchLaunch, whole_number
 
 
@@ -31,14 +31,20 @@ class Accelerate(TorchLaunch):
             os.path.expanduser(self.value("config-file") or os.path.join(home, "accelerate/default_config.yaml"))
         )
 
-    def _size(self, name: str) -> int | None:
-        if given := self.value(name):
-            return whole_number(given)
+    def _config(self) -> str:
+        """YAML or JSON."""
         with contextlib.suppress(OSError):
-            text = self._config_file().read_text(encoding="utf-8-sig", errors="replace")
-            if found := re.search(rf"""(?m)(?:^|")\b{name.replace("-", "_")}"?: *['"]?(\d+)""", text):  # YAML or JSON
-                return whole_number(found[1])
-        return None
+            return self._config_file().read_text(encoding="utf-8-sig", errors="replace")
+        return ""
+
+    def _size(self, name: str) -> int | None:
+        found = re.search(rf"""(?m)(?:^|")\b{name.replace("-", "_")}"?: *['"]?(\d+)""", self._config())
+        return whole_number(self.value(name) or (found[1] if found else None))
+
+    def on_each_host(self, program: Sequence[str]) -> list[Command]:
+        """With a host file it starts DeepSpeed or MPI, whose hosts are not read here."""
+        has_host_file = self.options("deepspeed-hostfile", "mpirun-hostfile") or "_hostfile" in self._config()
+        return [] if has_host_file else super().on_each_host(program)
 
     @property
     def ranks(self) -> int | None:

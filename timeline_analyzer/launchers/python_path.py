@@ -23,8 +23,6 @@ def prepended(folder: str, path: str | None) -> str:
 
 def with_python_path(launch: Launch, folder: str) -> tuple[Launch, Settings] | None:
     """The launch, and the variables that it must be given. None if this cannot be done safely."""
-    if os.pathsep in folder:
-        return None
     if _rank_gets_our_value(launch):
         return launch, Settings(env={VARIABLE: prepended(folder, launch.settings().env.get(VARIABLE))})
     program = own_program(launch)
