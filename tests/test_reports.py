@@ -45,7 +45,7 @@ def awkward_run(tmp_path):
 def test_text_fits_one_screen_and_json_has_its_fields(cli, name):
     lines = cli("analyze", SAMPLES / name).out.splitlines()
     assert len(lines) <= 30
-    assert lines[0].startswith("No communication fault" if name == "healthy" else "CRITICAL")
+    assert lines[0].startswith({"healthy": "No communication fault", "ddp-late-rank": "WARNING"}.get(name, "CRITICAL"))
     report = cli("analyze", SAMPLES / name, "--format", "json").json
     assert report["schema"] == 1
     assert {"timeline", "activities", "steps", "queue", "bandwidth", "transport", "throughput"} < set(report)
