@@ -41,7 +41,7 @@ build/hta/ready:
 	build/hta/bin/pip install -q HolisticTraceAnalysis==0.5.0 'pandas<3'
 	touch $@
 
-# Records about 220 jobs on real Horovod and PyTorch. ARGS takes --seed N, --pairs N, --ddp-pairs N and --out DIR.
+# Records about 200 jobs on real Horovod and PyTorch. ARGS takes --seed N, --pairs N, --ddp-pairs N and --out DIR.
 accuracy: .venv/dev-installed
 	tools/setup-stack all
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)

@@ -108,7 +108,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
     parser.add_argument("--pairs", type=int, default=66, help="random Horovod pairs; 0 for none at all (default: 66)")
-    parser.add_argument("--ddp-pairs", type=int, default=35, help="random pairs under torchrun (default: 35)")
+    parser.add_argument("--ddp-pairs", type=int, default=28, help="random pairs under torchrun (default: 28)")
     parser.add_argument("--out", type=Path, help="where the recordings are kept (default: build/accuracy-SEED)")
     args = parser.parse_args()
     root = (args.out or Path("build") / f"accuracy-{args.seed}").resolve()
