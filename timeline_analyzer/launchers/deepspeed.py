@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..model import InputError, Settings
 from .hosts import Host, is_this_host, read_host_file
@@ -79,7 +78,7 @@ class Deepspeed(TorchLaunch):
         lost = [name for name in settings.env if not name.startswith(_FORWARDED)]
         if lost and not self.runs_only_here():
             raise InputError(f"deepspeed would not hand {lost[0]} on to the other hosts: put it in .deepspeed_env")
-        return replace(self, env={**self.env, **settings.env})
+        return super()._with_settings(settings)
 
     def on_hosts(self, hosts: Sequence[Host]) -> Deepspeed:
         devices = self._devices()

@@ -37,6 +37,3 @@ class Profile:
     shows_forward: bool  # otherwise the forward pass counts as input
     skipped_events: int
     remarks: list[str]  # what was left out or assumed
-
-    def host_of(self, rank: int) -> str | None:
-        return next((entry.host for entry in self.ranks if entry.rank == rank), None)

@@ -11,14 +11,13 @@ import numpy as np
 
 from ...streams import Progress, Source
 from ..columns import Array
-from ..intervals import Intervals
 from ..profile import RankProfile
 from .collectives import Collectives, collect
 from .device import Device, Launches
 from .events import TraceFile
 from .marks import Marks, find_steps, marks_of_updates, numbered_marks
 from .pairing import pair_events
-from .spans import Spans, read_spans
+from .spans import Spans, as_intervals, read_spans
 from .waits import Waits, find_waits, with_true_ends
 from .work import Work
 
@@ -106,12 +105,8 @@ def _identity(file: TraceFile, spans: Spans) -> tuple[int | None, int | None]:
 
 def _whole_file_figures(file: TraceFile, spans: Spans, device: Device, marks: Marks) -> RankProfile:
     # Kernels that were launched before the trace began count here, too.
-    kernels = np.array([(span.begin_us, span.end_us) for span in spans.named["kernel"]], np.int64).reshape(-1, 2)
-    on_gpu = Intervals.of(*kernels.T)
-    on_threads = np.array(
-        [(span.begin_us, span.end_us) for span in spans.named["library"] if not span.name.startswith("nccl:")], np.int64
-    ).reshape(-1, 2)
-    communicating = on_gpu | Intervals.of(*on_threads.T)
+    on_gpu = as_intervals(spans.named["kernel"])
+    communicating = on_gpu | as_intervals(span for span in spans.named["library"] if not span.name.startswith("nccl:"))
     active = device.busy | on_gpu
     host = file.field("hvd_timeline_host") or file.field("host_name")
     return RankProfile(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from array import array
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import msgspec
 import numpy as np
 
 from ..columns import Array
+from ..intervals import Intervals
 from .events import Event, TraceFile
 
 # What a span on the CPU means, by its name. The first pattern that fits counts.
@@ -89,6 +91,11 @@ def as_columns(numbers: array[float], width: int = 2) -> list[Array]:
     """Begins, ends and any further columns, as whole numbers."""
     begin_us, duration_us, *others = np.asarray(numbers).reshape(-1, width).T
     return [np.rint(column).astype(np.int64) for column in (begin_us, begin_us + duration_us, *others)]
+
+
+def as_intervals(spans: Iterable[Span]) -> Intervals:
+    times_us = np.array([(span.begin_us, span.end_us) for span in spans], np.int64)
+    return Intervals.of(*times_us.reshape(-1, 2).T)
 
 
 def _keep(event: Event, spans: Spans) -> None:

@@ -10,7 +10,7 @@ from ..columns import Array
 from ..intervals import Intervals
 from ..profile import WORK_PHASES
 from .device import Device
-from .spans import Spans, as_columns
+from .spans import Spans, as_columns, as_intervals
 
 INPUT, FORWARD, BACKWARD, OPTIMIZER = range(len(WORK_PHASES))
 
@@ -51,9 +51,9 @@ class Work:
     @classmethod
     def of(cls, spans: Spans, device: Device, waiting: Intervals) -> Work:
         changes_us, phase = phase_changes(spans)
-        loader = np.array([(span.begin_us, span.end_us) for span in spans.named["loader"]], np.int64).reshape(-1, 2)
+        loader = as_intervals(spans.named["loader"])
         occupied = waiting | device.has_work
-        return cls(waiting, device.reaches(changes_us), phase, occupied, Intervals.of(*loader.T), device.is_gpu)
+        return cls(waiting, device.reaches(changes_us), phase, occupied, loader, device.is_gpu)
 
     def own_us(self, times_us: Array) -> Array:
         reading: Array = times_us - self.waiting.before(times_us)
