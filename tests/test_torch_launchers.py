@@ -1,7 +1,9 @@
 """The commands of PyTorch's launchers, alone and under srun or mpirun."""
 
 import json
+import json
 import os
+import shutil
 import shlex
 import socket
 import subprocess
@@ -59,6 +61,22 @@ def test_the_users_python_path_stays_and_horovod_gets_no_variable(tmp_path):
     assert plan.command.env["PYTHONPATH"] == f"{plan.recorder.folder}:src"
     assert not [name for name in plan.command.env if name.startswith(("HOROVOD", "OMPI", "UCX"))]
     assert "PYTHONPATH" not in plan_run(launch("torchrun t.py"), tmp_path, Wishes(timeline=False))[0].command.env
+
+
+def test_a_horovod_timeline_in_the_shell_does_not_keep_the_recorder_from_a_ddp_script(tmp_path):
+    Path("t.py").write_text("import torch.distributed")
+    plan, _ = plan_run(launch("HOROVOD_TIMELINE=/mine.json mpirun -np 2 -H a,b python t.py"), tmp_path)
+    assert plan.recorder and plan.timeline == "/mine.json"
+
+
+def test_folders_of_one_name_keep_each_hosts_outcome(cli):
+    parts = sorted((Path(__file__).parent / "stored" / "format-1-pytorch" / "run").iterdir())
+    for part, copy in zip(parts, ("a/run", "b/run"), strict=True):
+        shutil.copytree(part, copy)
+    record = json.loads(Path("a/run/run.json").read_text())
+    record["outcome"]["exit_code"] = 3
+    Path("a/run/run.json").write_text(json.dumps(record))
+    assert cli("analyze", "a/run", "b/run", "--format", "json").json["run"]["outcome"]["exit_code"] == 3
 
 
 def test_another_hosts_own_python_path_is_kept(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 from .hosts.facts import HostFacts, read_host
 from .launchers.openmpi import major_version_of
 from .launchers.torch import TORCH_LAUNCHERS
-from .logs.files import is_log, logs_in
+from .logs.files import is_log, logs_in, short_names
 from .model import InputError, JobContext
 from .store import run as run_folder
 from .store.run import RunRecord
@@ -122,7 +122,8 @@ def _traces_beside_logs(folder: Path) -> list[Path]:
 
 def _joined(paths: Sequence[PathLike]) -> Inputs:
     parts = [_of_path(path) for path in paths]
-    records = {Path(path).name: part.record for path, part in zip(paths, parts, strict=True) if part.record}
+    names = short_names([os.path.normpath(path) for path in paths])
+    records = {name: part.record for name, part in zip(names, parts, strict=True) if part.record}
     sizes = {(part.record.host_count, part.record.ranks) for part in parts if part.record}
     are_whole_runs = len(parts) > 1 and any(part.is_whole_run for part in parts)
     if are_whole_runs or len(sizes) > 1 or any(part.timeline for part in parts):

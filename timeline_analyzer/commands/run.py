@@ -87,7 +87,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.dry_run:
         if plan.script:
             say("this is no launcher. Each launcher that it calls is rewritten when the call comes")
-        elif plan.scratch and plan.timeline:
+        elif plan.scratch and plan.our_timeline:
             say(f"only a real run makes {plan.scratch}. To record a job by hand, see `hvd-timeline env`")
         elif plan.scratch:
             say(f"only a real run makes {plan.scratch}, which holds the recorder")

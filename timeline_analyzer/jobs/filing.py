@@ -69,7 +69,8 @@ def _fetch(plan: Plan, remote: Remote, started: float, has_succeeded: bool) -> l
     timeline, traces = Path(plan.folder, TIMELINE), Path(plan.folder, TRACES)
     of_timeline = of_traces = None
     if plan.timeline:
-        of_timeline = fetch_timeline(remote, plan.timeline, timeline, is_ours=plan.scratch is not None, since=started)
+        is_ours = plan.our_timeline is not None
+        of_timeline = fetch_timeline(remote, plan.timeline, timeline, is_ours=is_ours, since=started)
     if plan.recorder and not timeline.exists():
         is_here = not plan.scratch or remote.launch.runs_only_here()
         of_traces = fetch_traces(remote, plan.recorder.folder, traces, is_here)

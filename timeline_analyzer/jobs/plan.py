@@ -65,9 +65,10 @@ class Plan:
     record: RunRecord
     command: Command
     user_command: Command  # without prefixes such as `timeout`
-    timeline: str | None = None  # on rank 0's host
+    users_timeline: str | None = None  # on rank 0's host, at a path that the user chose
+    our_timeline: str | None = None  # there too, at a path that we chose
     recorder: RecorderOrder | None = None
-    scratch: str | None = None  # the private folder that those two are in
+    scratch: str | None = None  # the private folder that the last two are in
     into_the_run_folder: Rewritten | None = None  # for when that folder cannot be made
     script: ScriptOrder | None = None
     hidden: list[str] = field(default_factory=list)  # the kinds of debug line that we turned on
@@ -76,6 +77,10 @@ class Plan:
     attached: bool = True  # the job gets the terminal's input, and its output is shown
     survey: bool = True  # record the hosts' facts afterwards
     has_several_hosts: bool = False  # then a survey also reads their counters beforehand
+
+    @property
+    def timeline(self) -> str | None:
+        return self.users_timeline or self.our_timeline
 
     def user_launch(self) -> Launch:
         """Helper launches derive from this, and so carry no marker."""
@@ -119,12 +124,12 @@ def plan_run(launch: Launch, folder: Path, wishes: Wishes | None = None) -> tupl
     path = visible.env.get(_TIMELINE_VARIABLE)
     if path == _DYNAMIC or (wishes.timeline and path):
         added |= Settings(env={_TIMELINE_VARIABLE: path})
-        rewritten = Rewritten(launch.with_settings(added).command, added, None if path == _DYNAMIC else path)
-        plan = _with_command(plan, rewritten)
+        plan, placing = _with_our_folder(plan, launch, added, wishes, writes_timeline=False)
+        plan = replace(plan, users_timeline=None if path == _DYNAMIC else path)
     else:
         launch = launch if wishes.timeline else launch.without_variables([_TIMELINE_VARIABLE])
         plan, placing = _with_our_folder(plan, launch, added, wishes, writes_timeline=wishes.timeline)
-        remarks += placing
+    remarks += placing
     if plan.timeline and plan.record.rank0_on_one_core:
         remarks.append(
             "rank 0 is bound to one core, and the timeline's writer takes a whole one, so recording will slow it. "
@@ -211,7 +216,7 @@ def _writing_into(
 def _with_command(plan: Plan, rewritten: Rewritten) -> Plan:
     record = replace(plan.record, launched=str(rewritten.command.without_secrets()), added=rewritten.added)
     return replace(
-        plan, record=record, command=rewritten.command, timeline=rewritten.timeline, recorder=rewritten.recorder
+        plan, record=record, command=rewritten.command, our_timeline=rewritten.timeline, recorder=rewritten.recorder
     )
 
 
