@@ -1,10 +1,9 @@
 """The commands of PyTorch's launchers, alone and under srun or mpirun."""
 
 import json
-import json
 import os
-import shutil
 import shlex
+import shutil
 import socket
 import subprocess
 from pathlib import Path

@@ -40,7 +40,9 @@ def load_timeline(path: str | os.PathLike[str], *, spans: bool = False) -> Timel
         spans=_spans(trace),
         collectives=pd.DataFrame(
             {
-                "step": pd.Series(division.of_collective, dtype="Int64").mask(carries_no_gradient),
+                "step": pd.Series(np.append(steps.number, -1)[division.of_collective], dtype="Int64").mask(
+                    carries_no_gradient
+                ),
                 "operation": pd.Categorical(np.array(trace.span_names)[collectives.operation]),
                 "library": pd.Series(collectives.library).map(CARRIERS).astype("category"),
                 "tensors": collectives.tensors,
@@ -59,7 +61,8 @@ def load_timeline(path: str | os.PathLike[str], *, spans: bool = False) -> Timel
                 "bytes": steps.bytes,
                 "measured": steps.measured,
                 **{f"{phase}_ms": steps.phase_us[:, column] / 1e3 for column, phase in enumerate(PHASES)},
-            }
+            },
+            index=steps.number if trace.gaps else None,
         ).rename_axis("step"),
     )
 

@@ -59,6 +59,8 @@ class Recording:
     open_negotiations: list[OpenNegotiation] = field(default_factory=list)
     damage: list[Damage] = field(default_factory=list)
     profile: Profile | None = None  # only of profiler traces
+    epoch_us: int | None = None  # the time of day at which its clock was 0
+    dropped_bytes: int = 0  # by `run --max-timeline`
 
     @property
     def damaged_records(self) -> int:

@@ -11,7 +11,7 @@ A step with a blocking alltoall before its forward pass has two:
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -136,6 +136,18 @@ class StepTable:
 
     def per_step_ms(self, times_us: Array) -> float:
         return float(times_us.sum(dtype=np.float64)) / len(self.steps) / 1e3
+
+    def of_steps(self, chosen: Array) -> StepTable:
+        """The table of some of its steps. `chosen` has a flag for each."""
+        index = np.cumsum(chosen, dtype=np.int32) - 1
+        kept = chosen[self.rows.step]
+        rows, delays = self.rows[kept], self.rank_delays
+        rows.step = index[rows.step]
+        if delays is not None and len(delays):
+            delays = delays[chosen[delays.step]]
+            delays.step = index[delays.step]
+        compute = self.compute[kept] if self.compute else None
+        return replace(self, steps=self.steps[chosen], rows=rows, rank_delays=delays, compute=compute)
 
     def segments(self, least_wait: int = PROBABLY_WAITS) -> Segments:
         return Segments.cut(self.rows.waits >= least_wait, self.rows.step, self.rows.end_at_us, self.steps)

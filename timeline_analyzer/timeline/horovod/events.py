@@ -6,6 +6,7 @@ import math
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ BEGIN, TICK, CYCLE, HOLE, END, END_INTEGERS, END_FP16, END_FP32, END_FP64 = rang
 
 # Numbers past these limits come from damage: 300 years of microseconds, and more tensors or ranks than any job has.
 TS_DIGITS, TENSOR_DIGITS, RANK_DIGITS = 16, 7, 6
+
+EPOCH_KEY = "start_time_since_epoch_in_micros"
 
 _ELEMENT_BYTES = {
     **dict.fromkeys(["uint8", "int8", "bool"], 1),
@@ -41,12 +44,24 @@ class Events(Columns):
 
 
 @dataclass(frozen=True)
+class Gap:
+    """A record of the wrapper's own, where it dropped a part of the timeline. It numbers one of the later steps."""
+
+    NAME: ClassVar[str] = "hvd_timeline_gap"
+
+    dropped_bytes: int
+    step: int
+    step_end_us: int
+
+
+@dataclass(frozen=True)
 class Hole:
-    """Bytes that are no record."""
+    """Bytes that are no record, or a gap."""
 
     offset: int
     size: int
     one_record: bool  # too small to hide both the end of a span and the begin of the next
+    gap: Gap | None = None
 
 
 @dataclass
@@ -56,6 +71,7 @@ class Decoded:
     tensor_names: dict[int, str] = field(default_factory=dict)
     holes: list[Hole] = field(default_factory=list)
     cut_off: bool = False  # the file ends inside a record
+    epoch_us: int | None = None  # rank 0's time of day when the timeline's clock was 0
 
 
 @lru_cache(maxsize=4096)

@@ -29,6 +29,7 @@ class Folder:
         self._holes: list[Hole] = []
         self._clock = Clock()
         self._cut_off = False
+        self._epoch_us: int | None = None
         self.timed_events = 0
         self.recognised = False  # some event is one that only Horovod writes
         self._start_over()
@@ -49,6 +50,7 @@ class Folder:
         events = piece.events
         self._tensor_names.update(piece.tensor_names)
         self._cut_off |= piece.cut_off
+        self._epoch_us = piece.epoch_us or self._epoch_us
         begins = np.flatnonzero(events.kind == BEGIN)
         numbers = self._span_names.number(piece.span_names)
         events.value[begins] = numbers[events.value[begins]]
@@ -157,6 +159,7 @@ class Folder:
         return Trace(
             begin_us=begin_us,
             end_us=self._end_us,
+            epoch_us=self._epoch_us,
             ranks=int(self._tensor_ranks.max(initial=0)) or None,
             tensor_names=self._tensor_names,
             span_names=self._span_names.names,
@@ -171,6 +174,7 @@ class Folder:
             open_spans=self._losses.open_spans,
             open_negotiations=self._open_negotiations(last),
             damage=self._losses.finish(self._clock.wrong_stamps_us, begin_us, record_bytes, collectives, members),
+            gaps=self._losses.gaps,
             cut_off=self._cut_off or cut_off,
             spans=self._spans.finish(Spans) if self._keep_spans else None,
         )

@@ -58,7 +58,7 @@ def find_gradients(trace: Trace) -> Gradients:
         return _by_size(rows[anonymous[tensor]], size[anonymous[tensor]])
 
     count[anonymous] = 0
-    damaged = len(trace.damage) > 0
+    damaged = len(trace.breaks_us) > 0
     repeated = _repeated(tensor, np.where(is_reduced, count, 0), volume, damaged)
     generation = _generations(tensor, np.where(repeated, 0, count), volume, damaged)[tensor]
     chosen = generation >= 0

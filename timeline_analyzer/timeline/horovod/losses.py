@@ -9,7 +9,7 @@ import numpy as np
 from ..columns import Array, Columns, GrowingTable
 from ..recording import Damage
 from .collectives import Collectives
-from .events import Hole
+from .events import Gap, Hole
 from .pairing import Paired
 from .trace import Members
 
@@ -26,11 +26,15 @@ class Losses:
         self._holes: list[tuple[Hole, int]] = []
         self._last_hole_place = -2
         self._unpaired = GrowingTable()
+        self.gaps: list[tuple[int, Gap]] = []
         self.open_spans = 0
         self.restarted = False
 
     def add_holes(self, holes: list[Hole], times_us: list[int], places: list[int]) -> None:
         for hole, at_us, place in zip(holes, times_us, places, strict=True):
+            if hole.gap:
+                self.gaps.append((at_us, hole.gap))
+                continue
             if place == self._last_hole_place + 1:  # one block, which a piece's boundary had split
                 earlier, _ = self._holes.pop()
                 hole = replace(earlier, size=hole.offset + hole.size - earlier.offset, one_record=False)
@@ -63,9 +67,16 @@ class Losses:
         unpaired = self._unpaired.finish(_Unpaired)
         if not len(unpaired):
             return []
-        tensors, index = np.unique(unpaired.tensor, return_inverse=True)
-        theirs = members[np.isin(members.tensor, tensors)]
-        row = np.searchsorted(tensors, theirs.tensor)
+        gaps_us = [at_us for at_us, _ in self.gaps]
+
+        def key(tensor: Array, ts_us: Array) -> Array:
+            """After a gap, a tensor counts as a new one."""
+            return tensor * np.int64(len(gaps_us) + 1) + np.searchsorted(gaps_us, ts_us)
+
+        tensors, index = np.unique(key(unpaired.tensor, unpaired.ts_us), return_inverse=True)
+        theirs = members[np.isin(members.tensor, unpaired.tensor)]
+        keys = key(theirs.tensor, collectives.begin_us[theirs.collective])
+        theirs, row = theirs[np.isin(keys, tensors)], np.searchsorted(tensors, keys[np.isin(keys, tensors)])
         first_us, last_us = np.full(len(tensors), np.iinfo(np.int64).max), np.full(len(tensors), -1)
         np.minimum.at(first_us, row, collectives.begin_us[theirs.collective])
         np.maximum.at(last_us, row, collectives.end_us[theirs.collective])

@@ -46,7 +46,7 @@ def read_pieces(source: Source, piece_bytes: int = PIECE_BYTES) -> Iterator[Piec
         if wrapped and (end := _END_OF_WRAPPED.search(held)):
             held = held[: end.start() + 1]
             break
-        if cut := _last_boundary(held):
+        if cut := last_boundary(held):
             yield Piece(held[:cut], offset)
             held, offset = held[cut:], offset + cut
         if len(held) > LONGEST_RECORD_BYTES:
@@ -83,7 +83,8 @@ def _open(source: Source, blocks: Iterator[bytes]) -> tuple[bytes, int, bool]:
     raise not_a_timeline(source.name, "text (a job's log goes after --log)")
 
 
-def _last_boundary(data: bytes) -> int:
+def last_boundary(data: bytes) -> int:
+    """Where the last record begins that follows another. 0 if there is none."""
     window = 4096
     while True:
         start = max(0, len(data) - window)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from .events import (
     BEGIN,
     CYCLE,
     END,
+    EPOCH_KEY,
     HOLE,
     RANK_DIGITS,
     TENSOR_DIGITS,
@@ -21,6 +23,7 @@ from .events import (
     TS_DIGITS,
     Decoded,
     Events,
+    Gap,
     Hole,
     sized_end,
 )
@@ -118,6 +121,7 @@ class _Builder:
         self._span_names: dict[str, int] = {}
         self._tensor_names: dict[int, str] = {}
         self._holes: list[Hole] = []
+        self._epoch_us: int | None = None
 
     def add(self, record: Any) -> bool:
         """False if this is no record that Horovod writes."""
@@ -127,8 +131,7 @@ class _Builder:
         ts = _whole_number(record.get("ts"), TS_DIGITS)
         tensor = _whole_number(record.get("pid"), TENSOR_DIGITS)
         if phase == "M":
-            if name == "process_name" and tensor is not None and type(args) is dict and type(args.get("name")) is str:
-                self._tensor_names[tensor] = args["name"].translate(_ESCAPES)
+            self._add_metadata(name, tensor, args if type(args) is dict else {})
         elif ts is None:
             return False
         elif phase in ("i", "I") and name == "CYCLE_START":
@@ -149,6 +152,16 @@ class _Builder:
             return False
         return True
 
+    def _add_metadata(self, name: Any, tensor: int | None, args: dict[str, Any]) -> None:
+        if name == "process_name" and tensor is not None and type(args.get("name")) is str:
+            self._tensor_names[tensor] = args["name"].translate(_ESCAPES)
+        elif name == "process_name" and EPOCH_KEY in args:
+            self._epoch_us = _whole_number(args[EPOCH_KEY], TS_DIGITS)
+        elif name == Gap.NAME:
+            gap = Gap(*(_whole_number(args.get(column.name), TS_DIGITS) or 0 for column in fields(Gap)))
+            self.rows.append((HOLE, 0, 0, len(self._holes)))
+            self._holes.append(Hole(0, 0, one_record=False, gap=gap))
+
     def add_hole(self, piece: Piece, start: int, end: int, row: int) -> None:
         between = piece.data[start:end]
         if text := between.strip(_FILLER):
@@ -157,4 +170,5 @@ class _Builder:
             self._holes.append(Hole(offset, len(text), _is_one_record(text, _ONE_RECORD_BYTES)))
 
     def finish(self, cut_off: bool = False) -> Decoded:
-        return Decoded(Events.from_rows(self.rows), list(self._span_names), self._tensor_names, self._holes, cut_off)
+        events = Events.from_rows(self.rows)
+        return Decoded(events, list(self._span_names), self._tensor_names, self._holes, cut_off, self._epoch_us)

@@ -31,7 +31,7 @@ _NAME = rb'\{"name": "process_name", "ph": "M", "pid": ([1-9]\d{0,6}), "args": \
 _SORT = rb'\{"name": "process_sort_index", "ph": "M", "pid": [1-9]\d{0,6}, "args": \{"sort_index": [1-9]\d{0,6}\}\},\s*'
 _START = (
     rb'\{"name": "process_name", "ph": "M", "pid": 0, '
-    rb'"args": \{"start_time_since_epoch_in_micros":[1-9]\d{0,17}\}\},\s*'
+    rb'"args": \{"start_time_since_epoch_in_micros":(?P<epoch>[1-9]\d{0,15})\}\},\s*'
     rb'\{"name": "process_sort_index", "ph": "M", "pid": 0, "args": \{"sort_index": 0\}\},\s*'
 )
 _JOINT = re.compile(
@@ -41,7 +41,7 @@ _JOINT = re.compile(
     rb'\{"ph": "(?:(?P<end>E)"|B", "name": "(?P<span>\w+)"|X", "name": "(?P<rank>\d{1,6})"|i", "name": "CYCLE_START")'
     rb', "ts": '
 )
-_NAME_GROUPS = (5, 6)
+_NAME_GROUPS = (6, 7)
 
 _U = np.uint64
 _ONES = _U(0x0101010101010101)
@@ -58,6 +58,7 @@ class _Joint(NamedTuple):
     next_rank: int
     next_span: str | None
     named: tuple[int, str] | None
+    epoch_us: int | None
 
 
 def scan(piece: Piece) -> Decoded | None:
@@ -98,8 +99,10 @@ def scan(piece: Piece) -> Decoded | None:
         tensor=np.where(has_tensor, tensor[1:], 0).astype(np.int32),
         value=np.array(values, np.int64)[opening] + np.array([j.end_bytes for j in joints], np.int64)[closing],
     )
-    in_file_order = (joints[index].named for index in np.argsort(examples))
-    return Decoded(events, list(span_names), dict(filter(None, in_file_order)))
+    in_file_order = [joints[index] for index in np.argsort(examples)]
+    names = dict(joint.named for joint in in_file_order if joint.named)
+    epoch_us = next((joint.epoch_us for joint in reversed(in_file_order) if joint.epoch_us), None)
+    return Decoded(events, list(span_names), names, epoch_us=epoch_us)
 
 
 def _read_joint(text: bytes) -> _Joint | None:
@@ -116,7 +119,8 @@ def _read_joint(text: bytes) -> _Joint | None:
     tensor, name = match.group(*_NAME_GROUPS)
     span = match["span"].decode() if match["span"] else None
     named = (int(tensor), tensor_name(name)) if tensor else None
-    return _Joint(fits, end_kind, end_bytes, next_kind, int(match["rank"] or 0), span, named)
+    epoch_us = int(match["epoch"]) if match["epoch"] else None
+    return _Joint(fits, end_kind, end_bytes, next_kind, int(match["rank"] or 0), span, named, epoch_us)
 
 
 _known_joint = lru_cache(maxsize=1 << 14)(_read_joint)

@@ -11,15 +11,19 @@ from ..recording import Recording
 from .calls import measured_calls
 from .cycle import find_cycle
 from .reader import read_trace
-from .steps import find_steps
+from .steps import Division, find_steps
 from .tabulate import tabulate
 from .tensors import carrier_of, costliest_tensors, sparse_gradient
+from .trace import Trace
 
 
 def read_recording(path: str | os.PathLike[str], context: JobContext, progress: Progress | None = None) -> Recording:
     """`context` gives the cycle time and the number of ranks, where the timeline does not show them."""
     trace = read_trace(path, progress=progress)
-    division = find_steps(trace)
+    return recording_of(trace, find_steps(trace), context)
+
+
+def recording_of(trace: Trace, division: Division, context: JobContext) -> Recording:
     recording = Recording(
         begin_us=trace.begin_us,
         end_us=trace.end_us,
@@ -35,6 +39,8 @@ def read_recording(path: str | os.PathLike[str], context: JobContext, progress: 
         open_negotiations=trace.open_negotiations,
         damage=trace.damage,
         cut_off=trace.cut_off,
+        epoch_us=trace.epoch_us,
+        dropped_bytes=sum(gap.dropped_bytes for _, gap in trace.gaps),
     )
     if division.steps.measured.any():
         setting_ms = c_number(context.settings.env.get("HOROVOD_CYCLE_TIME", ""))

@@ -32,10 +32,11 @@ class Division:
     ends_update: Array  # it is the last of one update of a network that is updated several times a step
 
 
-def find_steps(trace: Trace) -> Division:
+def find_steps(trace: Trace, first_number: int = 0) -> Division:
+    """With `first_number`, the trace is a later part of a recording. It begins where the step before that one ends."""
     gradients = find_gradients(trace)
     collectives, members = trace.collectives, trace.members
-    last_carrier, disturbed = _step_bounds(trace, gradients)
+    last_carrier, disturbed = _step_bounds(trace, gradients, begins_a_step=first_number > 0)
     repeated_tensors = np.bincount(members.collective[gradients.repeated_rows], minlength=len(collectives))
     gradient_tensors = np.bincount(members.collective[gradients.rows], minlength=len(collectives)) + repeated_tensors
 
@@ -48,13 +49,15 @@ def find_steps(trace: Trace) -> Division:
     end_us = np.maximum.accumulate(group_max(of_collective[carriers], collectives.end_us[carriers], count))
     begin_us = np.append(collectives.requested_us[carriers[:1]], end_us[:-1])
 
-    warm_up = _WARM_UP_STEPS if count >= _LONG_RUN_STEPS else min(count, 1 + count // 6)
+    number = _numbers(trace, end_us, first_number)
+    warm_up = _WARM_UP_STEPS if first_number + count >= _LONG_RUN_STEPS else min(count, 1 + count // 6)
+    warm_up = max(warm_up - first_number, 1)
     usable = ~disturbed & (np.arange(count) >= warm_up) & (end_us > begin_us)
     usable[1:] &= ~disturbed[:-1]  # its begin is in doubt too
     other_collectives = np.bincount(of_collective[(of_collective >= 0) & (gradient_tensors == 0)], minlength=count)
     interrupted = _interrupted(usable, end_us - begin_us, other_collectives)
     steps = Steps(
-        number=np.arange(count),
+        number=number,
         begin_us=begin_us,
         end_us=end_us,
         bytes=np.bincount(of_collective[carriers], collectives.bytes[carriers], count).astype(np.int64),
@@ -69,12 +72,22 @@ def find_steps(trace: Trace) -> Division:
     return Division(steps, gradients, of_collective, gradient_tensors, ends_update)
 
 
-def _step_bounds(trace: Trace, gradients: Gradients) -> tuple[Array, Array]:
+def _numbers(trace: Trace, end_us: Array, first_number: int) -> Array:
+    """After a gap, the steps keep the numbers that they had in the whole timeline."""
+    number = first_number + np.arange(len(end_us))
+    for at_us, gap in trace.gaps:
+        after, named = np.searchsorted(end_us, [at_us + 1, gap.step_end_us])
+        if named < len(number):
+            number[after:] += max(gap.step - number[named], 0)
+    return number
+
+
+def _step_bounds(trace: Trace, gradients: Gradients, begins_a_step: bool) -> tuple[Array, Array]:
     """For each step, its last gradient collective, and whether damage has touched it."""
     owner = trace.members.collective[gradients.rows]
     firsts = np.flatnonzero(changes(owner))
     carriers = owner[firsts]
-    starts, disturbed = _step_starts(trace, gradients, firsts, carriers)
+    starts, disturbed = _step_starts(trace, gradients, firsts, carriers, begins_a_step)
     stops = np.append(starts[1:], len(carriers))[: len(starts)]
     if _is_cut_off(np.diff(firsts[starts], append=len(owner)), trace):
         stops, disturbed = stops[:-1], disturbed[:-1]
@@ -97,7 +110,9 @@ def _is_cut_off(counts: Array, trace: Trace) -> bool:
     return len(counts) == 1 and trace.open_spans > 0
 
 
-def _step_starts(trace: Trace, gradients: Gradients, firsts: Array, carriers: Array) -> tuple[Array, Array]:
+def _step_starts(
+    trace: Trace, gradients: Gradients, firsts: Array, carriers: Array, begins_a_step: bool
+) -> tuple[Array, Array]:
     """Which gradient collectives start a step, and which of those steps damage has touched.
 
     Take collectives that carry the gradients (a b) (c) (b) (a c). For each, `previous` is the latest collective that
@@ -119,7 +134,7 @@ def _step_starts(trace: Trace, gradients: Gradients, firsts: Array, carriers: Ar
     begin_us = trace.collectives.begin_us[carriers]
     reach_us = np.maximum.accumulate(trace.collectives.end_us[carriers])
     idle_us = begin_us - np.append(0, reach_us[:-1])
-    damage_us = [place.at_us for place in trace.damage]
+    damage_us = trace.breaks_us
 
     def after_longest_pause(start: int) -> int:
         """Where the count of gradients cannot be trusted, the forward pass shows where a step starts."""
@@ -128,7 +143,7 @@ def _step_starts(trace: Trace, gradients: Gradients, firsts: Array, carriers: Ar
 
     starts, disturbed = [], []
     # The job's first step is never cached, so without ticks the recording began later, perhaps in mid-step.
-    start, from_job_start = 0, bool(trace.members.ticked[gradients.rows[0]])
+    start, begins_a_step = 0, begins_a_step or bool(trace.members.ticked[gradients.rows[0]])
     while start < count:
         stop = int(next_start[start])
         hit = False
@@ -139,7 +154,7 @@ def _step_starts(trace: Trace, gradients: Gradients, firsts: Array, carriers: Ar
                 stop = after_longest_pause(
                     min(max(start, int(np.searchsorted(begin_us, damage_us[last])) - 1), stop - 1)
                 )
-        if not start and not from_job_start and stop < count:
+        if not start and not begins_a_step and stop < count:
             stop = after_longest_pause(0)
         starts.append(start)
         disturbed.append(hit)

@@ -8,6 +8,7 @@ from ..columns import Array, Columns
 from ..intervals import Intervals
 from ..recording import Activity, Damage, OpenNegotiation
 from .collectives import Collectives
+from .events import Gap
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Spans(Columns):
 class Trace:
     begin_us: int
     end_us: int
+    epoch_us: int | None
     ranks: int | None  # by the ticks
     tensor_names: dict[int, str]
     span_names: list[str]
@@ -65,8 +67,14 @@ class Trace:
     open_spans: int
     open_negotiations: list[OpenNegotiation]
     damage: list[Damage]
+    gaps: list[tuple[int, Gap]]  # each with the time of the last event before it
     cut_off: bool
     spans: Spans | None  # only on request
+
+    @property
+    def breaks_us(self) -> list[int]:
+        """The times after which records are missing."""
+        return sorted([*(place.at_us for place in self.damage), *(at_us for at_us, _ in self.gaps)])
 
     def tensor_name(self, tensor: int) -> str:
         return self.tensor_names.get(tensor, f"tensor {tensor}")

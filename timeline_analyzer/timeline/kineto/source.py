@@ -26,6 +26,9 @@ from .messages import CARRIERS
 from .rank import Rank, read_rank
 from .tabulate import tabulate
 
+# An earlier time is no time of day, but counts from the host's start.
+_YEAR_2001_US = 10**15
+
 
 def read_traces(
     paths: Sequence[str | os.PathLike[str]], context: JobContext, progress: Progress | None = None
@@ -74,6 +77,7 @@ def read_traces(
         table=table,
         cut_off=any(trace.cut_off for trace in ranks.values()),
         profile=profile,
+        epoch_us=reference.epoch_us if reference.epoch_us + reference.begin_us > _YEAR_2001_US else None,
     )
 
 
