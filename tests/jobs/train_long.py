@@ -15,7 +15,8 @@ OPTIONS = {"tensors": 4, "kilobytes": 3000, "sleep_ms": 150, "products": 0, "ste
 OPTIONS |= {name: int(value) for name, value in (word.split("=") for word in sys.argv[1:])}
 
 hvd.init()
-weights = [tf.Variable(tf.ones([OPTIONS["kilobytes"] * 250 // OPTIONS["tensors"]])) for _ in range(OPTIONS["tensors"])]
+size = OPTIONS["kilobytes"] * 250 // OPTIONS["tensors"]
+weights = [tf.Variable(tf.ones([size + n])) for n in range(OPTIONS["tensors"])]  # TensorFlow would merge equal ones
 matrix = np.ones((256, 256), np.float32)
 
 

@@ -3,37 +3,53 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import json
 import re
+import threading
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any
 
 _PART = re.compile(r"hvd-timeline-probe (\w+) (\d+)/(\d+) ([A-Za-z0-9+/=]+);")
+_MOST_UNFINISHED = 10_000
 
 
-@dataclass
+class Reports:
+    """Joins the lines that a payload's `emit` prints. Any thread may give it lines."""
+
+    def __init__(self, on_report: Callable[[dict[str, Any]], None]) -> None:
+        self._on_report, self._lock = on_report, threading.Lock()
+        self._parts: dict[str, dict[int, str]] = {}
+
+    def take(self, line: bytes) -> None:
+        with self._lock:
+            for sender, number, count, text in _PART.findall(line.decode(errors="replace")):
+                parts = self._parts.setdefault(sender, {})
+                parts[int(number)] = text
+                if len(parts) == int(count):
+                    self._finish(self._parts.pop(sender))
+                elif len(self._parts) > _MOST_UNFINISHED:
+                    del self._parts[next(iter(self._parts))]
+
+    def _finish(self, parts: dict[int, str]) -> None:
+        try:
+            report = json.loads(zlib.decompress(base64.b64decode("".join(parts[number] for number in sorted(parts)))))
+        except (ValueError, zlib.error):  # a launcher has spliced two hosts' lines, and this report is lost
+            return
+        self._on_report(report)
+
+
 class ProbeOutput:
-    hosts: list[dict[str, Any]] = field(default_factory=list)
-    links: list[dict[str, Any]] = field(default_factory=list)
-    interfaces: list[dict[str, Any]] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    _counters: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    _parts: dict[str, dict[int, str]] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.hosts: list[dict[str, Any]] = []
+        self.links: list[dict[str, Any]] = []
+        self.interfaces: list[dict[str, Any]] = []
+        self.problems: list[str] = []
+        self._counters: dict[str, list[dict[str, Any]]] = {}
+        self.take_bytes = Reports(self._file).take
 
     def take(self, line: str) -> None:
-        for sender, number, count, text in _PART.findall(line):
-            parts = self._parts.setdefault(sender, {})
-            parts[int(number)] = text
-            if len(parts) == int(count):
-                with contextlib.suppress(ValueError, zlib.error):  # a splice; the host then counts as not checked
-                    self._file(
-                        json.loads(zlib.decompress(base64.b64decode("".join(map(parts.__getitem__, sorted(parts))))))
-                    )
-
-    def take_bytes(self, line: bytes) -> None:
-        self.take(line.decode(errors="replace"))
+        self.take_bytes(line.encode(errors="replace"))
 
     def hosts_with_counters(self) -> list[dict[str, Any]]:
         """Each host's report, with its two readings of the counters. Hosts that share a name cannot be told apart."""

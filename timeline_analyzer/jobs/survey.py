@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import sys
+import zlib
 from pathlib import Path
 
 from ..hosts.probe_output import ProbeOutput
@@ -11,14 +14,16 @@ from ..launchers.prefixes import prefix_length
 from .remote import Remote, run_helper, shell_script
 
 _PROBE = Path(__file__).parents[1] / "payloads" / "probe.py"
-_LINKS = _PROBE.with_name("links.py")
-# Its two arguments are the probe's text, and the text of a program that imports the probe.
-_BESIDE_THE_PROBE = """
-import sys, types
-for name in ("payloads", "payloads.probe"):
-    sys.modules[name] = types.ModuleType(name)
-exec(sys.argv[1], vars(sys.modules["payloads.probe"]))
-exec(sys.argv[2], {"__name__": "__main__", "__package__": "payloads"})
+# Its first argument holds some payloads' names and texts, packed. It calls the last one's `main`.
+_UNPACK = """
+import sys
+sys.path[:] = filter(None, sys.path)  # a file in the job's folder must not stand in for a module
+import base64, json, types, zlib
+for name, text in json.loads(zlib.decompress(base64.b64decode(sys.argv.pop(1)))):
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__package__ = name.rpartition(".")[0]
+    exec(text, vars(module))
+module.main()
 """
 _WITH_A_PYTHON = 'p=$1; shift; command -v "$p" >/dev/null || p=python3; exec "$p" "$@"'
 _IMPORTING_HOROVOD_S = 600
@@ -30,8 +35,23 @@ def probe_program(*arguments: str, python: str = sys.executable) -> list[str]:
 
 def links_program(launch: Launch) -> list[str]:
     """It runs where the job's program would: in its container, if it has one."""
-    texts = _BESIDE_THE_PROBE, _PROBE.read_text(), _LINKS.read_text()
-    return _in_the_container(launch, shell_script(_WITH_A_PYTHON, _python_of(launch), "-c", *texts))
+    return _in_the_container(launch, _packed_program(_python_of(launch), ["probe", "links"]))
+
+
+def sampler_program(launch: Launch, order: dict[str, object]) -> list[str]:
+    parts = [f"sampler.{name}" for name in ("processes", "cores", "network", "gpus", "main")]
+    return [*_packed_program(_python_on_the_host(launch), ["probe", *parts]), json.dumps(order)]
+
+
+def courier_program(launch: Launch, order: dict[str, object]) -> list[str]:
+    parts = [f"sampler.{name}" for name in ("processes", "tail", "courier")]
+    return [*_packed_program(_python_on_the_host(launch), ["probe", *parts]), json.dumps(order)]
+
+
+def _packed_program(python: str, modules: list[str]) -> list[str]:
+    texts = [(f"payloads.{name}", (_PROBE.parent / f"{name.replace('.', '/')}.py").read_text()) for name in modules]
+    packed = zlib.compress(json.dumps([("payloads", ""), ("payloads.sampler", ""), *texts]).encode())
+    return shell_script(_WITH_A_PYTHON, python, "-c", _UNPACK, base64.b64encode(packed).decode())
 
 
 def counters_program(launch: Launch) -> list[str]:

@@ -271,13 +271,13 @@ def host_report(root: str, quick: bool) -> dict[str, Any]:
     }
 
 
-def emit(report: dict[str, Any]) -> None:
+def emit(report: dict[str, Any], pause_s: float = 0.005) -> None:
     """In short numbered lines, since launchers splice the long lines of different hosts."""
-    text = base64.b64encode(zlib.compress(json.dumps(report).encode())).decode()
+    text = base64.b64encode(zlib.compress(json.dumps(report).encode(), 1)).decode()
     parts, sender = [text[start : start + 800] for start in range(0, len(text), 800)], os.urandom(6).hex()
     for number, part in enumerate(parts, 1):
         os.write(1, f"\nhvd-timeline-probe {sender} {number}/{len(parts)} {part};\n".encode())
-        time.sleep(0.005)
+        time.sleep(pause_s)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import math
 import os
 import socket
 import struct
@@ -17,8 +18,9 @@ _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, _INET_DIAG_INFO, _ESTAB
 _HEADER, _ATTRIBUTE = struct.Struct("=IHHII"), struct.Struct("=HH")
 # Of inet_diag_msg: the two addresses, the cookie and the user.
 _MESSAGE = struct.Struct("=8x16s16s4xQ12xI4x")
-# Of tcp_info: unacked, rtt, total_retrans, notsent_bytes, min_rtt and data_segs_out. Linux 4.6 has all.
-_TCP_INFO = struct.Struct("=24xI40xI28xI40xII4xI")
+# Of tcp_info: total_retrans, data_segs_out, delivery_rate, rwnd_limited, sndbuf_limited and dsack_dups.
+# Linux 4.19 has all. An older one ends sooner, and what it lacks counts as 0.
+_TCP_INFO = struct.Struct("=100xI52xIQ8xQQ24xI")
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
 # Each of these counts packets that a port lost or sent again. They are InfiniBand's, Mellanox's, Soft-RoCE's and EFA's.
@@ -39,12 +41,12 @@ _PORT_BYTES = {
 class Connection(NamedTuple):
     address: bytes
     cookie: int
-    unacked: int
-    rtt_us: int
-    retransmits: int
-    unsent_bytes: int
-    least_rtt_us: int
-    segments: int
+    retransmits: int = 0
+    segments: int = 0
+    bytes_per_s: int = 0  # what the path delivered when the connection last had enough to send
+    receiver_full_us: int = 0
+    sender_full_us: int = 0
+    needless: int = 0  # retransmits of segments that had arrived after all
 
 
 def own_connections() -> Iterator[Connection]:
@@ -52,8 +54,8 @@ def own_connections() -> Iterator[Connection]:
     for family in (socket.AF_INET, socket.AF_INET6):
         for message in _dump(family):
             local, remote, cookie, user = _MESSAGE.unpack_from(message)
-            info = dict(_attributes(message[_MESSAGE.size :])).get(_INET_DIAG_INFO, b"")
-            if user == os.getuid() and local != remote and len(info) >= _TCP_INFO.size:
+            info = dict(_attributes(message[_MESSAGE.size :])).get(_INET_DIAG_INFO, b"").ljust(_TCP_INFO.size, b"\0")
+            if user == os.getuid() and local != remote:
                 address = local[:4] if family == socket.AF_INET else local.replace(_IPV4_IN_IPV6, b"", 1)
                 yield Connection(address, cookie, *_TCP_INFO.unpack_from(info))
 
@@ -101,7 +103,9 @@ class Interfaces:
         for line in (read("/proc/net/dev") or "").splitlines()[2:]:
             name, _, figures = line.strip().partition(":")
             if name in self._names:
-                received, _, in_errors, in_drops, *_, sent, packets, out_errors, out_drops = map(int, figures.split()[:12])
+                received, _, in_errors, in_drops, *_, sent, packets, out_errors, out_drops = map(
+                    int, figures.split()[:12]
+                )
                 drops = in_errors + in_drops + out_errors + out_drops
                 if sent or received:
                     totals[name] = dict(self._tcp[name], sent=sent, received=received, packets=packets, drops=drops)
@@ -111,13 +115,16 @@ class Interfaces:
         """Connections come and go, so their counts are added up here."""
         connections = {connection.cookie: connection for connection in own_connections()}
         for cookie, now in connections.items():
-            before = self._connections.get(cookie, now if self._is_first else now._replace(segments=0, retransmits=0))
+            before = self._connections.get(cookie, now if self._is_first else Connection(now.address, cookie))
             if now.address in self._by_address:
                 segments = (now.segments - before.segments) % (1 << 32)
                 totals = self._tcp[self._by_address[now.address]]
                 totals["segments"] += segments
                 totals["retransmits"] += now.retransmits - before.retransmits
-                totals["queued_us"] += segments * max(now.rtt_us - now.least_rtt_us, 0)
+                totals["needless"] += now.needless - before.needless
+                totals["log_rate"] += segments * math.log(max(now.bytes_per_s, 1))  # for a geometric mean
+                totals["window_full_s"] += (now.receiver_full_us - before.receiver_full_us) / 1e6
+                totals["window_full_s"] += (now.sender_full_us - before.sender_full_us) / 1e6
         self._connections, self._is_first = connections, False
 
 

@@ -17,7 +17,7 @@ _STAMP_BYTES = 128
 # A file server can show zeros where data is still on its way. After this long, they are damage.
 _ZEROS_S = 5
 # Of the limit: what has been read stays for this share, and what has not been read for the second.
-READ_SHARE, _UNREAD_SHARE = 0.25, 0.7
+_READ_SHARE, _UNREAD_SHARE = 0.25, 0.7
 _PAGE_BYTES, _PUNCH_EVERY_S = 4096, 0.1
 _KEEP_SIZE_AND_PUNCH = 0x01 | 0x02
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -73,7 +73,7 @@ class Puncher(threading.Thread):
     def _punch(self, punched: int) -> int:
         size = os.stat(self._path).st_size
         start = punched if size >= punched else _PAGE_BYTES
-        if_read = min(self._tail.offset, size - READ_SHARE * self._limit_bytes)
+        if_read = min(self._tail.offset, size - _READ_SHARE * self._limit_bytes)
         end = int(max(if_read, size - _UNREAD_SHARE * self._limit_bytes)) // _PAGE_BYTES * _PAGE_BYTES
         if end <= start:
             return start

@@ -1,0 +1,157 @@
+"""How the ranks get on with their cores and their disk, and who else uses those cores."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import time
+from typing import Any
+
+from ..probe import listing
+from .processes import TICK_S, Status, all_pids, read_bytes, status_of
+
+# Most of a framework's threads sleep. One that did is read only in every so many samples.
+_SLEEPER_EVERY = 5
+# A thread whose turns on a core are shorter than this only polls and yields. It loses nothing by waiting.
+_POLLING_TURN_S = 20e-6
+# From this load of other processes, in cores, the busiest one is looked for. That reads all of them, so it is rare.
+_NAMED_LOAD, _NAMING_EVERY_S = 0.2, 10
+
+
+class _Threads:
+    """A process's threads, by their schedstat: the time on a core, the wait for one, and the number of turns."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._count = pid, 0
+        self._last: dict[str, list[int]] = {}
+        self._awake: set[str] = set()
+
+    def waits_s(self) -> tuple[float, float]:
+        """Since the last call: the main thread's wait, and the longest wait of any thread."""
+        is_full = self._count % _SLEEPER_EVERY == 0
+        names = listing(f"/proc/{self._pid}/task") or [] if is_full else list(self._awake)
+        waits_s, last = {}, self._last
+        self._awake, self._last = {str(self._pid)}, {} if is_full else last
+        for name in names:
+            figures = [int(word) for word in read_bytes(f"/proc/{self._pid}/task/{name}/schedstat").split()]
+            if len(figures) == 3:
+                ran_ns, waited_ns, turns = (figures[n] - last.get(name, figures)[n] for n in range(3))
+                if turns or name not in last:
+                    self._awake.add(name)
+                if ran_ns / 1e9 >= _POLLING_TURN_S * turns:
+                    waits_s[name] = waited_ns / 1e9
+                self._last[name] = figures
+        self._count += 1
+        return waits_s.get(str(self._pid), 0), max(waits_s.values(), default=0)
+
+
+class Cores:
+    def __init__(self) -> None:
+        self._statuses: dict[int, Status] = {}
+        self._threads: dict[int, _Threads] = {}
+        self._ticks: dict[int, tuple[int, int]] = {}
+        self._throttled_s: float | None = None
+        self._ranks: dict[int, Any] = collections.defaultdict(collections.Counter)
+        self._host: Any = collections.Counter()
+        self._busiest = _Busiest()
+
+    def sample(self, pids: list[int], ranks: dict[int, list[int]], elapsed_s: float) -> dict[str, Any]:
+        statuses = {pid: status for pid, status in ((pid, status_of(pid)) for pid in pids) if status}
+        used_s = self._used_s(statuses)
+        ranks = {rank: [pid for pid in own if pid in statuses] for rank, own in ranks.items()}
+        self._threads = {pid: self._threads.get(pid) or _Threads(pid) for own in ranks.values() for pid in own}
+        for rank, own in ranks.items():
+            if own:
+                self._ranks[rank]["cpu_s"] += sum(used_s[pid] for pid in own)
+                self._count_waits(self._ranks[rank], {pid: statuses[pid] for pid in own}, elapsed_s)
+        cores = set().union(*map(_cores_of, self._threads))
+        busy_s, stolen_s = self._busy_s(cores)
+        others_s = busy_s - sum(seconds for pid, seconds in used_s.items() if seconds and _cores_of(pid) & cores)
+        self._host["others_s"] += others_s if self._statuses else 0
+        self._host["stolen_s"] += stolen_s / max(len(cores), 1)
+        self._count_throttling(next(iter(self._threads), None))
+        self._statuses = statuses
+        return {
+            "cores": len(cores),
+            "load": dict(self._host),
+            "ranks": {str(rank): dict(self._ranks[rank]) for rank, own in ranks.items() if own},
+            "busiest": self._busiest.name(others_s > _NAMED_LOAD * elapsed_s, set(pids), cores),
+        }
+
+    def _used_s(self, statuses: dict[int, Status]) -> dict[int, float]:
+        """Each process's CPU time since the last sample. A child that has ended hands all of its time to its parent."""
+        used_s = {pid: status.own_s + status.children_s for pid, status in statuses.items()}
+        for pid, before in self._statuses.items():
+            heir = pid if pid in statuses else before.parent
+            if heir in used_s:
+                used_s[heir] -= before.own_s + before.children_s
+        return {pid: max(seconds, 0) if self._statuses else 0 for pid, seconds in used_s.items()}
+
+    def _count_waits(self, totals: Any, statuses: dict[int, Status], elapsed_s: float) -> None:
+        """A rank's processes wait side by side, so the longest wait counts, and not their sum."""
+        waits_s = [self._threads[pid].waits_s() for pid in statuses]
+        totals["main_wait_s"] += max(main_s for main_s, _ in waits_s)
+        totals["wait_s"] += max(longest_s for _, longest_s in waits_s)
+        states = {status.state for status in statuses.values()}
+        if any(status.disk_s for status in statuses.values()):
+            totals["disk_s"] += max(now.disk_s - self._statuses.get(pid, now).disk_s for pid, now in statuses.items())
+        else:  # this also sees a wait for a file server
+            totals["disk_s"] += elapsed_s * ("D" in states)
+        totals["stopped_s"] += elapsed_s * bool(states & {"T", "t"})
+
+    def _busy_s(self, cores: set[int]) -> tuple[float, float]:
+        """Their time in processes, and what the hypervisor took. Niced processes give way, and are left out."""
+        rows = [line.split() for line in read_bytes("/proc/stat", 1 << 17).splitlines()[1:] if line.startswith(b"cpu")]
+        ticks = {int(row[0][3:]): (int(row[1]) + int(row[3]), int(row[8])) for row in rows}
+        known = cores & ticks.keys() & self._ticks.keys()
+        busy_s, stolen_s = (sum(ticks[core][n] - self._ticks[core][n] for core in known) * TICK_S for n in (0, 1))
+        self._ticks = ticks
+        return busy_s, stolen_s
+
+    def _count_throttling(self, pid: int | None) -> None:
+        now_s = _throttled_s(pid) if pid else None
+        if now_s is not None and self._throttled_s is not None:
+            self._host["throttled_s"] += max(now_s - self._throttled_s, 0)
+        self._throttled_s = now_s
+
+
+def _cores_of(pid: int) -> set[int]:
+    with contextlib.suppress(OSError):
+        return os.sched_getaffinity(pid)
+    return set()
+
+
+def _throttled_s(pid: int) -> float | None:
+    """For how long a CPU limit, such as a container's, has held the process's control group back."""
+    for line in os.fsdecode(read_bytes(f"/proc/{pid}/cgroup")).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            root = os.path.join("/sys/fs/cgroup", controllers)
+            words = (read_bytes(f"{root}{path}/cpu.stat") or read_bytes(f"{root}/cpu.stat")).split()
+            for name, unit_s in ((b"throttled_usec", 1e-6), (b"throttled_time", 1e-9)):
+                if name in words:
+                    return int(words[words.index(name) + 1]) * unit_s
+    return None
+
+
+class _Busiest:
+    """Finds the busiest other process from two readings of all of them, one sample apart."""
+
+    def __init__(self) -> None:
+        self._first: dict[int, Status] = {}
+        self._name, self._named = "", time.monotonic() - _NAMING_EVERY_S
+
+    def name(self, is_loaded: bool, own: set[int], cores: set[int]) -> str:
+        if not is_loaded:
+            self._first, self._name = {}, ""
+        elif time.monotonic() - self._named >= _NAMING_EVERY_S:
+            readings = ((pid, status_of(pid)) for pid in all_pids() if pid not in own)
+            now = {pid: status for pid, status in readings if status}
+            used_s = {pid: now[pid].own_s - before.own_s for pid, before in self._first.items() if pid in now}
+            rivals = [pid for pid, seconds in used_s.items() if seconds >= _NAMED_LOAD / 2 and _cores_of(pid) & cores]
+            if self._first:
+                pid = max(rivals, key=used_s.__getitem__, default=None)
+                self._name, self._named = f"{now[pid].name} (pid {pid})" if pid else "", time.monotonic()
+            self._first = {} if self._first else now
+        return self._name
