@@ -23,6 +23,7 @@ from .progress import reading_progress
 _REPORT_LIMIT_S = 5
 # After a job has ended well, the other hosts get this long to file their traces.
 _OTHER_HOSTS_S = 20
+_SMALLEST_TIMELINE_BYTES, _USUAL_TIMELINE_BYTES = 10**6, 10**9
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--per-host", action="store_true", help="a script is started on each host, and all of them share --out"
+    )
+    parser.add_argument(
+        "--max-timeline",
+        type=_size,
+        default=_USUAL_TIMELINE_BYTES,
+        metavar="SIZE",
+        help="the most disk for the timeline, such as 200MB, or none (default: 1GB)",
     )
     parser.add_argument("--timeout", type=seconds, metavar="S", help="end the job after this long, and exit 124")
     for flag, what in (("--mca", "an MCA parameter"), ("--env", "a variable")):
@@ -56,6 +64,16 @@ def _window(text: str) -> tuple[int, int]:
     if not found or not 0 < int(found[1]) < int(found[2]) - 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not A:B with A above 0 and two steps or more, such as 100:112")
     return int(found[1]), int(found[2])
+
+
+def _size(text: str) -> int | None:
+    if text.strip().lower() == "none":
+        return None
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([kmgt])(i?)b?", text.strip().lower())
+    size = int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)) if found else 0
+    if size < _SMALLEST_TIMELINE_BYTES:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size of 1MB or more, such as 200MB or 2GiB, or none")
+    return size
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -80,7 +98,12 @@ def execute(args: argparse.Namespace) -> int:
     else:
         require_runnable(launch)
         folder = claim_part(args.out, launch.host_count) if is_part and args.out else claim_folder(args.out)
-    wishes = Wishes(timeline=not args.no_timeline, name_late_ranks=args.name_late_ranks)
+    wishes = Wishes(
+        timeline=not args.no_timeline,
+        name_late_ranks=args.name_late_ranks,
+        is_live=True,
+        max_timeline_bytes=args.max_timeline,
+    )
     plan, remarks = plan_run(launch, folder, replace(wishes, window=args.profile_steps or wishes.window))
     for remark in remarks:
         say(remark)

@@ -30,10 +30,10 @@ def fetch_timeline(remote: Remote, source: str, target: Path, *, is_ours: bool, 
     """Returns what went wrong, if anything did. The original stays, unless it is ours and on this host."""
     if Path(source).absolute() == target:
         return None if target.exists() else f"{_NONE_WRITTEN}, or rank 0 cannot see the run folder"
-    not_before = 0 if is_ours else int(since) - _CLOCK_SLACK_S  # our own folder is new for each run
+    not_before = oldest_believed(is_ours, since)
     partial = target.with_name(f".{target.name}.partial")
     try:
-        if _is_here(source, is_ours, not_before):
+        if is_here(source, is_ours, not_before):
             (shutil.move if is_ours else shutil.copyfile)(source, partial)
             partial.replace(target)
             return None
@@ -57,7 +57,12 @@ def fetch_timeline(remote: Remote, source: str, target: Path, *, is_ours: bool, 
     return f"{_NONE_WRITTEN}, or a script starts it in a container with a /tmp of its own"
 
 
-def _is_here(source: str, is_ours: bool, not_before: int) -> bool:
+def oldest_believed(is_ours: bool, since: float) -> int:
+    """A timeline that was last changed before this time is an earlier job's. Our own folder is new for each run."""
+    return 0 if is_ours else int(since) - _CLOCK_SLACK_S
+
+
+def is_here(source: str, is_ours: bool, not_before: int) -> bool:
     """If the job does not run on this host, another user may have made a folder of our name here."""
     if not os.path.isfile(source) or os.path.getmtime(source) < not_before:
         return False

@@ -13,10 +13,12 @@ from pathlib import Path
 
 from ..hosts.probe_output import ProbeOutput
 from ..model import InputError
+from ..store.live import LIVE, part_paths
 from ..store.run import TIMELINE, TRACES, RunRecord, write_hosts
 from .ending import end_local_processes, end_remote_processes
 from .fetch import fetch_timeline
 from .fetch_traces import fetch_traces
+from .monitor import Monitor
 from .plan import Plan
 from .relay import Relay
 from .remote import Remote
@@ -31,7 +33,13 @@ _NO_STEP = (
 
 
 def file_run(
-    plan: Plan, record: RunRecord, remote: Remote, relays: list[Relay], survey: ProbeOutput, started: float
+    plan: Plan,
+    record: RunRecord,
+    remote: Remote,
+    relays: list[Relay],
+    survey: ProbeOutput,
+    monitor: Monitor,
+    started: float,
 ) -> RunRecord:
     outcome, notes, versions = record.outcome, list(record.notes), record.versions
 
@@ -52,7 +60,10 @@ def file_run(
         relay.job_ended.set()
     if plan.timeline or plan.recorder:
         with step(f"the recording could not be fetched from {plan.scratch or plan.timeline or plan.folder}"):
-            notes += _fetch(plan, remote, started, outcome.succeeded)
+            notes += _fetch(plan, remote, monitor, started, outcome.succeeded)
+    notes += monitor.notes()
+    if not part_paths(Path(plan.folder)):  # else they are all that there is of the timeline
+        shutil.rmtree(Path(plan.folder, LIVE), ignore_errors=True)
     for relay in relays:
         relay.join()
     # A script's launchers have surveyed their own hosts, and this one may be a login node.
@@ -64,11 +75,13 @@ def file_run(
     return replace(record, notes=notes, versions=versions)
 
 
-def _fetch(plan: Plan, remote: Remote, started: float, has_succeeded: bool) -> list[str]:
+def _fetch(plan: Plan, remote: Remote, monitor: Monitor, started: float, has_succeeded: bool) -> list[str]:
     """Under mpirun or srun, only the files show whether the job was Horovod's or PyTorch's."""
     timeline, traces = Path(plan.folder, TIMELINE), Path(plan.folder, TRACES)
     of_timeline = of_traces = None
-    if plan.timeline:
+    if monitor.collector and not monitor.collector.archive.is_empty:
+        of_timeline = monitor.collector.finish(remote, monitor.job_ended)
+    elif plan.timeline:
         is_ours = plan.our_timeline is not None
         of_timeline = fetch_timeline(remote, plan.timeline, timeline, is_ours=is_ours, since=started)
     if plan.recorder and not timeline.exists():

@@ -43,6 +43,7 @@ class Job:
 
     def __init__(self, plan: Plan, environment: dict[str, str], log: JobLog) -> None:
         self._plan, self._started = plan, time.monotonic()
+        self.stopped_at: float | None = None  # when it was first asked to end
         (out, job_out), (err, job_err) = os.pipe(), os.pipe()
         try:
             self._process = subprocess.Popen(
@@ -71,7 +72,9 @@ class Job:
         unheard_by_launches: list[int] = []
         while self._is_running():
             orders.wait(_POLL_S)
-            if reason := self._reason_to_end(orders):
+            reason = self._reason_to_end(orders)
+            self.stopped_at = (self.stopped_at or time.monotonic()) if reason or orders.endings() else None
+            if reason:
                 self._end(orders)
                 return reason
             for number in orders.to_hand_on():

@@ -19,6 +19,7 @@ from ..model import InputError
 from ..store.files import decode, encode
 from ..store.run import LOG, Outcome, RunRecord, write_run
 from .job import Job
+from .monitor import Monitor
 from .orders import Orders
 from .ownership import SCRIPT_MARKER
 from .plan import Ended, Plan
@@ -47,18 +48,24 @@ def keep(plan: Plan, orders: Orders) -> Ended:
             install_here(plan.recorder)
     answer_s = time.monotonic() - began if were_reached else 0
     log, started = JobLog(Path(plan.folder, LOG), plan.secrets), time.time()
+    monitor = Monitor(plan, started)
     with with_stand_ins(plan) as environment:
-        job, outcome = _run(plan, environment, log, orders)
+        job, outcome = _run(plan, environment, log, orders, monitor)
     ended = time.monotonic()
-    record = replace(plan.record, outcome=replace(outcome, seconds=round(time.time() - started, 3)))
+    record = replace(
+        plan.record,
+        outcome=replace(outcome, seconds=round(time.time() - started, 3)),
+        silent_s=monitor.progress.silent_s(job.stopped_at or ended) if job else None,
+    )
     _write(plan, replace(record, is_being_filed=True))
+    monitor.stop()
 
     limit_s = USUAL_LIMIT_S if outcome.status == "exited" else max(_AFTER_A_STOP_S, _SLOWNESS_FACTOR * answer_s)
     remote = Remote(plan.user_launch(), limit_s, lambda: orders.cuts_filing_short(ended))
     if job:
         from .filing import file_run  # only now, to keep its imports out of the time before the job starts
 
-        record = file_run(plan, record, remote, job.relays, survey, started)
+        record = file_run(plan, record, remote, job.relays, survey, monitor, started)
     elif plan.scratch and were_reached:
         remove_scratch(plan.scratch, remote, with_recording=False)
     if log.error:
@@ -108,7 +115,9 @@ def _prepare(plan: Plan, orders: Orders, survey: ProbeOutput) -> tuple[Plan, boo
     ), False
 
 
-def _run(plan: Plan, environment: dict[str, str], log: JobLog, orders: Orders) -> tuple[Job | None, Outcome]:
+def _run(
+    plan: Plan, environment: dict[str, str], log: JobLog, orders: Orders, monitor: Monitor
+) -> tuple[Job | None, Outcome]:
     if _is_cancelled(orders):
         number = signal.SIGKILL if orders.wrapper_died else orders.endings()[0]
         return None, Outcome(
@@ -122,6 +131,7 @@ def _run(plan: Plan, environment: dict[str, str], log: JobLog, orders: Orders) -
     except OSError as error:
         reason = f"{plan.command.argv[0]} could not be started: {error.strerror}"
         return None, Outcome(status="not-started", exit_code=_NOT_STARTED_EXIT_CODE, reason=reason)
+    monitor.start()
     return job, job.watch(orders)
 
 

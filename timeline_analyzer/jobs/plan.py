@@ -36,7 +36,9 @@ class Wishes:
     step_count: bool = False  # PyTorch's step times, also without a timeline
     window: tuple[int, int] = USUAL_WINDOW
     name_late_ranks: bool = False
-    survey: bool = True  # the hosts' facts and counters
+    survey: bool = True  # the hosts' facts and counters, and their samples
+    is_live: bool = False  # the run folder follows the job while it runs
+    max_timeline_bytes: int | None = None  # it needs `is_live`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +79,8 @@ class Plan:
     attached: bool = True  # the job gets the terminal's input, and its output is shown
     survey: bool = True  # record the hosts' facts afterwards
     has_several_hosts: bool = False  # then a survey also reads their counters beforehand
+    is_live: bool = False
+    max_timeline_bytes: int | None = None
 
     @property
     def timeline(self) -> str | None:
@@ -104,6 +108,7 @@ def plan_run(launch: Launch, folder: Path, wishes: Wishes | None = None) -> tupl
     """The plan, and what the user should be told about it."""
     wishes = wishes or Wishes()
     plan = _plain_plan(launch, folder, wishes.survey)
+    plan = replace(plan, is_live=wishes.is_live, max_timeline_bytes=wishes.max_timeline_bytes)
     if isinstance(launch, Script):
         return _for_a_script(plan, launch, wishes)
 

@@ -71,6 +71,11 @@ class Remote:
             failures = list(pool.map(run_one, commands))
         return next((failure.reason for failure in failures if failure), None)
 
+    def run_here(self, program: Sequence[str], on_line: OnLine, *, is_transfer: bool = False) -> str | None:
+        """As `run`, but on this host alone, and with no launcher."""
+        failure = run_helper(Command(list(program)), on_line, self.limit_s, self.should_stop, is_transfer)
+        return failure.reason if failure else None
+
 
 def run_helper(
     command: Command,

@@ -19,7 +19,7 @@ from ..launchers.python_path import VARIABLE
 from ..launchers.torch import TORCH_LAUNCHERS
 from ..model import InputError
 from ..store.files import encode
-from ..store.run import HOSTS, LOG, RECORD, SCRIPT_LOG, TIMELINE, TRACES, RunRecord, read_run
+from ..store.run import HOSTS, LOG, RECORD, SAMPLES, SCRIPT_LOG, SUMMARY, TIMELINE, TRACES, RunRecord, read_run
 from .ownership import MARKER, SCRIPT_MARKER
 from .plan import Plan, ScriptOrder
 from .python import python_calling
@@ -112,7 +112,7 @@ def adopt_launch(folder: Path, script: RunRecord) -> RunRecord:
         if has_own_steps:
             (folder / TRACES).replace(folder / f"script-{TRACES}")
         (folder / LOG).replace(folder / SCRIPT_LOG)
-        for name in (LOG, TIMELINE, TRACES, HOSTS):
+        for name in (LOG, TIMELINE, TRACES, HOSTS, SAMPLES, SUMMARY):
             if (main / name).exists():
                 (main / name).replace(folder / name)
         (main / RECORD).unlink()

@@ -1,4 +1,4 @@
-"""Runs the probe on a job's hosts. It travels as an argument, since they may lack this package."""
+"""Runs the payloads on a job's hosts. Each travels as an argument, since the hosts may lack this package."""
 
 from __future__ import annotations
 
@@ -38,14 +38,19 @@ def links_program(launch: Launch) -> list[str]:
     return _in_the_container(launch, _packed_program(_python_of(launch), ["probe", "links"]))
 
 
-def sampler_program(launch: Launch, order: dict[str, object]) -> list[str]:
-    parts = [f"sampler.{name}" for name in ("processes", "cores", "network", "gpus", "main")]
-    return [*_packed_program(_python_on_the_host(launch), ["probe", *parts]), json.dumps(order)]
+def sampler_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:
+    return _beside_the_job(launch, ["processes", "cores", "network", "gpus", "main"], order, is_local)
 
 
-def courier_program(launch: Launch, order: dict[str, object]) -> list[str]:
-    parts = [f"sampler.{name}" for name in ("processes", "tail", "courier")]
-    return [*_packed_program(_python_on_the_host(launch), ["probe", *parts]), json.dumps(order)]
+def courier_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:
+    return _beside_the_job(launch, ["processes", "tail", "courier"], order, is_local)
+
+
+def _beside_the_job(launch: Launch, parts: list[str], order: dict[str, object], is_local: bool) -> list[str]:
+    python = sys.executable if is_local else _python_on_the_host(launch)
+    program = [*_packed_program(python, ["probe", *(f"sampler.{part}" for part in parts)]), json.dumps(order)]
+    # A launcher would end the program on all hosts if it failed on one.
+    return program if is_local else shell_script('"$@"; exit 0', *program)
 
 
 def _packed_program(python: str, modules: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A run folder: run.json, job.log, hosts.json, and timeline.json or traces/. It names no path, so it can be moved."""
+"""A run folder: its record, the job's log, and what was recorded. It names no path, so it can be moved."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ FORMAT = 1
 RECORD, LOG, TIMELINE, HOSTS = "run.json", "job.log", "timeline.json", "hosts.json"
 SCRIPT_LOG = "script.log"  # the output of a script, beside that of its launcher
 TRACES, STEP_LOG = "traces", ".steps"  # the folder of a PyTorch job's files, and the ending of its ranks' step times
+SAMPLES = "samples.jsonl"  # what the hosts were doing
+SUMMARY = "steps.csv.gz"  # a row for every step, where parts of the timeline were dropped
 _MOST_RANKS = 10**7
 _DEFAULT_PARENT = Path("hvd-runs")
 
@@ -52,6 +54,7 @@ class RunRecord:
     host_count: int | None = None  # of a job that is started with one command on each host; 0 if it is not known
     is_being_filed: bool = False  # the job has ended, and its files are still being fetched
     rank0_on_one_core: bool = False
+    silent_s: float | None = None  # when the job ended or was stopped, it had recorded nothing for this long
     outcome: Outcome = field(default_factory=Outcome)
     notes: list[str] = field(default_factory=list)  # what could not be recorded, and why
 

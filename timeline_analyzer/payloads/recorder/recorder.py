@@ -26,8 +26,8 @@ FOLDER = os.path.dirname(os.path.abspath(__file__))
 _LONG_WINDOW_S, _FEWEST_STEPS = 20, 4
 # It also closes once no step has ended for as long as this many would take.
 _PATIENT_STEPS = 3
-# From this many steps on, one line of the log stands for a hundredth of the steps so far.
-_MOST_LINES = 10_000
+# From this many steps on, one line of the log stands for all steps of a few seconds.
+_MOST_LINES, _LINE_S = 10_000, 2
 # Another optimizer is followed once it has made this many updates, and the first one none.
 _UPDATES_WITHOUT_THE_FIRST = 20
 _OWN_PROFILER = "No step was profiled, because the script has its own profiler. Give its traces to `analyze`."
@@ -46,7 +46,7 @@ class StepLog:
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", f"rank-{rank}.{self.host}.{os.getpid()}")
         self.stem = os.path.join(FOLDER, "out", name)
         self._file = open(self.stem + ".steps", "ab", buffering=0)  # noqa: SIM115
-        self._count, self._seconds = 0, 0.0
+        self._count, self._seconds, self._ended = 0, 0.0, 0.0
         version = str(torch.__version__)
         self.write(
             "header", rank=rank, world=world, host=self.host, backend=self.backend, torch=version, time=time.time()
@@ -57,15 +57,16 @@ class StepLog:
 
     def step(self, number: int, seconds: float, state: str) -> None:
         if state != "plain":
-            self.write("steps", last=number, count=1, seconds=seconds, state=state)
+            self.write("steps", last=number, count=1, seconds=seconds, state=state, time=time.time())
             return
         self._count, self._seconds = self._count + 1, self._seconds + seconds
-        if number < _MOST_LINES or self._count >= number // 100:
+        self._ended = time.time()
+        if number < _MOST_LINES or self._seconds >= _LINE_S:
             self.flush(number)
 
     def flush(self, number: int) -> None:
         if self._count:
-            self.write("steps", last=number, count=self._count, seconds=self._seconds, state="plain")
+            self.write("steps", last=number, count=self._count, seconds=self._seconds, state="plain", time=self._ended)
         self._count, self._seconds = 0, 0.0
 
     def close(self) -> None:

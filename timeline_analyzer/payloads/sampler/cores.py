@@ -13,8 +13,8 @@ from .processes import TICK_S, Status, all_pids, read_bytes, status_of
 
 # Most of a framework's threads sleep. One that did is read only in every so many samples.
 _SLEEPER_EVERY = 5
-# A thread whose turns on a core are shorter than this only polls and yields. It loses nothing by waiting.
-_POLLING_TURN_S = 20e-6
+# A thread whose turns on a core are shorter than this only yields, as the timeline's writer does.
+_YIELDING_TURN_S = 20e-6
 # From this load of other processes, in cores, the busiest one is looked for. That reads all of them, so it is rare.
 _NAMED_LOAD, _NAMING_EVERY_S = 0.2, 10
 
@@ -27,23 +27,27 @@ class _Threads:
         self._last: dict[str, list[int]] = {}
         self._awake: set[str] = set()
 
-    def waits_s(self) -> tuple[float, float]:
-        """Since the last call: the main thread's wait, and the longest wait of any thread."""
-        is_full = self._count % _SLEEPER_EVERY == 0
+    def sample(self) -> dict[str, float]:
+        """Since the last call. A library's polling thread waits whenever it shares a core, so it is counted apart."""
+        is_full, main = self._count % _SLEEPER_EVERY == 0, str(self._pid)
         names = listing(f"/proc/{self._pid}/task") or [] if is_full else list(self._awake)
-        waits_s, last = {}, self._last
-        self._awake, self._last = {str(self._pid)}, {} if is_full else last
+        last, waits, main_cpu_s = self._last, {}, 0.0
+        self._awake, self._last = {main}, {} if is_full else last
         for name in names:
             figures = [int(word) for word in read_bytes(f"/proc/{self._pid}/task/{name}/schedstat").split()]
             if len(figures) == 3:
                 ran_ns, waited_ns, turns = (figures[n] - last.get(name, figures)[n] for n in range(3))
                 if turns or name not in last:
                     self._awake.add(name)
-                if ran_ns / 1e9 >= _POLLING_TURN_S * turns:
-                    waits_s[name] = waited_ns / 1e9
+                if ran_ns / 1e9 >= _YIELDING_TURN_S * turns:
+                    waits[name] = waited_ns / 1e9, turns
+                if name == main:
+                    main_cpu_s = ran_ns / 1e9
                 self._last[name] = figures
         self._count += 1
-        return waits_s.get(str(self._pid), 0), max(waits_s.values(), default=0)
+        longest, second = sorted([*waits.values(), (0, 0), (0, 0)], reverse=True)[:2]
+        work_wait_s = max(second, waits.get(main, second))[0]
+        return {"main_cpu_s": main_cpu_s, "wait_s": longest[0], "turns": longest[1], "work_wait_s": work_wait_s}
 
 
 class Cores:
@@ -90,9 +94,11 @@ class Cores:
 
     def _count_waits(self, totals: Any, statuses: dict[int, Status], elapsed_s: float) -> None:
         """A rank's processes wait side by side, so the longest wait counts, and not their sum."""
-        waits_s = [self._threads[pid].waits_s() for pid in statuses]
-        totals["main_wait_s"] += max(main_s for main_s, _ in waits_s)
-        totals["wait_s"] += max(longest_s for _, longest_s in waits_s)
+        threads = [self._threads[pid].sample() for pid in statuses]
+        longest = max(threads, key=lambda figures: figures["wait_s"])
+        totals.update(wait_s=longest["wait_s"], turns=longest["turns"])
+        totals["work_wait_s"] += max(figures["work_wait_s"] for figures in threads)
+        totals["main_cpu_s"] += sum(figures["main_cpu_s"] for figures in threads)
         states = {status.state for status in statuses.values()}
         if any(status.disk_s for status in statuses.values()):
             totals["disk_s"] += max(now.disk_s - self._statuses.get(pid, now).disk_s for pid, now in statuses.items())

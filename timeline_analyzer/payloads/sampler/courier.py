@@ -6,7 +6,6 @@ Its one argument is its order, as JSON. `jobs/collector.py` writes that.
 from __future__ import annotations
 
 import json
-import os
 import sys
 import time
 
@@ -29,11 +28,11 @@ def main() -> None:
     while True:
         is_last = order["is_last"] or not job.is_running()
         offset, data = tail.read(is_last)
-        has_more = tail.offset < os.path.getsize(order["timeline"]) - (not is_last)
-        is_end = is_last and not has_more
+        is_end = is_last and tail.offset >= tail.end
         if data or is_end or time.monotonic() - spoke >= _HEARTBEAT_S:
             piece = {"stamp": tail.stamp, "offset": offset, "text": data.decode("latin-1")}
-            emit({"kind": "timeline", **piece, "is_end": is_end, "problem": puncher.problem}, pause_s=0)
+            ending = tail.last_byte.decode("latin-1") if is_end else None
+            emit({"kind": "timeline", **piece, "ending": ending, "problem": puncher.problem}, pause_s=0)
             spoke = time.monotonic()
         if is_end:
             return

@@ -21,7 +21,7 @@ from typing import Any
 from ..probe import emit, host_name
 from .cores import Cores
 from .gpus import Gpus
-from .network import Interfaces, sample_ports
+from .network import Interfaces, rated_gbit_s, sample_ports
 from .processes import JobProcesses
 
 _INTERVAL_S, _POLL_S = 1.0, 0.2
@@ -92,6 +92,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     job, logs = JobProcesses(order["marker"], order["run"]), _StepLogs(order["recorder"])
     cores, interfaces, gpus = Cores(), Interfaces(), Gpus()
+    rates = rated_gbit_s()
     with contextlib.closing(gpus):
         for elapsed_s in _ticks(job):
             job.refresh()
@@ -104,6 +105,7 @@ def main() -> None:
                 **cores.sample(job.pids, ranks, elapsed_s),
                 "interfaces": interfaces.sample(),
                 "ports": sample_ports(),
+                "rated_gbit_s": rates,
                 "gpus": gpus.sample(),
                 "gpu_of_rank": {str(rank): owners[pid] for rank, own in ranks.items() for pid in own if pid in owners},
                 **_files(order),

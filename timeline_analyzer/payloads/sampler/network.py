@@ -11,7 +11,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..probe import address_of, interface_names, listing, numbers_in, port_counters, read
+from ..probe import address_of, interface_names, interfaces, listing, numbers_in, port_counters, rdma_ports, read
 
 # Linux's numbers, from netlink.h, sock_diag.h and inet_diag.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, _INET_DIAG_INFO, _ESTABLISHED = 4, 20, 0x301, 2, 1
@@ -143,3 +143,15 @@ def sample_ports(sysfs: str = "/sys") -> dict[str, dict[str, float]]:
             totals[direction] = max(values.get(counter, 0) * size for counter, size in units.items())
         ports[name] = totals
     return ports
+
+
+def rated_gbit_s(sysfs: str = "/sys") -> dict[str, float]:
+    """Of each interface and RDMA port that states its rate."""
+    rates = {}
+    for interface in interfaces(sysfs) or []:
+        if (interface["speed"] or "").isdecimal():
+            rates[interface["name"]] = int(interface["speed"]) / 1000
+    for port in rdma_ports(sysfs) or []:
+        with contextlib.suppress(ValueError):  # as in "100 Gb/sec (4X EDR)"
+            rates[f"{port['device']}:{port['port']}"] = float((port["rate"] or "").partition(" ")[0])
+    return rates

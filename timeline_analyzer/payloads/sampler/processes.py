@@ -9,8 +9,9 @@ from typing import NamedTuple
 # The first of these that any process has decides: torchrun under mpirun has an MPI rank, but is no rank of the job.
 _RANK_VARIABLES = (b"RANK", b"HOROVOD_RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"PMIX_RANK", b"PALS_RANKID")
 _SLURM_RANK = b"SLURM_PROCID"
-# A new process has its parent's environment until it starts its own program. So it is looked at this many times.
-_LOOKS = 3
+# A new process has its parent's environment until it starts its own program.
+# So it is looked at a few times at first, and seldom after that.
+_FIRST_LOOKS, _LOOK_EVERY = 3, 30
 TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 
 
@@ -75,7 +76,7 @@ class JobProcesses:
     def refresh(self) -> None:
         self._looks = {pid: self._looks.get(pid, 0) + 1 for pid in all_pids()}
         known = {pid: found for pid, found in self._variables.items() if pid in self._looks and status_of(pid)}
-        for pid in (pid for pid, looks in self._looks.items() if looks <= _LOOKS):
+        for pid in (pid for pid, looks in self._looks.items() if looks <= _FIRST_LOOKS or looks % _LOOK_EVERY == 0):
             entries = read_bytes(f"/proc/{pid}/environ", 1 << 20).split(b"\0")
             if self._marker + b"=" + self._run_id in entries:
                 known[pid] = _rank_variables(entries)

@@ -26,7 +26,8 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 class Tail:
     def __init__(self, path: str, stamp: int = 0, offset: int = 0) -> None:
         self._path, self._zeros_since = path, 0.0
-        self.stamp, self.offset = stamp, offset
+        self.stamp, self.offset, self.end = stamp, offset, 0
+        self.last_byte = b""  # it is held back, since Horovod writes its next record over the closing bracket
 
     def read(self, is_last: bool = False) -> tuple[int, bytes]:
         """The next bytes, with their offset. That jumps ahead over a hole, and back to 0 for a new timeline."""
@@ -34,9 +35,10 @@ class Tail:
             size, stamp = os.fstat(file.fileno()).st_size, zlib.crc32(file.read(_STAMP_BYTES))
             if size <= _STAMP_BYTES and not is_last:
                 return self.offset, b""
+            self.last_byte = os.pread(file.fileno(), 1, max(size - 1, 0))
             if stamp != self.stamp or size < self.offset:
                 self.stamp, self.offset = stamp, 0
-            end = size if is_last else size - 1  # Horovod writes its next record over the closing bracket
+            end = self.end = size - 1
             if self.offset >= end:
                 return self.offset, b""
             start = os.lseek(file.fileno(), self.offset, os.SEEK_DATA)

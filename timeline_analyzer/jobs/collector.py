@@ -1,0 +1,107 @@
+"""Collects the timeline while the job runs, through a courier on rank 0's host."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..hosts.probe_output import Reports
+from ..model import format_bytes
+from ..store.run import TIMELINE
+from .archive import Archive
+from .fetch import is_here
+from .ownership import MARKER
+from .plan import Plan
+from .progress import Progress
+from .remote import Remote
+from .survey import courier_program
+
+# A timeline that is written in the run folder itself keeps a quarter of the limit, and its copy gets the rest.
+_BESIDE_THE_ORIGINAL_SHARE = 0.7
+# The courier's word that the timeline has ended counts if the launcher ends this soon after it.
+_BELIEVED_S = 5
+
+
+class Collector:
+    def __init__(self, plan: Plan, not_before: int, progress: Progress) -> None:
+        assert plan.timeline
+        self._plan, self._source, self._not_before, self._progress = plan, plan.timeline, not_before, progress
+        self._is_in_the_run_folder = Path(self._source).absolute() == Path(plan.folder, TIMELINE)
+        limit_bytes = plan.max_timeline_bytes
+        if limit_bytes and self._is_in_the_run_folder:
+            limit_bytes = int(limit_bytes * _BESIDE_THE_ORIGINAL_SHARE)
+        self.archive = Archive(Path(plan.folder), limit_bytes)
+        self.host: str | None = None  # where a sampler has seen the timeline
+        self._ending: tuple[bytes, float] | None = None
+        self._write_error: str | None = None
+        self._punch_error: str | None = None
+
+    @property
+    def can_start(self) -> bool:
+        return self.host is not None or self._is_here()
+
+    def follow(self, should_stop: Callable[[], bool], limit_s: float) -> str | None:
+        """Returns when the job has ended, or the courier has failed. Then it says why."""
+        return self._run_courier(Remote(self._plan.user_launch(), limit_s, should_stop), is_last=False)
+
+    def finish(self, remote: Remote, job_ended: float) -> str | None:
+        """Fetches the rest, and makes the run's timeline. Returns what went wrong, if anything did."""
+        problem = None
+        if self._write_error or not self._ending or self._ending[1] < job_ended - _BELIEVED_S:
+            self._write_error = self._ending = None
+            problem = self._run_courier(remote, is_last=True)
+        try:
+            self.archive.finish(self._ending[0] if self._ending and not self._write_error else b"")
+        except OSError as error:
+            self._write_error = error.strerror
+        if self._write_error:
+            return f"the timeline could not be copied from {self._source} on rank 0's host: {self._write_error}"
+        if not self._ending:
+            return f"the timeline's end is still at {self._source} on rank 0's host: {problem or 'it did not arrive'}"
+        return None
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._punch_error:
+            notes.append(
+                f"--max-timeline could not bound {self._source}, whose disk cannot free a part of a file "
+                f"({self._punch_error}). Set HVD_TIMELINE_SCRATCH to a folder on ext4, XFS or tmpfs"
+            )
+        if lost_bytes := self.archive.lost_bytes:
+            notes.append(
+                f"{format_bytes(lost_bytes)} of the timeline were lost before they reached the run folder. "
+                "Their steps are not counted, so later steps have lower numbers than the job's own"
+            )
+        return notes
+
+    def _is_here(self) -> bool:
+        return is_here(self._source, self._plan.our_timeline is not None, self._not_before)
+
+    def _run_courier(self, remote: Remote, is_last: bool) -> str | None:
+        is_local = self._is_here()
+        order: dict[str, object] = {
+            "marker": MARKER,
+            "run": self._plan.record.id,
+            "timeline": self._source,
+            "host": None if is_local else self.host,
+            "stamp": self.archive.stamp,
+            "offset": self.archive.offset,
+            "limit_bytes": self._plan.max_timeline_bytes if self._plan.our_timeline and not is_last else None,
+            "is_last": is_last,
+        }
+        program = courier_program(remote.launch, order, is_local)
+        run = remote.run_here if is_local else remote.run
+        return run(program, Reports(self._take).take, is_transfer=True)
+
+    def _take(self, report: dict[str, Any]) -> None:
+        data = report["text"].encode("latin-1")
+        self._progress.hear(has_grown=bool(data))
+        self._punch_error = report["problem"] or self._punch_error
+        self._ending = None if report["ending"] is None else (report["ending"].encode("latin-1"), time.monotonic())
+        if not self._write_error:
+            try:
+                self.archive.add(report["stamp"], report["offset"], data)
+            except OSError as error:  # the courier goes on, since it keeps the other disk from filling
+                self._write_error = error.strerror

@@ -1,0 +1,180 @@
+"""What runs beside a job: a sampler on each host, and the timeline's courier.
+
+All of it runs in threads and processes of its own. What fails there becomes a note, and the job never notices.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..hosts.probe_output import Reports
+from ..model import InputError
+from ..store.live import LIVE, Pulse, write_pulse
+from ..store.run import SAMPLES, STEP_LOG, TIMELINE, TRACES
+from ..store.samples import SampleLog
+from .collector import Collector
+from .fetch import oldest_believed
+from .fetch_traces import fetch_traces
+from .ownership import MARKER
+from .plan import Plan
+from .progress import Progress
+from .recorder import OUT
+from .remote import Remote
+from .survey import sampler_program
+
+# The job's own launcher goes first, so that ours never takes a port or a Slurm step that it needs.
+_HEAD_START_S, _SLURM_HEAD_START_S = 2.0, 4.0
+# A helper that has said nothing for this long is started anew. After a failure, it waits ever longer.
+_SILENCE_S, _FIRST_RETRY_S, _LONGEST_RETRY_S = 120.0, 2.0, 600.0
+# The helpers end by themselves once the ranks have. They get this long for that.
+_LAST_WORDS_S = 1.0
+# A job that is shorter than this can end before its helpers have started.
+_SHORT_JOB_S = 10.0
+# The samples get this share of --max-timeline, up to the second figure.
+_SAMPLES_SHARE, _MOST_SAMPLE_BYTES = 0.1, 64_000_000
+# When rank 0 has written its trace, the other ranks get this long for theirs.
+_OTHER_TRACES_S = 5.0
+_PULSE_S = 1.0
+_STEP_LOG_NAME = re.compile(rf"rank-[\w.-]+{re.escape(STEP_LOG)}")
+
+
+class Monitor:
+    def __init__(self, plan: Plan, started: float) -> None:
+        self._plan, self._folder, self._began = plan, Path(plan.folder), time.monotonic()
+        self._not_before = oldest_believed(plan.our_timeline is not None, started)
+        sample_bytes = min(_SAMPLES_SHARE * (plan.max_timeline_bytes or 1e18), _MOST_SAMPLE_BYTES)
+        self._samples, self._has_samples = SampleLog(self._folder / SAMPLES, int(sample_bytes)), False
+        self._ended, self._ended_at = threading.Event(), 0.0
+        self._problems: dict[str, str] = {}
+        self._pauses, self._profiled = 0, threading.Event()
+        self._threads: list[threading.Thread] = []
+        self.progress, self.is_disk_full = Progress(), False
+        is_users_in_place = plan.users_timeline and Path(plan.users_timeline).absolute() == self._folder / TIMELINE
+        is_copied = plan.is_live and plan.timeline and not is_users_in_place
+        self.collector = Collector(plan, self._not_before, self.progress) if is_copied else None
+
+    def start(self) -> None:
+        tasks: list[tuple[Callable[[], str | None], str]] = []
+        if self._plan.survey:
+            tasks.append((self._sample, "sampler"))
+        if self.collector:
+            tasks.append((self._collect, "courier"))
+        if self._plan.is_live:
+            tasks += [(self._beat, "pulse"), (self._fetch_traces, "traces")]
+        with contextlib.suppress(OSError, RuntimeError):  # a full disk, or no more threads
+            if self._plan.is_live:
+                (self._folder / LIVE).mkdir(exist_ok=True)
+            for task in tasks:
+                thread = threading.Thread(target=self._keep_trying, args=task, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+
+    def stop(self) -> None:
+        """Open MPI's launchers share a folder, which the last to end removes. So none may start before this returns."""
+        self._ended_at = time.monotonic()
+        self._ended.set()
+        self._profiled.set()
+        for thread in self._threads:
+            thread.join()
+
+    @property
+    def job_ended(self) -> float:
+        return self._ended_at
+
+    def notes(self) -> list[str]:
+        notes = self.collector.notes() if self.collector else []
+        if self.is_disk_full:
+            notes.append(
+                "the timeline's disk was full while the job ran, and Horovod stops writing then. "
+                "Set HVD_TIMELINE_SCRATCH to a local folder with more room, or lower --max-timeline"
+            )
+        if self._ended_at - self._began < _SHORT_JOB_S:
+            return notes
+        if not self._has_samples and (problem := self._problems.get("sampler")):
+            notes.append(f"the hosts were not sampled: {problem}")
+        if self.collector and self.collector.archive.is_empty and (problem := self._problems.get("courier")):
+            notes.append(f"the timeline could not be followed or bounded while the job ran: {problem}")
+        return notes
+
+    def _keep_trying(self, task: Callable[[], str | None], name: str) -> None:
+        wait_s = _SLURM_HEAD_START_S if self._plan.record.launcher == "srun" else _HEAD_START_S
+        retry_s = _FIRST_RETRY_S
+        while not self._ended.wait(wait_s):
+            try:
+                problem = task()
+            except Exception as error:
+                problem = str(error) if isinstance(error, (InputError, OSError)) else repr(error)
+            if problem and not self._ended.is_set():
+                self._problems[name] = problem
+            wait_s, retry_s = retry_s, min(2 * retry_s, _LONGEST_RETRY_S)
+
+    def _should_stop(self) -> bool:
+        return self._ended.is_set() and time.monotonic() > self._ended_at + _LAST_WORDS_S
+
+    def _sample(self) -> str | None:
+        plan = self._plan
+        order: dict[str, object] = {
+            "marker": MARKER,
+            "run": plan.record.id,
+            "timeline": plan.timeline,
+            "not_before": self._not_before,
+            "recorder": plan.recorder and os.path.join(plan.recorder.folder, OUT),
+        }
+        remote = Remote(plan.user_launch(), _SILENCE_S, self._should_stop)
+        is_local = remote.launch.runs_only_here()
+        run = remote.run_here if is_local else remote.run
+        problem = run(sampler_program(remote.launch, order, is_local), Reports(self._take).take, is_transfer=True)
+        return problem or (None if self._plan.script else "no host showed a rank of the job to a Python 3.7 or later")
+
+    def _collect(self) -> str | None:
+        assert self.collector
+        while not self.collector.can_start:
+            if self._ended.wait(0.2):
+                return None
+        return self.collector.follow(self._should_stop, _SILENCE_S)
+
+    def _beat(self) -> None:
+        while not self._ended.wait(_PULSE_S):
+            stamp = self.collector.archive.stamp if self.collector else 0
+            with contextlib.suppress(OSError):
+                write_pulse(self._folder, Pulse(time.time(), self.progress.silent_s(time.monotonic()), stamp))
+
+    def _fetch_traces(self) -> None:
+        self._profiled.wait()
+        if self._plan.recorder and not self._ended.wait(_OTHER_TRACES_S):
+            remote = Remote(self._plan.user_launch(), _SILENCE_S, self._should_stop)
+            is_here = not self._plan.scratch or remote.launch.runs_only_here()
+            fetch_traces(remote, self._plan.recorder.folder, self._folder / TRACES, is_here)
+        self._ended.wait()
+
+    def _take(self, report: dict[str, Any]) -> None:
+        with contextlib.suppress(OSError):  # a full disk
+            if report.pop("kind") == "steps":
+                self._take_steps(report["name"], report["offset"], report["text"].encode("latin-1"))
+            else:
+                self._take_sample(report)
+
+    def _take_sample(self, sample: dict[str, Any]) -> None:
+        if self.collector and sample.get("has_timeline") and (not self.collector.host or "0" in sample["ranks"]):
+            self.collector.host = sample["host"]
+        self.is_disk_full |= sample.pop("is_disk_full", False)
+        if sample["ranks"]:
+            self._has_samples = True
+            self._samples.add(sample | {"heard": round(time.time(), 3)})
+
+    def _take_steps(self, name: str, offset: int, text: bytes) -> None:
+        self.progress.hear(has_grown=b'"steps"' in text)
+        if text and self._plan.is_live and _STEP_LOG_NAME.fullmatch(name):
+            with open(os.open(self._folder / LIVE / name, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+                file.seek(offset)
+                file.write(text)
+        self._pauses += text.count(b'"pause"')
+        if self._pauses >= 2:  # one at the profiler's start, and one at its end
+            self._profiled.set()

@@ -1,0 +1,64 @@
+"""Finds the steps in the parts of a timeline, writes a row for each, and says which parts lie near a change."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..timeline.horovod.follower import Follower
+from ..timeline.levels import Change, LevelTracker
+from ..timeline.summary import append_summary
+
+# This many steps on each side of a change are worth keeping.
+_NEAR_STEPS = 30
+
+
+@dataclass
+class _Span:
+    begin_us: int
+    end_us: int
+    later_steps: int = 0
+    step: tuple[int, int] = (0, 0)  # the number and the end of the second step that begins after `begin_us`
+
+
+class Summariser:
+    """A part is known by its offset."""
+
+    def __init__(self, summary: Path) -> None:
+        self._summary, self._follower, self._levels = summary, Follower(), LevelTracker()
+        self._spans: dict[int, _Span] = {}
+        self._unnumbered: list[_Span] = []
+        self._changes: list[Change] = []
+
+    def read(self, offset: int, content: bytes, is_last: bool) -> None:
+        begin_us = self._follower.latest_us or 0
+        self._follower.add(content)
+        look = self._follower.look(is_last)
+        self._spans[offset] = _Span(begin_us, self._follower.latest_us or 0)
+        self._unnumbered.append(self._spans[offset])
+        if not look or not len(steps := look.new_steps):
+            return
+        append_summary(self._summary, steps)
+        self._changes += self._levels.add(steps)
+        for span in self._unnumbered:
+            later = steps[steps.begin_us > span.begin_us]
+            if span.later_steps + len(later) >= 2:
+                second = 1 - span.later_steps
+                span.step = int(later.number[second]), int(later.end_us[second])
+            span.later_steps += len(later)
+        self._unnumbered = [span for span in self._unnumbered if span.later_steps < 2]
+
+    def a_step_after(self, offset: int) -> tuple[int, int]:
+        """The number and the end of a step that is whole even if all before the part is dropped."""
+        return self._spans[offset].step if offset in self._spans else (0, 0)
+
+    def worth(self, offset: int) -> float:
+        """0 far from any change. It is highest at the largest change."""
+        span = self._spans[offset]
+        worths = [0.0]
+        for change in self._changes:
+            steps = max((change.at_us - span.end_us) / change.old_us, (span.begin_us - change.at_us) / change.new_us, 0)
+            if steps <= _NEAR_STEPS:
+                worths.append(abs(math.log(change.new_us / change.old_us)) / (1 + steps / _NEAR_STEPS))
+        return max(worths)

@@ -1,0 +1,52 @@
+"""The folder `live/`, which a run folder has while its job runs. It holds the timeline so far, in parts."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .files import decode
+
+LIVE = "live"
+_PULSE, _PART = "pulse.json", "timeline-{:015d}.part"
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """The wrapper writes it once a second."""
+
+    time: float
+    silent_s: float | None  # the job has recorded nothing for this long; None if that is not known
+    stamp: int = 0  # it changes when the job starts its timeline anew
+
+
+def part_path(run: Path, offset: int) -> Path:
+    """A part is named after the offset of its first byte in Horovod's own file. It begins with a whole record."""
+    return run / LIVE / _PART.format(offset)
+
+
+def part_paths(run: Path) -> list[Path]:
+    return sorted(run.glob(f"{LIVE}/timeline-*.part"))
+
+
+def offset_of(part: Path) -> int:
+    return int(part.stem.rpartition("-")[2])
+
+
+def write_pulse(run: Path, pulse: Pulse) -> None:
+    replace_content(run / LIVE / _PULSE, json.dumps(asdict(pulse)).encode())
+
+
+def read_pulse(run: Path) -> Pulse | None:
+    with contextlib.suppress(OSError, ValueError):
+        return decode((run / LIVE / _PULSE).read_bytes(), Pulse)
+    return None
+
+
+def replace_content(path: Path, content: bytes) -> None:
+    """A reader sees the old content or the new."""
+    partial = path.with_name(f".{path.name}")
+    partial.write_bytes(content)
+    partial.replace(path)
