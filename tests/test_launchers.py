@@ -180,7 +180,7 @@ def test_recording_changes_nothing_that_affects_performance_unless_asked(tmp_pat
 @pytest.mark.parametrize("line", ["mpirun -x HOROVOD_TIMELINE=t p", "horovodrun -np 2 --timeline-filename t p"])
 def test_the_users_timeline_path_is_respected_and_no_timeline_removes_it(tmp_path, line):
     plan, _ = plan_run(launch(line), tmp_path)
-    assert (plan.timeline, plan.scratch) == ("t", None)
+    assert (plan.users_timeline, plan.our_timeline) == ("t", None)
     plan, _ = plan_run(launch(line, HOROVOD_TIMELINE="u"), tmp_path, Wishes(timeline=False))
     assert "HOROVOD_TIMELINE" not in plan.command.environment() and "timeline" not in str(
         plan.command.argv

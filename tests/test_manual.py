@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from timeline_analyzer.diagnosis.detectors import DETECTORS
+from timeline_analyzer.diagnosis.detectors import RUN_DETECTORS, STRETCH_DETECTORS
 from timeline_analyzer.diagnosis.kinds import KINDS
 
 from .real_hosts import JOBS, ROOT, STACK
@@ -72,7 +72,7 @@ def test_every_finding_and_cause_is_in_the_manual():
 
 def test_every_detector_is_listed_and_every_finding_has_a_kind():
     modules = {path.stem for path in (ROOT / "timeline_analyzer/diagnosis/detectors").glob("[a-z]*.py")}
-    assert {detect.__module__.rpartition(".")[2] for detect in DETECTORS} == modules
+    assert {detect.__module__.rpartition(".")[2] for detect in RUN_DETECTORS + STRETCH_DETECTORS} == modules
     assert ids_in_source("diagnosis/detectors", r'(?:\bid=|_note\()\s*"([a-z-]+)"') <= KINDS.keys()
 
 

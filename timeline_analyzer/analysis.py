@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,24 +13,31 @@ from .diagnosis.figures import (
     QueueFigures,
     RankLateness,
     StepFigures,
+    StretchFigures,
     TimelineFigures,
     queue_figures,
     rank_lateness,
     step_figures,
+    stretch_figures,
     timeline_figures,
 )
 from .hosts.facts import HostFacts, with_host_facts
+from .hosts.load import HostLoad
+from .hosts.samples import Samples, read_samples
 from .inputs import Inputs, PathLike, find_inputs
 from .logs.facts import Damage, LogFacts
 from .logs.reader import read_logs
 from .model import Finding, InputError, JobContext, Throughput, Transport, format_names, plain_note
+from .store.live import Pulse
 from .store.run import RunRecord
 from .streams import Progress
+from .timeline.course import Course
 from .timeline.horovod.source import read_recording
 from .timeline.kineto.source import read_traces
 from .timeline.kineto.step_logs import Counted, read_step_logs
 from .timeline.profile import Profile
 from .timeline.recording import Activity, Recording, TensorCost
+from .timeline.summary import read_summary, with_summary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +56,8 @@ class Analysis:
     findings: list[Finding]
     profile: Profile | None = None
     recorder: Counted | None = None
+    stretches: list[StretchFigures] | None = None
+    host_load: list[HostLoad] | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,7 @@ class Study:
     context: JobContext
     record: RunRecord | None
     hosts: list[HostFacts]
+    pulse: Pulse | None = None
 
 
 def analyze(
@@ -70,9 +81,10 @@ def analyze(
     link_gbit_s: float | None = None,
     ranks: int | None = None,
     metric: str | None = None,
+    steps: tuple[int, int | None] | None = None,
 ) -> Analysis:
     """Diagnose a timeline, profiler traces or a run folder; a job's logs; or both. Raises InputError for bad input."""
-    return study(path, logs=logs, link_gbit_s=link_gbit_s, ranks=ranks, metric=metric).analysis
+    return study(path, logs=logs, link_gbit_s=link_gbit_s, ranks=ranks, metric=metric, steps=steps).analysis
 
 
 def study(
@@ -82,6 +94,7 @@ def study(
     link_gbit_s: float | None = None,
     ranks: int | None = None,
     metric: str | None = None,
+    steps: tuple[int, int | None] | None = None,
     link_is_ethernet: bool = False,
     progress: Progress | None = None,
 ) -> Study:
@@ -91,7 +104,7 @@ def study(
     if not (inputs.timeline or inputs.traces or inputs.record):
         _require_a_readable_log(facts)
     context = replace(inputs.context, link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
-    counted = read_step_logs(inputs.step_logs)
+    counted, course = read_step_logs(inputs.step_logs)
     if counted:  # a launcher's count can be one of agents, each of which starts several ranks
         context = replace(context, ranks=counted.ranks)
     hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
@@ -105,14 +118,23 @@ def study(
         context = replace(context, hosts=())  # the script has joined ranks that the command did not start
     context = replace(context, hosts=_hosts_of_the_ranks(recording, counted, inputs.record, facts) or context.hosts)
     context = with_host_facts(context, inputs.hosts)
-    diagnosis = diagnose(recording, facts, context, inputs.hosts, counted)
+    samples = read_samples(inputs.samples)
+    if recording and not recording.profile:
+        course = _course_of(recording, inputs, samples, notes)
+        recording.job_bytes = float(course.steps.bytes.sum())
+    if steps:
+        recording, course = _chosen_steps(steps, recording, course)
+    diagnosis = diagnose(
+        recording, facts, context, inputs.hosts, counted, course=course, samples=samples, as_one_stretch=bool(steps)
+    )
+    source = recording if recording is None or recording.profile else course
     if metric is not None and not facts.throughput:
         notes.append(plain_note("metric-not-found", f"No line of the log matches --metric {metric!r} with a number."))
     replay = diagnosis.evidence.replay
     analysis = Analysis(
         timeline=timeline_figures(recording, context.ranks) if recording else None,
         activities=recording.activities if recording else None,
-        steps=step_figures(recording.steps, replay, diagnosis.account) if recording else None,
+        steps=step_figures(source.steps, diagnosis) if source else None,
         queue=queue_figures(replay),
         bandwidth=diagnosis.evidence.bandwidth,
         transport=diagnosis.evidence.transport,
@@ -122,9 +144,40 @@ def study(
         findings=diagnosis.findings + notes,
         profile=recording.profile if recording else None,
         recorder=counted,
+        stretches=stretch_figures(diagnosis) or None,
+        host_load=list(diagnosis.evidence.load) or None,
     )
     name = format_names([os.fspath(name) for name in paths] or facts.files)
-    return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts)
+    return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.pulse)
+
+
+def _course_of(recording: Recording, inputs: Inputs, samples: Samples, notes: list[Finding]) -> Course:
+    steps, epoch_us = recording.steps, recording.epoch_us
+    if inputs.summary and recording.dropped_bytes:
+        try:
+            steps = with_summary(steps, read_summary(inputs.summary))
+        except InputError as error:
+            notes.append(plain_note("incomplete-run", f"{error}. Only the steps that the timeline holds are judged."))
+    if epoch_us is None and samples.timeline_seen_s:
+        epoch_us = round(samples.timeline_seen_s * 1e6)
+    return Course(steps, epoch_us)
+
+
+def _chosen_steps(
+    steps: tuple[int, int | None], recording: Recording | None, course: Course | None
+) -> tuple[Recording | None, Course | None]:
+    first, stop = steps[0], math.inf if steps[1] is None else steps[1]
+    known = [source.steps for source in (course, recording) if source and len(source.steps)]
+    if not known:
+        raise InputError("--steps needs a timeline or traces with whole steps, and there are none: leave it out")
+    recording, course = recording and recording.between(first, stop), course and course.between(first, stop)
+    if not any(source.steps.measured.any() for source in (course, recording) if source):
+        numbers = known[0].number
+        raise InputError(
+            f"--steps chooses no step that could be measured: the recording has steps {numbers[0]} to {numbers[-1]}, "
+            "and its first few are warm-up"
+        )
+    return recording, course
 
 
 def _as_list(names: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
@@ -172,7 +225,8 @@ def _read_timeline(
     except InputError as error:
         if not record:
             raise
-        return None, [*notes, plain_note("incomplete-run", f"{error}.")]
+        problem = "The timeline holds no step yet." if inputs.pulse else f"{error}."
+        return None, [*notes, plain_note("incomplete-run", problem)]
     if record and record.outcome.succeeded and recording.cut_off:
         summary = "The job ended well, but its timeline is cut off. The disk that it went to may have been full."
         notes.append(

@@ -13,7 +13,9 @@ from .launchers.openmpi import major_version_of
 from .launchers.torch import TORCH_LAUNCHERS
 from .logs.files import is_log, logs_in, short_names
 from .model import InputError, JobContext
+from .store import live
 from .store import run as run_folder
+from .store.live import Pulse
 from .store.run import RunRecord
 from .store.run_parts import joined_record, parts_in
 from .streams import plain_or_compressed
@@ -32,6 +34,9 @@ class Inputs:
     step_logs: list[Path] = field(default_factory=list)
     record: RunRecord | None = None
     hosts: list[HostFacts] = field(default_factory=list)
+    samples: list[Path] = field(default_factory=list)
+    summary: Path | None = None
+    pulse: Pulse | None = None  # of a job that is running, or was when its wrapper last wrote
     commands: int = 1  # how many run folders were joined
 
     @property
@@ -45,6 +50,7 @@ class Inputs:
         if record is None:
             return JobContext(is_pytorch=bool(self.traces))
         was_recorded = bool(self.traces or self.step_logs)
+        was_stopped = record.outcome.status in ("timeout", "interrupted", "wrapper-killed")
         return JobContext(
             launcher=record.launcher,
             is_pytorch=not self.timeline and (was_recorded or record.launcher in TORCH_LAUNCHERS),
@@ -54,7 +60,9 @@ class Inputs:
             ranks=record.ranks,
             rank0_on_one_core=record.rank0_on_one_core,
             exit_code=record.outcome.exit_code if record.outcome.status == "exited" else None,
-            was_stopped=record.outcome.status in ("timeout", "interrupted", "wrapper-killed"),
+            was_stopped=was_stopped,
+            is_running=self.pulse is not None,
+            silent_s=self.pulse.silent_s if self.pulse else record.silent_s if was_stopped else None,
         )
 
 
@@ -93,9 +101,17 @@ def _of_folder(folder: Path) -> Inputs:
     inputs = Inputs(timeline, list(filter(None, own_logs)))
     if (folder / run_folder.RECORD).exists():
         inputs.record, inputs.hosts = run_folder.read_run(folder), _stored_hosts(folder)
-        if not timeline:
+        is_running = inputs.record.outcome.status == "running"
+        if is_running and (launch := live.running_launch(folder)):
+            return _of_folder(launch)
+        inputs.pulse = live.read_pulse(folder) if is_running else None
+        inputs.timeline = live.timeline_so_far(folder) or timeline
+        inputs.samples = list(filter(None, [plain_or_compressed(folder / run_folder.SAMPLES)]))
+        inputs.summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
+        if not inputs.timeline:
             inputs.traces = [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
-            inputs.step_logs = sorted(folder.glob(f"{run_folder.TRACES}/[!.]*{run_folder.STEP_LOG}*"))
+            for place in (run_folder.TRACES, live.LIVE):  # of two copies, the later one counts
+                inputs.step_logs += sorted(folder.glob(f"{place}/[!.]*{run_folder.STEP_LOG}*"))
     elif parts := parts_in(folder):
         return _joined(parts)
     elif not timeline or is_trace_file(timeline):
@@ -138,6 +154,8 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
         step_logs=[log for part in parts for log in part.step_logs],
         record=joined_record(list(records.values()), list(records)) if records else None,
         hosts=[hosts[name] for name in sorted(hosts)],
+        samples=[path for part in parts for path in part.samples],
+        pulse=max((part.pulse for part in parts if part.pulse), key=lambda pulse: pulse.silent_s or 0, default=None),
         commands=len(records),
     )
 

@@ -11,6 +11,7 @@ VERSION = "1.0.0"
 
 Severity = Literal["critical", "warning", "note"]
 Verdict = Literal["rdma", "tcp", "mixed", "unknown", "single-host"]
+LinkState = Literal["full", "lossy", "underused"]
 Carrier = Literal["nccl", "mpi", "gloo", "ccl"]
 
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "note")
@@ -55,6 +56,11 @@ class Finding:
     cost_range_ms: list[float] | None = None  # [low, high], where the evidence leaves doubt
     cost_against_link_ms: float | None = None  # what transfers at the link's own rate would save
     hosts: list[str] = field(default_factory=list)  # those that are named
+    from_step: int | None = None  # where a fault that was not there from the start begins
+    from_time: str | None = None  # that step's time of day, in ISO 8601
+    until_step: int | None = None  # the first step without it, if it ended
+    step_ms: float | None = None  # the mean step of its own stretch, where that is not the whole run
+    link_state: LinkState | None = None
 
 
 def plain_note(name: str, summary: str, advice: str = "") -> Finding:
@@ -118,6 +124,8 @@ class JobContext:
     rank0_on_one_core: bool = False
     exit_code: int | None = None  # the launcher's, if it ended by itself
     was_stopped: bool = False  # by Ctrl-C, by --timeout, or by the wrapper's end
+    is_running: bool = False
+    silent_s: float | None = None  # for so long it has recorded nothing, or had when it was stopped
 
     @property
     def spelling(self) -> str | None:

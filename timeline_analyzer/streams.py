@@ -7,7 +7,9 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,18 +31,43 @@ def plain_or_compressed(path: Path) -> Path | None:
     return next((name for name in names if name.is_file()), None)
 
 
+@dataclass(frozen=True)
+class Pieces(os.PathLike[str]):
+    """The files of a folder that make one text, in the order of their names. They may change while they are read."""
+
+    folder: Path
+    pattern: str
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.folder)
+
+    def __str__(self) -> str:
+        return os.fspath(self.folder)
+
+    def blocks(self, size: int) -> Iterator[bytes]:
+        """All are opened first, so that what is read belongs to one moment."""
+        with ExitStack() as stack:
+            files = []
+            for path in sorted(self.folder.glob(self.pattern)):
+                with suppress(FileNotFoundError):
+                    files.append(stack.enter_context(path.open("rb")))
+            for file in files:
+                yield from iter(partial(file.read, size), b"")
+
+
 class Source:
     """One file, or standard input for `-`."""
 
     def __init__(self, path: str | os.PathLike[str], progress: Progress | None = None) -> None:
         self._path = os.fspath(path)
+        self._pieces = path if isinstance(path, Pieces) else None
         self._progress = progress
         self.name = "standard input" if self._path == "-" else self._path
         self.broken_archive = False  # the compressed stream ended early or was corrupt; what came before was read
 
     def blocks(self, size: int) -> Iterator[bytes]:
         """The text without a byte-order mark, in blocks of about `size` bytes."""
-        blocks = self._stored_blocks(size)
+        blocks = self._pieces.blocks(size) if self._pieces else self._stored_blocks(size)
         first = b""
         while len(first) < len(_ZIP) and (block := next(blocks, b"")):
             first += block

@@ -4,8 +4,15 @@ from __future__ import annotations
 
 import argparse
 
-from ..model import SEVERITIES, names_ethernet, parse_gbit_s
-from .arguments import add_metric_arguments, positive_integer
+from ..model import names_ethernet, parse_gbit_s
+from .arguments import (
+    add_fail_on_argument,
+    add_link_argument,
+    add_metric_arguments,
+    fails,
+    positive_integer,
+    step_range,
+)
 from .output import add_report_arguments, print_document, print_json, write_pictures
 from .progress import reading_progress
 from .reading import prepare_for_reading
@@ -23,13 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the job's output: files, folders or patterns, or -",
     )
-    parser.add_argument(
-        "--link", metavar="RATE", help="the link's rate per host: 100Gb/s for an RDMA fabric, 25GbE for plain Ethernet"
-    )
+    add_link_argument(parser)
+    parser.add_argument("--steps", metavar="A:B", help="look only at the steps from A up to but not including B")
     parser.add_argument("--ranks", type=positive_integer, metavar="N", help="where the timeline does not show it")
     add_metric_arguments(parser, with_direction=False)
     add_report_arguments(parser)
-    parser.add_argument("--fail-on", choices=["warning", "critical"], help="exit 1 on a finding this grave or graver")
+    add_fail_on_argument(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -46,6 +52,7 @@ def execute(args: argparse.Namespace) -> int:
             link_gbit_s=link_gbit_s,
             ranks=args.ranks,
             metric=args.metric,
+            steps=None if args.steps is None else step_range(args.steps),
             link_is_ethernet=names_ethernet(args.link or ""),
             progress=progress,
         )
@@ -55,8 +62,7 @@ def execute(args: argparse.Namespace) -> int:
         print_document(analysis_document(result, detailed=args.format == "markdown"), args.format)
     if args.html or args.plots:
         write_pictures(analysis_document(result, detailed=True), args.html, args.plots)
-    failing = SEVERITIES[: SEVERITIES.index(args.fail_on) + 1] if args.fail_on else ()
-    return int(any(finding.severity in failing for finding in result.analysis.findings))
+    return int(any(fails(finding, args.fail_on) for finding in result.analysis.findings))
 
 
 def _timelines_and_logs(paths: list[str], after_log: list[list[str]]) -> tuple[list[str], list[str]]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 
-from ..model import InputError
+from ..model import SEVERITIES, Finding, InputError, Severity
 
 
 def positive_integer(text: str) -> int:
@@ -40,3 +41,25 @@ def check_metric(args: argparse.Namespace) -> None:
         compile_metric(args.metric)
     elif getattr(args, "lower_is_better", False):
         raise InputError("--lower-is-better needs --metric: throughput and step time have their own directions")
+
+
+def step_range(text: str) -> tuple[int, int | None]:
+    """Either end may be left out."""
+    found = re.fullmatch(r"(\d{0,12}):(\d{0,12})", text)
+    if not found or (found[2] and int(found[2]) <= int(found[1] or 0)):
+        raise InputError(f"--steps {text}: write A:B with A below B, such as 10:12 for steps 10 and 11")
+    return int(found[1] or 0), int(found[2]) if found[2] else None
+
+
+def add_link_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--link", metavar="RATE", help="the link's rate per host: 100Gb/s for an RDMA fabric, 25GbE for plain Ethernet"
+    )
+
+
+def add_fail_on_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fail-on", choices=["warning", "critical"], help="exit 1 on a finding this grave or graver")
+
+
+def fails(finding: Finding, fail_on: Severity | None) -> bool:
+    return fail_on is not None and SEVERITIES.index(finding.severity) <= SEVERITIES.index(fail_on)

@@ -11,12 +11,12 @@ from ..jobs.ownership import SCRIPT_MARKER
 from ..jobs.plan import Plan, ScriptOrder, plan_run
 from ..jobs.preflight import require_runnable, setting_warnings
 from ..jobs.runner import run_job
-from ..jobs.stand_ins import LAUNCH_FOLDER, leave_stand_ins, restore_environment
+from ..jobs.stand_ins import leave_stand_ins, restore_environment
 from ..launchers.detect import parse_launch
 from ..launchers.script import Script
 from ..model import InputError
 from ..store.files import decode
-from ..store.run import claim_folder
+from ..store.run import LAUNCH_FOLDER, claim_folder
 from .output import open_closed_streams, say
 
 _NOT_FOUND_EXIT_CODE, _REFUSED_EXIT_CODE = 127, 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import re
+import os
 import shutil
 import sys
 import tempfile
@@ -11,6 +11,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..model import InputError, counted, format_bytes
+from ..streams import Pieces, Source
+from .arguments import step_range
 from .output import say
 from .progress import reading_progress
 
@@ -28,9 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from ..inputs import find_inputs
 
-    wanted = re.fullmatch(r"(\d*):(\d*)", args.steps)
-    if not wanted or (wanted[2] and int(wanted[2]) <= int(wanted[1] or 0)):
-        raise InputError(f"--steps {args.steps}: write A:B with A below B, such as 10:12 for steps 10 and 11")
+    first, stop = step_range(args.steps)
     if args.out.exists():
         raise InputError(f"{args.out} exists: give -o a new name")
     inputs = find_inputs([args.path])
@@ -40,18 +40,18 @@ def execute(args: argparse.Namespace) -> int:
     if path is None:
         raise InputError(f"{args.path} holds no timeline")
     with ExitStack() as stack:
-        if path == "-" or (Path(path).exists() and not Path(path).is_file()):  # a pipe cannot be read twice
+        if path == "-" or (Path(path).exists() and not Path(path).is_file() and not isinstance(path, Pieces)):
+            # A pipe cannot be read twice.
             copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="standard-input-"))
             shutil.copyfileobj(sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb")), copy)
             copy.flush()
             path = copy.name
-        count = _trim(Path(path), int(wanted[1] or 0), int(wanted[2]) if wanted[2] else None, args.out)
+        count = _trim(path, first, stop, args.out)
     say(f"wrote {counted(count, 'step')} to {args.out} ({format_bytes(args.out.stat().st_size)})")
     return 0
 
 
-def _trim(path: Path, first: int, stop: int | None, out: Path) -> int:
-    from ..streams import Source
+def _trim(path: str | os.PathLike[str], first: int, stop: int | None, out: Path) -> int:
     from ..timeline.horovod.reader import read_trace
     from ..timeline.horovod.steps import find_steps
     from ..timeline.horovod.trim import trimmed_text
@@ -59,14 +59,17 @@ def _trim(path: Path, first: int, stop: int | None, out: Path) -> int:
     with reading_progress() as progress:
         trace = read_trace(path, progress=progress)
         steps = find_steps(trace).steps
-        if first >= len(steps):
-            raise InputError(f"{path} holds {counted(len(steps), 'step')}, numbered from 0: there is no step {first}")
-        ends_us = steps.end_us[first:stop]
-        text = trimmed_text(Source(path, progress), trace, int(steps.begin_us[first]), int(ends_us[-1]))
+        chosen = steps[(steps.number >= first) & (steps.number < (stop or sys.maxsize))]
+        if trace.gaps and len(steps) and first <= steps.number[-1] and not chosen.measured.any():
+            raise InputError(f"these steps were dropped from {path}. `hvd-timeline analyze` lists those that it has")
+        if not len(chosen):
+            count = int(steps.number[-1]) + 1 if len(steps) else 0
+            raise InputError(f"{path} holds {counted(count, 'step')}, numbered from 0: there is no step {first}")
+        text = trimmed_text(Source(path, progress), trace, int(chosen.begin_us[0]), int(chosen.end_us[-1]))
         with out.open("x") as file:
             try:
                 file.writelines(text)
             except BaseException:
                 out.unlink()
                 raise
-    return len(ends_us)
+    return len(chosen)

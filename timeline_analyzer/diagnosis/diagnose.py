@@ -1,4 +1,4 @@
-"""Gathers the evidence, and runs every detector on it."""
+"""Runs every detector on the evidence: on the whole run, and on each stretch of it."""
 
 from __future__ import annotations
 
@@ -6,20 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..hosts.facts import HostFacts
-from ..logs.facts import Kind, LogFacts
+from ..hosts.samples import Samples
+from ..logs.facts import LogFacts
 from ..model import Finding, JobContext, Transport
-from ..replay.model import Replay
+from ..timeline.course import Course, Stretch
 from ..timeline.kineto.step_logs import Counted
 from ..timeline.recording import Recording
 from .accounting import Account, settle_account
-from .bandwidth import measure_bandwidth
-from .detectors import DETECTORS
+from .detectors import RUN_DETECTORS, STRETCH_DETECTORS, Detector
 from .evidence import Evidence
-from .merge import merge_findings
-from .transfer_faults import find_transfer_faults
-from .transport.counters import judge_counters
-from .transport.suspicion import suspect_tcp
-from .transport.verdict import judge_transport
+from .gathering import during, gather, with_table
+from .level import Level, level_of
+from .load.refine import refined, with_hosts
+from .merge import by_importance, merge_findings, stories_of
+from .onsets import Part, with_onsets
+from .pricing import FEW_STEPS
+from .slowdown import find_slowdown
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,16 @@ class Diagnosis:
     evidence: Evidence
     findings: list[Finding]
     account: Account | None
+    level: Level | None = None  # of all steps together
+    stretches: Sequence[Judgement] = ()  # where there are several
+
+
+@dataclass(frozen=True)
+class Judgement:
+    findings: list[Finding]
+    account: Account | None
+    level: Level | None
+    steps: int
 
 
 def diagnose(
@@ -35,56 +47,95 @@ def diagnose(
     context: JobContext,
     hosts: Sequence[HostFacts] = (),
     counted: Counted | None = None,
+    *,
+    course: Course | None = None,
+    samples: Samples | None = None,
+    as_one_stretch: bool = False,
+    usual: Level | None = None,
 ) -> Diagnosis:
-    evidence = _gather(recording, facts, context, hosts, counted)
+    """`course` may have more steps than the recording. `usual` is a faster level, from before all of them."""
+    if course is None and recording and not recording.profile:
+        course = Course(recording.steps, recording.epoch_us)
+    evidence = gather(Evidence(facts, context, Transport(), hosts, counted, recording, course=course))
+    evidence = replace(evidence, samples=samples or Samples())
+    lasting = _detect(RUN_DETECTORS, evidence)
+    detailed = Course(recording.steps, recording.epoch_us) if recording and recording.profile else course
+    stretch = detailed.whole() if detailed else None
+    evidence = during(evidence, detailed, stretch)
+    whole = _judge(evidence, lasting, stretch, usual if detailed is course else None)
+    stretches = course.stretches() if course and not as_one_stretch else []
+    findings, judgements, level = whole.findings, list[Judgement](), whole.level
+
+    if course and detailed is not course and (all_steps := course.whole()):
+        # A profile's findings are of its own few steps. The step times of the whole job add only their changes.
+        counted_only = replace(evidence, recording=None, replay=None, transfer_faults=())
+        if len(stretches) > 1:
+            added, judgements = _by_stretch(counted_only, [], [], course, stretches)
+        else:
+            judged = _judge(during(counted_only, course, all_steps), [], all_steps, usual)
+            added, level = judged.findings, judged.level
+        findings = _with_added(findings, added)
+    elif course and len(stretches) > 1:
+        findings, judgements = _by_stretch(evidence, lasting, whole.findings, course, stretches)
+    host_of_rank = (counted.hosts if counted else {}) | evidence.samples.host_of_rank
+    return Diagnosis(evidence, [with_hosts(f, host_of_rank) for f in findings], whole.account, level, judgements)
+
+
+def _detect(detectors: Sequence[Detector], evidence: Evidence) -> list[Finding]:
     findings: list[Finding] = []
-    for detect in DETECTORS:
-        # The log and the hosts' facts can show the same fault. One detector's own findings are always distinct.
-        known = {finding.id for finding in findings if finding.severity != "note"}
-        new = [finding for finding in detect(evidence) if finding.id not in known]
-        new_ids = {finding.id for finding in new}
-        findings = [finding for finding in findings if finding.id not in new_ids] + new
+    for detect in detectors:
+        findings = _joined(findings, list(detect(evidence)))
+    return findings
+
+
+def _ids(findings: list[Finding]) -> set[str]:
+    return {finding.id for finding in findings}
+
+
+def _joined(findings: list[Finding], later: list[Finding]) -> list[Finding]:
+    """The log and the hosts' facts can show the same fault. One detector's own findings are always distinct."""
+    known = {finding.id for finding in findings if finding.severity != "note"}
+    new = [finding for finding in later if finding.id not in known]
+    return [finding for finding in findings if finding.id not in _ids(new)] + new
+
+
+def _judge(evidence: Evidence, lasting: list[Finding], stretch: Stretch | None, usual: Level | None) -> Judgement:
+    """The findings of one stretch, together with those of the whole run."""
+    findings = _joined(_detect(STRETCH_DETECTORS, evidence), lasting)
     account = settle_account(evidence.replay, findings) if evidence.replay else None
-    return Diagnosis(evidence, merge_findings(account.findings if account else findings, evidence), account)
+    findings, level = account.findings if account else findings, None
+    if stretch:
+        level = level_of(stretch, account.lost.ms if account else None, evidence.load)
+        if usual and (slowdown := find_slowdown(level, usual, is_profiled=evidence.context.is_pytorch)):
+            findings = [finding for finding in findings if finding.id != "compute-bound"] + [slowdown]
+        findings = refined(findings, evidence, level, usual)
+        if not account:  # then the run's own figures do not have this stretch's step time
+            findings = [replace(f, step_ms=level.step_ms) if f.cost_ms_per_step else f for f in findings]
+    if account and "unexplained-wait" in _ids(account.findings) - _ids(findings):  # the samples have explained it
+        account = replace(account, unexplained_ms=0)
+    return Judgement(merge_findings(findings, evidence), account, level, len(stretch.steps) if stretch else 0)
 
 
-def _gather(
-    recording: Recording | None,
-    facts: LogFacts,
-    context: JobContext,
-    hosts: Sequence[HostFacts],
-    counted: Counted | None,
-) -> Evidence:
-    context = replace(
-        context,
-        settings=facts.settings | context.settings,
-        rank0_on_one_core=context.rank0_on_one_core or "0" in facts.values(Kind.ONE_CORE),
-    )
-    wire = judge_counters(hosts, _job_bytes(recording, counted), len(context.hosts))
-    carrier = (recording.carrier if recording else None) or (counted.carrier if counted else None)
-    transport = judge_transport(facts, context, carrier, wire)
-    if recording is None or recording.table is None:
-        return Evidence(facts, context, transport, hosts, counted, recording)
-    replay = Replay(recording.table, _host_count(transport, context))
-    bandwidth = measure_bandwidth(recording.table.rows, replay.hosts)
-    faults = find_transfer_faults(replay)
-    if bandwidth:
-        transport = suspect_tcp(transport, context, recording.table, bandwidth, faults)
-    return Evidence(facts, context, transport, hosts, counted, recording, replay, bandwidth, faults)
+def _by_stretch(
+    evidence: Evidence, lasting: list[Finding], whole: list[Finding], course: Course, stretches: list[Stretch]
+) -> tuple[list[Finding], list[Judgement]]:
+    judgements: list[Judgement] = []
+    table = evidence.replay.table if evidence.replay else None
+    for stretch in stretches:
+        chosen = stretch.holds(table.steps.number) if table else None
+        own_table = table.of_steps(chosen) if table and chosen is not None and chosen.sum() >= FEW_STEPS else None
+        own = during(with_table(evidence, own_table), course, stretch)
+        earlier = [judgement.level for judgement in judgements if judgement.level]
+        judgements.append(_judge(own, lasting, stretch, min(earlier, key=lambda level: level.step_ms, default=None)))
+    parts = [
+        Part(stretch, judgement.findings, is_detailed=judgement.account is not None)
+        for stretch, judgement in zip(stretches, judgements, strict=True)
+    ]
+    return with_onsets(parts, whole, _ids(lasting), course), judgements
 
 
-def _job_bytes(recording: Recording | None, counted: Counted | None) -> float | None:
-    """The gradients of the whole job, of which the profiler sees only a few steps."""
-    if recording is None:
-        return None
-    if counted and len(recording.steps):
-        return float(recording.steps.bytes.min()) * counted.steps
-    return float(recording.steps.bytes.sum())
-
-
-def _host_count(transport: Transport, context: JobContext) -> int | None:
-    if transport.verdict == "single-host":
-        return 1
-    # A log that names one host may be that host's part of a larger job's.
-    named = max(len(context.hosts), len(transport.hosts))
-    return named if named > 1 else None
+def _with_added(findings: list[Finding], added: list[Finding]) -> list[Finding]:
+    added = [finding for finding in added if finding.from_step or finding.id not in _ids(findings)]
+    if any(finding.severity != "note" and finding.cost_ms_per_step for finding in added):
+        findings = [finding for finding in findings if finding.id != "compute-bound"]
+    return by_importance(stories_of(findings) + stories_of(added))

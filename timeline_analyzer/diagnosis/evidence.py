@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..hosts.facts import HostFacts
+from ..hosts.load import HostLoad
+from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
 from ..model import JobContext, Transport
 from ..replay.model import Replay
+from ..timeline.course import Course
 from ..timeline.kineto.step_logs import Counted
 from ..timeline.profile import Profile
 from ..timeline.recording import Recording
@@ -27,6 +30,9 @@ class Evidence:
     replay: Replay | None = None  # it holds the step table; None if no step was measured
     bandwidth: Bandwidth | None = None
     transfer_faults: Sequence[TransferFault] = ()
+    course: Course | None = None
+    samples: Samples = field(default_factory=Samples)
+    load: Sequence[HostLoad] = ()  # during the steps that are being judged
 
     @property
     def profile(self) -> Profile | None:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..hosts.load import HostLoad
 from ..model import PHASES
 from ..replay.model import Replay
 from ..timeline.recording import Recording
 from ..timeline.steps import Steps
 from ..timeline.table import StepTable
-from .accounting import Account
+from .diagnose import Diagnosis
 
 _MOST_DAMAGE_LISTED = 100
 # A rank counts as late in a step from this share of the step.
@@ -35,6 +36,19 @@ class TimelineFigures:
     open_spans: int
     cut_off: bool
     damage: list[DamagedPlace]
+    dropped_bytes: int = 0
+    detailed_steps: list[tuple[int, int]] | None = None  # where some were dropped: from the first, up to the second
+
+
+@dataclass(frozen=True)
+class StretchFigures:
+    from_step: int
+    until_step: int
+    from_time: str | None
+    measured: int
+    mean_ms: float
+    lost_ms: float | None
+    host_load: list[HostLoad]
 
 
 @dataclass(frozen=True)
@@ -76,26 +90,58 @@ def timeline_figures(recording: Recording, ranks: int | None) -> TimelineFigures
             DamagedPlace(place.kind, (place.at_us - recording.begin_us) / 1e6, place.records, place.byte)
             for place in recording.damage[:_MOST_DAMAGE_LISTED]
         ],
+        dropped_bytes=recording.dropped_bytes,
+        detailed_steps=recording.kept_ranges() if recording.dropped_bytes else None,
     )
 
 
-def step_figures(steps: Steps, replay: Replay | None, account: Account | None) -> StepFigures | None:
-    if replay is None or account is None:
+def step_figures(steps: Steps, diagnosis: Diagnosis) -> StepFigures | None:
+    """`steps` has every step, also those of which only a summary was kept."""
+    replay, account = diagnosis.evidence.replay, diagnosis.account
+    measured = steps[steps.measured]
+    if not len(measured) or (replay is None and not diagnosis.level):
         return StepFigures(len(steps), 0) if len(steps) else None
-    table = replay.table
-    return StepFigures(
+    figures = StepFigures(
         count=len(steps),
-        measured=len(table.steps),
-        mean_ms=table.mean_ms,
-        median_ms=table.median_ms,
-        bytes=round(float(table.steps.bytes.mean())),
-        breakdown_ms={phase: table.per_step_ms(table.steps.phase_us[:, n]) for n, phase in enumerate(PHASES)},
-        exposed_transfer_ms=table.per_step_ms(table.exposed_us()),
-        lost_ms=account.lost.ms if replay.is_reliable else None,
-        lost_range_ms=[account.lost.low_ms, account.lost.high_ms] if replay.is_reliable else None,
-        unexplained_ms=account.unexplained_ms,
+        measured=len(measured),
+        mean_ms=float(measured.length_us.mean()) / 1e3,
+        median_ms=float(np.median(measured.length_us)) / 1e3,
+        bytes=round(float(measured.bytes.mean())),
+        breakdown_ms=dict(zip(PHASES, (measured.phase_us.mean(axis=0) / 1e3).tolist(), strict=True)),
+    )
+    if replay is None or account is None:
+        return figures
+    # The steps that were kept in detail are no fair sample of the run. So each stretch counts by its own length.
+    is_partial = len(measured) > len(replay.table.steps)
+    weighted = [(part.account, part.steps) for part in diagnosis.stretches if part.account and is_partial]
+    accounts, weights = zip(*weighted or [(account, 1)], strict=True)
+    rows = [(one.lost.ms, one.lost.low_ms, one.lost.high_ms, one.unexplained_ms) for one in accounts]
+    lost_ms, low_ms, high_ms, unexplained_ms = np.average(rows, axis=0, weights=weights).tolist()
+    return replace(
+        figures,
+        exposed_transfer_ms=replay.table.per_step_ms(replay.table.exposed_us()),
+        lost_ms=lost_ms if replay.is_reliable else None,
+        lost_range_ms=[low_ms, high_ms] if replay.is_reliable else None,
+        unexplained_ms=unexplained_ms,
         replay_error=replay.error,
     )
+
+
+def stretch_figures(diagnosis: Diagnosis) -> list[StretchFigures]:
+    course = diagnosis.evidence.course
+    return [
+        StretchFigures(
+            from_step=level.first_step,
+            until_step=level.stop_step,
+            from_time=course.time_of(level.first_step),
+            measured=part.steps,
+            mean_ms=level.step_ms,
+            lost_ms=level.lost_ms,
+            host_load=list(level.load),
+        )
+        for part in diagnosis.stretches
+        if course and (level := part.level)
+    ]
 
 
 def queue_figures(replay: Replay | None) -> QueueFigures | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..model import SEVERITIES, Finding
@@ -99,10 +100,28 @@ def _in_order(findings: list[Finding]) -> list[Finding]:
         effects = [finding for finding in findings if finding.caused_by == cause.id]
         return [cause, *(finding for effect in effects for finding in with_effects(effect))]
 
-    def importance(story: list[Finding]) -> tuple[int, bool, bool, float]:
-        gravest = min(SEVERITIES.index(finding.severity) for finding in story)
-        is_first_error = story[0].id == "job-failed"
-        return gravest, not is_first_error, not kind_of(story[0]).is_fatal, -(story[0].cost_ms_per_step or 0)
+    return by_importance([with_effects(finding) for finding in findings if not finding.caused_by])
 
-    stories = [with_effects(finding) for finding in findings if not finding.caused_by]
+
+def stories_of(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """Each is a cause and its effects. The findings must be in order."""
+    stories: list[list[Finding]] = []
+    for finding in findings:
+        if finding.caused_by:
+            stories[-1].append(finding)
+        else:
+            stories.append([finding])
+    return stories
+
+
+def gravity(story: Sequence[Finding]) -> int:
+    """0 for the gravest."""
+    return min(SEVERITIES.index(finding.severity) for finding in story)
+
+
+def by_importance(stories: Sequence[list[Finding]]) -> list[Finding]:
+    def importance(story: list[Finding]) -> tuple[int, bool, bool, float]:
+        is_first_error = story[0].id == "job-failed"
+        return gravity(story), not is_first_error, not kind_of(story[0]).is_fatal, -(story[0].cost_ms_per_step or 0)
+
     return [finding for story in sorted(stories, key=importance) for finding in story]

@@ -13,12 +13,11 @@ from ..timeline.operations import ALLGATHER, OPERATIONS
 from ..timeline.table import PROBABLY_WAITS, WAITS, StepTable
 from .bandwidth import is_hierarchical
 from .evidence import Evidence
+from .load.link_state import FULL_SHARE, judge_link
 from .pricing import NOTE_SHARE, WARNING_SHARE, is_large
 from .transport.cures import link_meter
 from .transport.paths import interfaces_in_use, ports_in_use
 
-# A link that runs at this share of its rate is full: protocols take the rest.
-_FULL_SHARE = 0.7
 # How to compress gradients, and how to accumulate them.
 _HOROVOD_WORDS = ("compression=hvd.Compression.fp16", "backward_passes_per_step=2")
 _TORCH_WORDS = (
@@ -38,8 +37,12 @@ def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Fi
         *_against_rate(evidence, replay, rated_gbit_s, saving_ms),
         *_doubts(cost, replay),
     ]
-    summary = _summary(evidence, table)
-    advice = " ".join(filter(None, [_link_advice(evidence, replay, rated_gbit_s), _fewer_bytes(evidence, replay)]))
+    summary, advice = _summary(evidence, table), _link_advice(evidence, replay, rated_gbit_s)
+    link = judge_link(evidence.load, table) if evidence.transport.verdict != "single-host" else None
+    if link:
+        summary, lines = f"{summary} {link.words}", [*link.evidence, *lines]
+        advice = link.advice or (_when_full if link.state == "full" else _when_underused)(evidence)
+    advice = " ".join(filter(None, [advice, _fewer_bytes(evidence, replay)]))
     if not is_large(cost.ms, replay):
         share = table.per_step_ms(table.rows.link_us) / table.mean_ms
         summary = (
@@ -54,6 +57,8 @@ def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Fi
         advice=advice,
         cause="link",
         cost_against_link_ms=saving_ms,
+        link_state=link.state if link else None,
+        hosts=list(link.hosts) if link else [],
     )
 
 
@@ -155,10 +160,19 @@ def _link_advice(evidence: Evidence, replay: Replay, rated_gbit_s: float | None)
         return f"Measure the link with {meter}, and check that the job uses the fastest one."
     if not rated_gbit_s:
         return f"If the hosts have a faster link, the job is not using it: {meter} measures it, and --link compares."
-    if evidence.bandwidth.link_gbit_s >= _FULL_SHARE * rated_gbit_s:
-        if not _fewest_ports(evidence) and any(len(host.active_ports) > 1 for host in evidence.hosts):
-            return "That fills one port, but the hosts have several. Check that the job uses all of them."
-        return "The link is full, and no option will help. Send fewer bytes, or get a faster link."
+    if evidence.bandwidth.link_gbit_s >= FULL_SHARE * rated_gbit_s:
+        return _when_full(evidence)
+    return _when_underused(evidence)
+
+
+def _when_full(evidence: Evidence) -> str:
+    if not _fewest_ports(evidence) and any(len(host.active_ports) > 1 for host in evidence.hosts):
+        return "That fills one port, but the hosts have several. Check that the job uses all of them."
+    return "The link is full, and no option will help. Send fewer bytes, or get a faster link."
+
+
+def _when_underused(evidence: Evidence) -> str:
+    meter = link_meter(evidence.context)
     return f"The link can do more: check it with {meter}, then try options with `hvd-timeline sweep`."
 
 

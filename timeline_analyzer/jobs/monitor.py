@@ -55,7 +55,7 @@ class Monitor:
         self._problems: dict[str, str] = {}
         self._pauses, self._profiled = 0, threading.Event()
         self._threads: list[threading.Thread] = []
-        self.progress, self.is_disk_full = Progress(), False
+        self.progress = Progress()
         is_users_in_place = plan.users_timeline and Path(plan.users_timeline).absolute() == self._folder / TIMELINE
         is_copied = plan.is_live and plan.timeline and not is_users_in_place
         self.collector = Collector(plan, self._not_before, self.progress) if is_copied else None
@@ -90,11 +90,6 @@ class Monitor:
 
     def notes(self) -> list[str]:
         notes = self.collector.notes() if self.collector else []
-        if self.is_disk_full:
-            notes.append(
-                "the timeline's disk was full while the job ran, and Horovod stops writing then. "
-                "Set HVD_TIMELINE_SCRATCH to a local folder with more room, or lower --max-timeline"
-            )
         if self._ended_at - self._began < _SHORT_JOB_S:
             return notes
         if not self._has_samples and (problem := self._problems.get("sampler")):
@@ -164,7 +159,6 @@ class Monitor:
     def _take_sample(self, sample: dict[str, Any]) -> None:
         if self.collector and sample.get("has_timeline") and (not self.collector.host or "0" in sample["ranks"]):
             self.collector.host = sample["host"]
-        self.is_disk_full |= sample.pop("is_disk_full", False)
         if sample["ranks"]:
             self._has_samples = True
             self._samples.add(sample | {"heard": round(time.time(), 3)})

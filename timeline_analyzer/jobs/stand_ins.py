@@ -19,13 +19,24 @@ from ..launchers.python_path import VARIABLE
 from ..launchers.torch import TORCH_LAUNCHERS
 from ..model import InputError
 from ..store.files import encode
-from ..store.run import HOSTS, LOG, RECORD, SAMPLES, SCRIPT_LOG, SUMMARY, TIMELINE, TRACES, RunRecord, read_run
+from ..store.run import (
+    HOSTS,
+    LAUNCH_FOLDER,
+    LOG,
+    RECORD,
+    SAMPLES,
+    SCRIPT_LOG,
+    SUMMARY,
+    TIMELINE,
+    TRACES,
+    RunRecord,
+    read_run,
+)
 from .ownership import MARKER, SCRIPT_MARKER
 from .plan import Plan, ScriptOrder
 from .python import python_calling
 
 FOLDER_VARIABLE = "HVD_TIMELINE_STAND_INS"
-LAUNCH_FOLDER = "launch-{}"
 _NAMES = ("mpirun", "mpiexec", "orterun", "mpirun.openmpi", "mpiexec.hydra", "horovodrun", "srun", *TORCH_LAUNCHERS)
 # A module or an environment can bring these.
 _MAY_COME_LATER = ("mpirun", "mpiexec", "horovodrun")

@@ -104,6 +104,7 @@ class Kind(IntEnum):
     NETWORK_DEMAND_FAILED = auto()
     WITHOUT_NCCL = auto()
     TIMELINE_UNWRITABLE = auto()
+    TIMELINE_STOPPED = auto()
     STALL = auto()  # seconds
     STALL_MISSING = auto()
     STALL_READY = auto()

@@ -43,6 +43,8 @@ class HorovodParser(Parser):
             note(Kind.STALL_SHUTDOWN, line)
         elif "Error opening the Horovod Timeline file" in text:
             note(Kind.TIMELINE_UNWRITABLE, line)
+        elif "Error writing to the Horovod Timeline" in text:
+            note(Kind.TIMELINE_STOPPED, line)
         elif text.strip() == "[ ] NCCL":
             note(Kind.WITHOUT_NCCL, line)
         elif "Horovod v" in text and (match := _VERSION.search(text)):

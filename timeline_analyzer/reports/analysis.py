@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from ..analysis import Analysis, Study
+from ..diagnosis.merge import stories_of
 from ..diagnosis.pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
 from ..diagnosis.transport.libraries import library_name
 from ..logs.facts import Kind
 from ..model import (
-    SEVERITIES,
     Finding,
     Transport,
     counted,
@@ -21,23 +21,16 @@ from ..model import (
     format_names,
     format_range_ms,
 )
+from ..timeline.course import time_of_day
+from .course import load_table, running_in_words, stretches_table
 from .document import Block, Callout, Code, Document, Heading, Paragraph, Table
-from .findings import finding_callout
+from .findings import cost_in_words, headline, of_step, story_callout
 from .pictures import PHASE_LABELS
 from .profile import phases_table, recorder_in_words
 from .traffic import paths_in_words, traffic_table
 
 SCHEMA = 1
 _LATEST_RANKS_SHOWN, _HOSTS_SHOWN = 8, 64
-# Notes whose summary says little alone.
-_NEED_EVIDENCE = (
-    "damaged-timeline",
-    "damaged-log",
-    "logged-error",
-    "throughput-unknown",
-    "unexplained-wait",
-    "slow-transfer",
-)
 _VERDICTS = {
     "rdma": "RDMA",
     "tcp": "TCP",
@@ -49,7 +42,11 @@ _VERDICTS = {
 
 def analysis_json(study: Study) -> dict[str, Any]:
     record = study.record
-    run = record and {"command": record.command, "hosts": record.hosts, "outcome": asdict(record.outcome)}
+    run: dict[str, Any] | None = None
+    if record:
+        run = {"command": record.command, "hosts": record.hosts, "outcome": asdict(record.outcome)}
+    if run and study.pulse:
+        run |= {"seen": time_of_day(study.pulse.time), "silent_s": study.pulse.silent_s}
     return {"schema": SCHEMA, **asdict(study.analysis), "run": run}
 
 
@@ -65,12 +62,14 @@ def analysis_document(study: Study, detailed: bool = False) -> Document:
     blocks += map(Paragraph, _facts(study))
     if not detailed:
         blocks += _breakdown(analysis, detailed)
+    blocks += stretches_table(analysis, detailed)
     blocks += callouts[len(alarms) :]
     if detailed:
         from .analysis_pictures import analysis_pictures
 
         blocks += _breakdown(analysis, detailed)
         blocks += analysis_pictures(study)
+        blocks += load_table(analysis)
         blocks += _details(study)
     return Document(f"hvd-timeline: {study.name}", blocks)
 
@@ -85,15 +84,7 @@ def describe_transport(transport: Transport) -> str:
 
 
 def _cost(finding: Finding, analysis: Analysis) -> str:
-    step_ms = analysis.steps.mean_ms if analysis.steps else None
-    if finding.cost_ms_per_step is None or not step_ms:
-        return ""
-    limits = f", in a range of {format_range_ms(*finding.cost_range_ms)}" if finding.cost_range_ms else ""
-    return f" Cost: {_of_step(finding.cost_ms_per_step, step_ms)}{limits}."
-
-
-def _of_step(ms: float, step_ms: float) -> str:
-    return f"{format_ms(ms)} of a {format_ms(step_ms)} step ({ms / step_ms:.0%})"
+    return cost_in_words(finding, analysis.steps.mean_ms if analysis.steps else None)
 
 
 def _priced_causes(analysis: Analysis) -> list[Finding]:
@@ -103,21 +94,23 @@ def _priced_causes(analysis: Analysis) -> list[Finding]:
 def _total_loss(analysis: Analysis) -> Iterator[Block]:
     """Faults can overlap, so their total is not the sum of their costs."""
     steps, causes = analysis.steps, _priced_causes(analysis)
-    if not steps or not steps.lost_ms or not steps.mean_ms or not causes:
+    if not steps or not steps.lost_ms or not steps.mean_ms or not causes or any(cause.step_ms for cause in causes):
         return
     largest_ms = max(finding.cost_ms_per_step or 0 for finding in causes)
     if steps.lost_ms - largest_ms >= NOTE_SHARE * steps.mean_ms:
-        yield Paragraph(f"All faults together cost {_of_step(steps.lost_ms, steps.mean_ms)}.", strong=True)
+        yield Paragraph(f"All faults together cost {of_step(steps.lost_ms, steps.mean_ms)}.", strong=True)
 
 
 def verdict(analysis: Analysis) -> str:
     if alarms := [finding for finding in analysis.findings if finding.severity != "note"]:
-        return alarms[0].summary + _cost(alarms[0], analysis)
+        return headline(alarms[0]) + _cost(alarms[0], analysis)
     return _without_alarm(analysis)
 
 
 def _without_alarm(analysis: Analysis) -> str:
     steps = analysis.steps
+    if any(finding.step_ms and finding.cost_ms_per_step for finding in analysis.findings):
+        return "No fault costs much of the whole run, but some stretches of it were slower."
     if any(finding.id == "compute-bound" for finding in analysis.findings):
         return "No communication fault lengthens the step much."
     if any(finding.id == "cycle-unknown" for finding in analysis.findings):
@@ -131,7 +124,7 @@ def _without_alarm(analysis: Analysis) -> str:
         if high_ms - steps.lost_ms >= WARNING_SHARE * steps.mean_ms:
             loss = f"{format_range_ms(steps.lost_ms, high_ms)} of a {format_ms(steps.mean_ms)} step"
             return f"The timeline leaves doubt: communication costs {loss}."
-        return f"Small losses add up to {_of_step(steps.lost_ms, steps.mean_ms)}."
+        return f"Small losses add up to {of_step(steps.lost_ms, steps.mean_ms)}."
     if analysis.timeline:
         return "No diagnosis: the timeline holds too few steps."
     if any(finding.id == "damaged-log" for finding in analysis.findings):
@@ -155,23 +148,8 @@ def _may_lack_ranks(analysis: Analysis) -> bool:
 
 
 def story_callouts(analysis: Analysis, launcher: str | None, detailed: bool) -> Iterator[Callout]:
-    """Findings with one cause read as one: the cause, what follows from it, and the cause's cure."""
-    stories: list[list[Finding]] = []
-    for finding in analysis.findings:
-        if finding.caused_by:
-            stories[-1].append(finding)
-        else:
-            stories.append([finding])
-    for root, *effects in stories:
-        callout = finding_callout(root, launcher)
-        evidence = [line for finding in (root, *effects) for line in finding.evidence]
-        yield replace(
-            callout,
-            severity=min((finding.severity for finding in (root, *effects)), key=SEVERITIES.index),
-            title=root.summary + _cost(root, analysis),
-            lines=[f"So: {effect.summary}" for effect in effects],
-            evidence=evidence if detailed or root.severity != "note" or root.id in _NEED_EVIDENCE else [],
-        )
+    step_ms = analysis.steps.mean_ms if analysis.steps else None
+    return (story_callout(story, step_ms, launcher, detailed) for story in stories_of(analysis.findings))
 
 
 def _facts(study: Study) -> Iterator[str]:
@@ -198,7 +176,9 @@ def _facts(study: Study) -> Iterator[str]:
     yield f"Transport{library}: {describe_transport(transport)}{proof}"
     yield from paths_in_words(transport)
     yield from recorder_in_words(analysis.recorder)
-    if study.record and not study.record.outcome.succeeded:
+    if study.pulse:
+        yield running_in_words(study.pulse)
+    elif study.record and not study.record.outcome.succeeded:
         yield f"The run did not finish well: {study.record.outcome.reason}."
 
 

@@ -14,8 +14,10 @@ from ..diagnosis.pricing import NOTE_SHARE
 from ..model import PHASES, format_bytes, format_gbit_s, format_ms
 from ..timeline.columns import Array
 from ..timeline.groups import group_max
+from ..timeline.steps import Steps
 from ..timeline.table import RankDelays, StepTable
 from .document import Picture
+from .load_pictures import load_pictures
 from .pictures import FAINT, INK, PHASE_COLOURS, PHASE_LABELS, is_narrow
 from .profile import phases_picture
 
@@ -29,12 +31,10 @@ _LONGER_WORK = "How much longer each rank worked in a step than a usual rank did
 
 def analysis_pictures(study: Study) -> Iterator[Picture]:
     replay, bandwidth = study.diagnosis.evidence.replay, study.analysis.bandwidth
+    yield from _over_the_run(study)
     if replay is None:
-        yield Picture("steps", "Step time, single steps, bandwidth and lateness", None, _NEEDS_STEPS)
         return
     table, profile = replay.table, study.analysis.profile
-    averaged = " Each column is the mean of several steps." if len(table.steps) > _MOST_COLUMNS else ""
-    yield Picture("steps", "Step time over the run", partial(_steps, table), f"Warm-up is left out.{averaged}")
     order = np.argsort(table.steps.length_us, kind="stable")
     for name, index in (("typical", int(order[len(order) // 2])), ("worst", int(order[-1]))):
         title = f"The {name} step: number {table.steps.number[index]}, {format_ms(table.steps.length_us[index] / 1e3)}"
@@ -67,6 +67,29 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
         yield phases_picture(profile)
 
 
+def _over_the_run(study: Study) -> Iterator[Picture]:
+    evidence = study.diagnosis.evidence
+    course, table = evidence.course, evidence.replay.table if evidence.replay else None
+    steps = course.steps[course.steps.measured] if course else None
+    is_counted = evidence.counted is not None
+    if table and (is_counted or not steps):
+        title = "The profiled steps" if is_counted else "Step time over the run"
+        yield Picture("steps", title, partial(_steps, table.steps, [], True), _about_columns(table.steps))
+    elif not steps:
+        yield Picture("steps", "Step time, single steps, bandwidth and lateness", None, _NEEDS_STEPS)
+    if steps:
+        changes = [stretch.from_step for stretch in (study.analysis.stretches or [])[1:]]
+        caption = _about_columns(steps) + " A dashed line marks each new level." * bool(changes)
+        draw = partial(_steps, steps, changes, not is_counted)
+        yield Picture("all-steps" if is_counted else "steps", "Step time over the run", draw, caption)
+    named = [host for finding in study.analysis.findings for host in finding.hosts]
+    yield from load_pictures(course, evidence.samples, named)
+
+
+def _about_columns(steps: Steps) -> str:
+    return "Warm-up is left out." + " Each column is the mean of several steps." * (len(steps) > _MOST_COLUMNS)
+
+
 def phase_legend(figure: Figure, phases: Iterable[str] = PHASES) -> None:
     from matplotlib.patches import Patch
 
@@ -75,24 +98,27 @@ def phase_legend(figure: Figure, phases: Iterable[str] = PHASES) -> None:
     figure.legend(handles=handles, loc="outside lower center", ncols=columns, columnspacing=1.2, handlelength=1.2)
 
 
-def _columns(table: StepTable) -> tuple[Array, Array]:
+def _columns(steps: Steps) -> tuple[Array, Array]:
     """Each measured step's column, and the columns' edges as step numbers."""
-    column = np.arange(len(table.steps)) * min(len(table.steps), _MOST_COLUMNS) // len(table.steps)
+    column = np.arange(len(steps)) * min(len(steps), _MOST_COLUMNS) // len(steps)
     firsts = np.flatnonzero(np.diff(column, prepend=-1))
-    return column, np.append(table.steps.number[firsts], table.steps.number[-1] + 1) - 0.5
+    return column, np.append(steps.number[firsts], steps.number[-1] + 1) - 0.5
 
 
-def _steps(table: StepTable, figure: Figure) -> None:
+def _steps(steps: Steps, changes: list[int], has_phases: bool, figure: Figure) -> None:
     axes = figure.subplots()
-    column, edges = _columns(table)
+    column, edges = _columns(steps)
     bottom = np.zeros(len(edges) - 1)
     for phase in PHASES:
-        top = bottom + np.bincount(column, table.steps.phase_us[:, PHASES.index(phase)]) / np.bincount(column) / 1e3
+        top = bottom + np.bincount(column, steps.phase_us[:, PHASES.index(phase)]) / np.bincount(column) / 1e3
         axes.stairs(top, edges, baseline=bottom, fill=True, color=PHASE_COLOURS[phase])
         bottom = top
     axes.set(xlabel="step (number)", ylabel="time (ms)", xlim=(edges[0], edges[-1]), ylim=(0, None))
     axes.locator_params(axis="x", integer=True)
-    phase_legend(figure)
+    for step in changes:
+        axes.axvline(step - 0.5, color=INK, linestyle="--", linewidth=1)
+    if has_phases:
+        phase_legend(figure)
 
 
 def _gantt(table: StepTable, index: int, figure: Figure) -> None:
@@ -163,7 +189,7 @@ def _lateness(table: StepTable, lateness: RankDelays, ranks: int, figure: Figure
     from matplotlib.colors import LinearSegmentedColormap
 
     axes = figure.subplots()
-    column, edges = _columns(table)
+    column, edges = _columns(table.steps)
     ranks = max(ranks, int(lateness.rank.max(initial=0)) + 1)
     per_row = -(-ranks // _MOST_RANK_ROWS)
     shape = (-(-ranks // per_row), len(edges) - 1)

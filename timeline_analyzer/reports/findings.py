@@ -2,11 +2,68 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
 from ..launchers.spelling import spell_settings
-from ..model import Finding
+from ..model import SEVERITIES, Finding, format_ms, format_range_ms
 from .document import Callout
+
+# Notes whose summary says little alone.
+_NEED_EVIDENCE = (
+    "damaged-timeline",
+    "damaged-log",
+    "logged-error",
+    "throughput-unknown",
+    "unexplained-wait",
+    "slow-transfer",
+    "timeline-dropped",
+)
 
 
 def finding_callout(finding: Finding, launcher: str | None = None) -> Callout:
     options = spell_settings(finding.settings, launcher) if finding.settings else ""
     return Callout(finding.severity, finding.summary, (), finding.evidence, finding.advice, options)
+
+
+def story_callout(story: Sequence[Finding], step_ms: float | None, launcher: str | None, detailed: bool) -> Callout:
+    """Findings with one cause read as one: the cause, what follows from it, and the cause's cure."""
+    root, *effects = story
+    evidence = [line for finding in story for line in finding.evidence]
+    return replace(
+        finding_callout(root, launcher),
+        severity=min((finding.severity for finding in story), key=SEVERITIES.index),
+        title=headline(root) + cost_in_words(root, step_ms),
+        lines=[f"So: {effect.summary if _when(effect) == _when(root) else headline(effect)}" for effect in effects],
+        evidence=evidence if detailed or root.severity != "note" or root.id in _NEED_EVIDENCE else [],
+    )
+
+
+def headline(finding: Finding) -> str:
+    return _when(finding) + finding.summary
+
+
+def _when(finding: Finding) -> str:
+    first, stop = finding.from_step, finding.until_step
+    time = f" ({short_time(finding.from_time)})" if finding.from_time else ""
+    if first is None:
+        return "" if stop is None else f"Up to step {stop - 1:,}: "
+    return f"From step {first:,}{time}: " if stop is None else f"From step {first:,}{time} to step {stop - 1:,}: "
+
+
+def short_time(iso_time: str) -> str:
+    return datetime.fromisoformat(iso_time).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def cost_in_words(finding: Finding, step_ms: float | None) -> str:
+    """`step_ms` is the whole run's, which counts unless the finding has a stretch of its own."""
+    step_ms = finding.step_ms or step_ms
+    if finding.cost_ms_per_step is None or not step_ms:
+        return ""
+    limits = f", in a range of {format_range_ms(*finding.cost_range_ms)}" if finding.cost_range_ms else ""
+    return f" Cost: {of_step(finding.cost_ms_per_step, step_ms)}{limits}."
+
+
+def of_step(ms: float, step_ms: float) -> str:
+    return f"{format_ms(ms)} of a {format_ms(step_ms)} step ({ms / step_ms:.0%})"

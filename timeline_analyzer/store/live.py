@@ -7,10 +7,14 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from ..streams import Pieces
 from .files import decode
+from .run import LAUNCH_FOLDER
 
 LIVE = "live"
-_PULSE, _PART = "pulse.json", "timeline-{:015d}.part"
+# A wrapper that has written no pulse for this long is gone.
+STALE_S = 120
+_PULSE, _PART, _PARTS = "pulse.json", "timeline-{:015d}.part", "timeline-*.part"
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,17 @@ def part_path(run: Path, offset: int) -> Path:
 
 
 def part_paths(run: Path) -> list[Path]:
-    return sorted(run.glob(f"{LIVE}/timeline-*.part"))
+    return sorted((run / LIVE).glob(_PARTS))
+
+
+def timeline_so_far(run: Path) -> Pieces | None:
+    return Pieces(run / LIVE, _PARTS) if part_paths(run) else None
+
+
+def running_launch(run: Path) -> Path | None:
+    """The run folder of the launcher that a script is running now."""
+    launches = filter(read_pulse, run.glob(LAUNCH_FOLDER.format("*")))
+    return min(launches, key=lambda path: (not part_paths(path), path), default=None)
 
 
 def offset_of(part: Path) -> int:

@@ -18,6 +18,7 @@ FORMAT = 1
 RECORD, LOG, TIMELINE, HOSTS = "run.json", "job.log", "timeline.json", "hosts.json"
 SCRIPT_LOG = "script.log"  # the output of a script, beside that of its launcher
 TRACES, STEP_LOG = "traces", ".steps"  # the folder of a PyTorch job's files, and the ending of its ranks' step times
+LAUNCH_FOLDER = "launch-{}"  # the run folder of each launcher that a script calls
 SAMPLES = "samples.jsonl"  # what the hosts were doing
 SUMMARY = "steps.csv.gz"  # a row for every step, where parts of the timeline were dropped
 _MOST_RANKS = 10**7

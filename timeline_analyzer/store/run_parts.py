@@ -64,4 +64,5 @@ def joined_record(records: Sequence[RunRecord], names: Sequence[str]) -> RunReco
         for note in record.notes
         if note not in shared
     ]
-    return replace(records[0], outcome=failed.outcome, notes=shared + own)
+    silent_s = max((record.silent_s for record in records if record.silent_s is not None), default=None)
+    return replace(records[0], outcome=failed.outcome, notes=shared + own, silent_s=silent_s)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+import numpy as np
 
 from ..model import Carrier
 from .profile import Profile
@@ -61,6 +63,22 @@ class Recording:
     profile: Profile | None = None  # only of profiler traces
     epoch_us: int | None = None  # the time of day at which its clock was 0
     dropped_bytes: int = 0  # by `run --max-timeline`
+    job_bytes: float | None = None  # the gradients of the whole job, where `steps` holds only some of its steps
+
+    def kept_ranges(self) -> list[tuple[int, int]]:
+        """The first step of each stretch that is there in detail, and the one after its last."""
+        numbers = self.steps.number[self.steps.measured | self.steps.interrupted]
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+        return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+
+    def between(self, first: int, stop: float) -> Recording:
+        """With only these steps."""
+        table, numbers = self.table, self.steps.number
+        if table:
+            chosen = (table.steps.number >= first) & (table.steps.number < stop)
+            table = table.of_steps(chosen) if chosen.any() else None
+        job_bytes = self.job_bytes or float(self.steps.bytes.sum())
+        return replace(self, steps=self.steps[(numbers >= first) & (numbers < stop)], table=table, job_bytes=job_bytes)
 
     @property
     def damaged_records(self) -> int:

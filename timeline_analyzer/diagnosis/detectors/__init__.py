@@ -8,7 +8,10 @@ from importlib import import_module
 from ...model import Finding
 from ..evidence import Evidence
 
-_MODULES = (
+Detector = Callable[[Evidence], Iterable[Finding]]
+
+# These judge the steps, and run once for each stretch of them.
+_OF_A_STRETCH = (
     "long_cycle",
     "slow_transfer",
     "negotiation_delay",
@@ -17,19 +20,23 @@ _MODULES = (
     "slow_steps",
     "input_bound",
     "launch_bound",
+    "faster_interface",
+    "idle_ports",
+    "pcie_under_load",
+)
+_OF_THE_RUN = (
     "between_steps",
     "missing_evidence",
     "profile_limits",
     "damaged_log",
     "stalled_rank",
+    "no_progress",
     "separate_jobs",
     "tcp_fallback",
     "rdma_in_doubt",
     "transport_unknown",
     "no_gpudirect",
     "wrong_interface",
-    "faster_interface",
-    "idle_ports",
     "queues_rejected",
     "no_transport",
     "job_failed",
@@ -37,9 +44,11 @@ _MODULES = (
     "built_without_nccl",
     "bound_to_one_core",
     "timeline_not_written",
+    "timeline_cut",
     "throughput_unknown",
     "host_faults",
 )
-DETECTORS: tuple[Callable[[Evidence], Iterable[Finding]], ...] = tuple(
-    import_module(f"{__name__}.{name}").detect for name in _MODULES
+STRETCH_DETECTORS, RUN_DETECTORS = (
+    tuple[Detector, ...](import_module(f"{__name__}.{name}").detect for name in names)
+    for names in (_OF_A_STRETCH, _OF_THE_RUN)
 )

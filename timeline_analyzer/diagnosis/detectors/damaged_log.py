@@ -30,6 +30,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         for kind, words in _WORDS.items()
         for file, damage in facts.damage.items()
         if damage is kind and (kind is not Damage.EMPTY or says_empty)
+        if kind is not Damage.CUT or not evidence.context.is_running
     ]
     if damaged:
         summary = f"The log {damaged[0]}." if len(damaged) == 1 else f"{counted(len(damaged), 'log')} are not whole."

@@ -51,5 +51,6 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         summary=f"{len(slow)} of {len(steps)} steps {'is' if len(slow) == 1 else 'are'} much slower than the rest.",
         evidence=lines,
         advice=_PAUSE_ADVICE if is_pause else _STALL_ADVICE,
+        cause=None if is_pause else "sporadic",
     )
     yield priced(finding, replay.saving(cure), replay)

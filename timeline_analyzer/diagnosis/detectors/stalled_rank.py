@@ -7,12 +7,11 @@ from dataclasses import replace
 from ...logs.facts import Kind, LogFacts, quotes
 from ...model import Finding, Settings, counted, format_ms, format_ranks
 from ..evidence import Evidence
+from ..silence import WITHOUT_STEPS_MS, long_silence
 from ..transport.single_host import world_size
 
 # A killed job leaves negotiations open for up to a step or so; a hang, for far longer.
 _STALL_STEPS, _SHORTEST_STALL_MS = 10, 2_000
-# With no step to compare with, Horovod's own patience: ranks can start their first step far apart.
-_STALL_WITHOUT_STEPS_MS = 60_000
 
 _ADVICE = (
     "See what that rank is doing (`py-spy dump --pid PID`) and read its output for an earlier error. Usual causes: "
@@ -32,23 +31,33 @@ def detect(evidence: Evidence) -> list[Finding]:
     groups = _missing_groups(facts, world)
     ranks, lines = sorted(_furthest_behind(groups)), _lines_of_the_log(facts)
     waiting = recording.open_negotiations if recording else []
+    silence = long_silence(evidence)
     if recording and waiting:
         oldest = min(waiting, key=lambda negotiation: negotiation.begin_us)
         # While other collectives go on, the job is not stalled.
         open_ms = (recording.end_us - max(recording.last_collective_end_us or 0, oldest.begin_us)) / 1e3
-        limit_ms = max(_STALL_STEPS * step_ms, _SHORTEST_STALL_MS) if step_ms else _STALL_WITHOUT_STEPS_MS
+        limit_ms = max(_STALL_STEPS * step_ms, _SHORTEST_STALL_MS) if step_ms else WITHOUT_STEPS_MS
         absent = sorted(set(range(world or 0)) - oldest.ready_ranks) if oldest.ready_ranks else []
-        if open_ms > limit_ms:
+        if silence:
+            ranks = ranks or absent
+            lines += [
+                f"no collective ended for {format_ms(silence.ms)}, with {counted(len(waiting), 'negotiation')} open",
+                *silence.evidence,
+                f"the first: {oldest.tensor}",
+            ]
+        elif open_ms > limit_ms and not evidence.context.is_running:
             ranks = ranks or absent
             lines += [
                 f"{counted(len(waiting), 'negotiation')} had been open for {format_ms(open_ms)} when the timeline ended"
                 + (f"; a step takes {format_ms(step_ms)}" if step_ms else ""),
                 f"the first: {oldest.tensor}",
             ]
-        elif not lines and not recording.has_cycle_marks:
+        elif not lines and not recording.has_cycle_marks and not evidence.context.is_running:
             return [_ended_while_waiting(len(waiting), absent)]
     if not lines:
         return []
+    if silence and silence.reason and set(ranks) <= set(silence.reason.ranks):
+        ranks, lines = ranks or silence.reason.ranks, [silence.reason.evidence, *lines]
     finding = Finding(
         id="stalled-rank",
         severity="critical",
@@ -59,12 +68,16 @@ def detect(evidence: Evidence) -> list[Finding]:
         if ranks
         else f"Horovod names the rank in the job's log after 60 s: pass that to --log. {_ADVICE}",
         ranks=ranks,
+        from_step=silence.step if silence else None,
+        from_time=evidence.course.end_time() if silence and evidence.course else None,
     )
     if _submit_different_tensors(groups, world):
         finding = _with_the_odd_ranks(finding, groups)
     warnings = [error for error in facts.errors if error.rule.finding == "stalled-rank"]
     has_ended_well = evidence.context.exit_code == 0 and not facts[Kind.STALL_SHUTDOWN]
-    if warnings and not waiting and (has_ended_well or all(error.survived for error in warnings)):
+    goes_on = evidence.context.is_running and evidence.context.silent_s is not None and not silence
+    went_on = not waiting and not silence and (has_ended_well or all(error.survived for error in warnings))
+    if warnings and (goes_on or went_on):
         finding = replace(finding, severity="warning", summary=f"{finding.summary} Later the job went on.")
     return [finding]
 

@@ -59,6 +59,8 @@ class StepLog:
         if state != "plain":
             self.write("steps", last=number, count=1, seconds=seconds, state=state, time=time.time())
             return
+        if seconds >= _LINE_S:  # a pause gets a line of its own
+            self.flush(number - 1)
         self._count, self._seconds = self._count + 1, self._seconds + seconds
         self._ended = time.time()
         if number < _MOST_LINES or self._seconds >= _LINE_S:

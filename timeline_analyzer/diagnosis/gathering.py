@@ -1,0 +1,69 @@
+"""Gathers the evidence: that of a whole run, and that of one stretch of it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..logs.facts import Kind
+from ..model import JobContext, Transport
+from ..replay.model import Replay
+from ..timeline.course import Course, Stretch
+from ..timeline.kineto.step_logs import Counted
+from ..timeline.recording import Recording
+from ..timeline.table import StepTable
+from .bandwidth import measure_bandwidth
+from .evidence import Evidence
+from .transfer_faults import find_transfer_faults
+from .transport.counters import judge_counters
+from .transport.suspicion import suspect_tcp
+from .transport.verdict import judge_transport
+
+
+def during(evidence: Evidence, course: Course | None, stretch: Stretch | None) -> Evidence:
+    """With what the hosts did in that stretch. Where the recording has no steps, with all that they did."""
+    if not evidence.samples:
+        return evidence
+    spans = course.spans_s(stretch) if course and stretch else [evidence.samples.span]
+    return replace(evidence, load=evidence.samples.load(spans) if spans else [])
+
+
+def gather(evidence: Evidence) -> Evidence:
+    facts, recording, counted = evidence.facts, evidence.recording, evidence.counted
+    context = replace(
+        evidence.context,
+        settings=facts.settings | evidence.context.settings,
+        rank0_on_one_core=evidence.context.rank0_on_one_core or "0" in facts.values(Kind.ONE_CORE),
+    )
+    wire = judge_counters(evidence.hosts, _job_bytes(recording, counted), len(context.hosts))
+    carrier = (recording.carrier if recording else None) or (counted.carrier if counted else None)
+    evidence = replace(evidence, context=context, transport=judge_transport(facts, context, carrier, wire))
+    evidence = with_table(evidence, recording.table if recording else None)
+    if evidence.replay and evidence.bandwidth:
+        table, faults = evidence.replay.table, evidence.transfer_faults
+        return replace(evidence, transport=suspect_tcp(evidence.transport, context, table, evidence.bandwidth, faults))
+    return evidence
+
+
+def with_table(evidence: Evidence, table: StepTable | None) -> Evidence:
+    if table is None:
+        return replace(evidence, replay=None, bandwidth=None, transfer_faults=())
+    replay = Replay(table, _host_count(evidence.transport, evidence.context))
+    bandwidth = measure_bandwidth(table.rows, replay.hosts)
+    return replace(evidence, replay=replay, bandwidth=bandwidth, transfer_faults=find_transfer_faults(replay))
+
+
+def _job_bytes(recording: Recording | None, counted: Counted | None) -> float | None:
+    """The gradients of the whole job, of which the profiler sees only a few steps."""
+    if recording is None:
+        return None
+    if counted and len(recording.steps):
+        return float(recording.steps.bytes.min()) * counted.steps
+    return recording.job_bytes or float(recording.steps.bytes.sum())
+
+
+def _host_count(transport: Transport, context: JobContext) -> int | None:
+    if transport.verdict == "single-host":
+        return 1
+    # A log that names one host may be that host's part of a larger job's.
+    named = max(len(context.hosts), len(transport.hosts))
+    return named if named > 1 else None

@@ -1,0 +1,1 @@
+"""What the hosts' samples add to a diagnosis."""

@@ -1,0 +1,99 @@
+"""Tells whether a slow link is full, lossy or underused, by the hosts' own counters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ...hosts.load import HostLoad, LinkLoad
+from ...model import LinkState, counted, format_gbit_s
+from ...timeline.table import StepTable
+
+# A link that runs at this share of its rate is full: protocols take the rest.
+FULL_SHARE = 0.7
+# TCP's own measure of its path is a best case, from the moments in which it had enough to send.
+_FULL_SHARE_OF_PATH = 0.5
+# A path that gives less than this share of the interface's rate is limited on the way, and not by the hosts.
+_LIMITED_PATH_SHARE = 0.3
+# An RDMA port resends all that followed a lost packet, so far less loss hurts it.
+_LOSSY_SHARE = {"interface": 0.005, "port": 0.0001}
+_FEWEST_LOST = 20
+# A link is in use if it sends this share of what the host's busiest one does.
+_IN_USE_SHARE = 0.25
+_WINDOW_FULL_SHARE = 0.3
+
+LOSS_ADVICE = (
+    "Find where packets are dropped: `ethtool -S` on the hosts, and the switch ports' counters. Usual causes are a bad "
+    "cable or optic, an overloaded switch, a policer, and RoCE without PFC or ECN. No option of the job will cure it."
+)
+_LIMITED_ADVICE = (
+    "Look for the limit: a shaper (`tc qdisc`), a cloud instance's quota, a slower port on the way, or other traffic. "
+    "If it must stay, send fewer bytes."
+)
+_WINDOW_ADVICE = (
+    "Raise the socket buffers (net.ipv4.tcp_rmem and tcp_wmem), and check that the receiving ranks have cores to spare."
+)
+
+
+@dataclass(frozen=True)
+class Judged:
+    state: LinkState
+    words: str  # a sentence for the finding's summary
+    evidence: list[str]
+    advice: str = ""  # empty where the general advice holds
+    hosts: tuple[str, ...] = ()
+
+
+def links_in_use(load: Sequence[HostLoad]) -> Iterator[tuple[str, LinkLoad]]:
+    """Soft-RoCE's ports count no bytes."""
+    for host in load:
+        most_gbit_s = max((link.sent_gbit_s for link in host.links), default=0)
+        for link in host.links:
+            counts_only_packets = link.kind == "port" and link.packets and not link.sent_gbit_s
+            if counts_only_packets or link.sent_gbit_s >= _IN_USE_SHARE * most_gbit_s > 0:
+                yield host.host, link
+
+
+def judge_loss(load: Sequence[HostLoad]) -> Judged | None:
+    lossy = [
+        (host, link)
+        for host, link in links_in_use(load)
+        if link.lost_packets >= _FEWEST_LOST and link.lost_share >= _LOSSY_SHARE[link.kind]
+    ]
+    if not lossy:
+        return None
+    host, link = max(lossy, key=lambda entry: entry[1].lost_share)
+    evidence = [f"{link.name} on {host} had to send {link.lost_packets:,} of {link.packets:,} packets again"]
+    evidence += [
+        f"{link.name} on {host} itself dropped {counted(link.drops, 'packet')}"
+        for host, link in links_in_use(load)
+        if link.drops >= _FEWEST_LOST
+    ][:2]
+    hosts = tuple(dict.fromkeys(host for host, _ in lossy))
+    return Judged("lossy", f"It loses packets: {link.lost_share:.2%} of them.", evidence, LOSS_ADVICE, hosts)
+
+
+def judge_link(load: Sequence[HostLoad], table: StepTable) -> Judged | None:
+    """None where the samples do not show what the link can do."""
+    links, loss = [entry for entry in links_in_use(load) if entry[1].sent_gbit_s], judge_loss(load)
+    if loss or not links:
+        return loss
+    busy_share = min(max(table.per_step_ms(table.rows.link_us) / table.mean_ms, 0.01), 1)
+    host, link = min(links, key=lambda entry: entry[1].path_gbit_s or entry[1].rated_gbit_s or float("inf"))
+    gbit_s, rated, path = link.sent_gbit_s / busy_share, link.rated_gbit_s, link.path_gbit_s
+    name = f"{link.name} on {host}"
+    if rated and gbit_s >= FULL_SHARE * rated:
+        line = f"{name} sends {format_gbit_s(link.sent_gbit_s)} on average, and is rated at {format_gbit_s(rated)}"
+        return Judged("full", "It is full.", [f"{line}; transfers run for {busy_share:.0%} of the time"])
+    sent = f"while transfers run, {name} sends {format_gbit_s(gbit_s)}"
+    if link.window_full_share >= _WINDOW_FULL_SHARE * busy_share:
+        waits = f"TCP waits for room in a socket's buffer for {link.window_full_share:.0%} of the time"
+        return Judged("underused", "It is underused.", [sent, waits], _WINDOW_ADVICE)
+    if path and gbit_s >= _FULL_SHARE_OF_PATH * path and (not rated or path < _LIMITED_PATH_SHARE * rated):
+        line = f"TCP measures the path at {format_gbit_s(path)}"
+        line += f", although the interface is rated at {format_gbit_s(rated)}" if rated else ""
+        return Judged("full", "It is full.", [sent, line], _LIMITED_ADVICE)
+    capacity = path if path and gbit_s < _FULL_SHARE_OF_PATH * path else rated
+    if capacity:
+        return Judged("underused", "It is underused.", [f"{sent}, but it can carry {format_gbit_s(capacity)}"])
+    return None

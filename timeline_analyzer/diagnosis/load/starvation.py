@@ -1,0 +1,165 @@
+"""Ranks that wait for a core. In a timeline that looks like a slow link, a late rank or a long cycle."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...hosts.load import HostLoad
+from ...model import Finding, format_ms, format_names, format_ranks
+from ...replay.scenario import without
+from ..evidence import Evidence
+from ..kinds import kind_of
+from ..level import Level
+from ..pricing import NOTE_SHARE, WARNING_SHARE, severity_of
+from .link_state import judge_link
+
+# A host is starved if it may keep a rank off its cores for this share of the time.
+_STARVED_SHARE = 0.15
+# A collective needs about this many turns of the library's polling thread on each rank, and so does a step's start.
+_TURNS_A_COLLECTIVE = 5
+# The samples' shares are rough.
+_SLACK = 1.3
+_LOOK_ALIKE = {
+    "slow-transfer": "a slow link",
+    "queue-stall": "a slow link",
+    "slow-peer": "a slow peer",
+    "negotiation-delay": "a late rank",
+    "long-cycle": "a long cycle",
+    "unfused": "too many small collectives",
+    "slow-steps": "a few slow steps",
+    "input-bound": "a slow DataLoader",
+    "launch-bound": "slow kernel launches",
+    "unexplained-wait": "",
+    "slowdown": "",
+}
+_CAUSES = {
+    "other-processes": (
+        "other processes take the cores that the job needs",
+        "See `top` there. End or move those processes, or give the job hosts of its own (Slurm: --exclusive).",
+    ),
+    "stolen": (
+        "the hypervisor gives the job's cores to other virtual machines",
+        "Move to an instance with dedicated cores. A burstable one may have used up its CPU credits.",
+    ),
+    "cpu-limit": (
+        "a CPU limit holds the job back",
+        "Raise the container's CPU limit, or start fewer threads and loader workers.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Starved:
+    host: HostLoad
+    cause: str
+    least_share: float  # of the time, in which a rank's own work stood still
+    most_share: float
+    turn_wait_ms: float
+
+    def may_cost_ms(self, step_ms: float, collectives: float) -> float:
+        polling_ms = self.turn_wait_ms * _TURNS_A_COLLECTIVE * (collectives + 1)
+        return min(_SLACK * min(self.least_share * step_ms + polling_ms, self.most_share * step_ms), step_ms)
+
+
+def _starved(load: Sequence[HostLoad]) -> list[_Starved]:
+    """The worst host comes first. A wait counts only as far as other processes' load accounts for it."""
+    found = []
+    for host in (host for host in load if host.ranks):
+        longest = max(host.ranks, key=lambda rank: rank.wait_share)
+        shares = {
+            "other-processes": min(longest.wait_share, host.others_cores),
+            "stolen": host.stolen_share,
+            "cpu-limit": host.throttled_share,
+        }
+        cause = max(shares, key=shares.__getitem__)
+        work_share = min(max(rank.work_wait_share for rank in host.ranks), host.others_cores)
+        least_share = min(work_share + host.stolen_share + host.throttled_share, 1)
+        if shares[cause] >= _STARVED_SHARE:
+            found.append(_Starved(host, cause, least_share, min(sum(shares.values()), 1), longest.turn_wait_ms))
+    return sorted(found, key=lambda starved: -starved.least_share - starved.most_share)
+
+
+def with_starvation(findings: list[Finding], evidence: Evidence, now: Level, usual: Level | None) -> list[Finding]:
+    """`cpu-starved` takes the place of each finding that it can explain. Beside a larger one, both are named."""
+    starved, replay = _starved(evidence.load), evidence.replay
+    if not starved:
+        return findings
+    collectives = len(replay.table.rows) / len(replay.table.steps) if replay else float("inf")
+    most_ms = max(host.may_cost_ms(now.step_ms, collectives) for host in starved)
+    ranks = [rank.rank for host in starved for rank in host.host.ranks]
+    alike = [finding for finding in findings if _may_be_false(finding, ranks, evidence)]
+    replaced = [finding for finding in alike if (finding.cost_ms_per_step or 0) <= most_ms]
+    replaced = [f for f in replaced if not f.caused_by or any(f.caused_by == other.id for other in replaced)]
+
+    cost_ms = starved[0].least_share * now.step_ms
+    if replay and replay.is_reliable:
+        cost_ms = max(cost_ms, replay.saved_ms(without(*(part for f in replaced for part in kind_of(f).explains))))
+    cost_ms = max([cost_ms, *(finding.cost_ms_per_step or 0 for finding in replaced)])
+    if usual and not _starved(usual.load) and len(replaced) == len(alike):  # the job itself shows the cost
+        cost_ms = now.step_ms - usual.step_ms
+    cost_ms = min(cost_ms, most_ms)
+    if not replaced and not alike and cost_ms < NOTE_SHARE * now.step_ms:
+        return findings
+
+    finding = _describe(starved, replaced, cost_ms, most_ms, now.step_ms)
+    doubt = f"up to {format_ms(most_ms)} of this may come from the lack of cores on {format_names(finding.hosts)}"
+    kept = [
+        replace(other, evidence=[*other.evidence, doubt]) if other in alike else other
+        for other in findings
+        if other not in replaced and (other.id != "compute-bound" or finding.severity == "note")
+    ]
+    return [*kept, finding]
+
+
+def _may_be_false(finding: Finding, starved_ranks: list[int], evidence: Evidence) -> bool:
+    if finding.id not in _LOOK_ALIKE or not set(finding.ranks) <= set(starved_ranks):
+        return False
+    if finding.id == "long-cycle":
+        return "HOROVOD_CYCLE_TIME" not in evidence.context.settings.env
+    if finding.id in ("slow-transfer", "queue-stall") and evidence.replay:
+        link = judge_link(evidence.load, evidence.replay.table)
+        return link is None or link.state == "underused"
+    return finding.link_state is None
+
+
+def _describe(
+    starved: list[_Starved], replaced: list[Finding], cost_ms: float, most_ms: float, step_ms: float
+) -> Finding:
+    worst, names = starved[0], [entry.host.host for entry in starved]
+    clause, advice = _CAUSES[worst.cause]
+    lines = [line for entry in starved[:2] for line in _evidence(entry)]
+    if looks := [words for words in dict.fromkeys(_LOOK_ALIKE[finding.id] for finding in replaced) if words]:
+        lines.append(f"the recording alone looks like {' and '.join(looks)}")
+        advice += " Then record again: a real fault of that kind can hide behind this one."
+    severity = severity_of(cost_ms, step_ms)
+    if severity == "note" and any(finding.severity != "note" for finding in replaced):
+        severity = "warning"
+    low_ms = min(worst.least_share * step_ms, cost_ms)
+    return Finding(
+        id="cpu-starved",
+        severity=severity,
+        summary=f"On {format_names(names)}, {clause}.",
+        evidence=lines,
+        advice=f"{advice} Network options will not help.",
+        cost_ms_per_step=cost_ms,
+        cost_range_ms=[low_ms, most_ms] if most_ms - low_ms >= WARNING_SHARE * step_ms else None,
+        cause=worst.cause,
+        ranks=sorted(rank.rank for entry in starved for rank in entry.host.ranks),
+        hosts=names,
+    )
+
+
+def _evidence(starved: _Starved) -> list[str]:
+    host = starved.host
+    if starved.cause == "stolen":
+        return [f"on {host.host}, {host.stolen_share:.0%} of the cores' time is stolen"]
+    if starved.cause == "cpu-limit":
+        return [f"on {host.host}, the job's control group is throttled for {host.throttled_share:.0%} of the time"]
+    longest = max(host.ranks, key=lambda rank: rank.wait_share)
+    cores = "the core" if host.cores == 1 else f"the {host.cores} cores"
+    return [
+        f"on {host.host}, other processes put a load of {host.others_cores:.1f} on {cores} that the job may use"
+        + (f"; the busiest is {host.busiest}" if host.busiest else ""),
+        f"a thread of {format_ranks([longest.rank])} waits for a core for {longest.wait_share:.0%} of the time",
+    ]

@@ -1,0 +1,122 @@
+"""Joins the findings of a run's stretches. Each fault is told once, with its onset, and priced in its own stretch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..model import Finding, counted, format_ms
+from ..timeline.course import Course, Stretch
+from .merge import by_importance, gravity, stories_of
+from .pricing import NOTE_SHARE
+
+# A fault goes on in the next stretch if it costs at least this share as much there.
+_SAME_COST_SHARE = 0.6
+# A fault that is over is only a note if it lasted for less than this, and cost little of the whole run.
+_BRIEF_S = 60
+_OTHERS_SHOWN = 3
+# These say that nothing is wrong, so they must hold for every stretch.
+_ALL_CLEAR = ("compute-bound", "cycle-unknown")
+
+Story = list[Finding]
+StoryKey = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    stretch: Stretch
+    findings: list[Finding]  # in order
+    is_detailed: bool  # some of its steps are there in detail
+
+
+def key_of(story: Story) -> StoryKey:
+    """Equal for the same fault at different times."""
+    root = story[0]
+    return (
+        root.id,
+        root.link_state,
+        *root.ranks,
+        *([root.summary] if root.id in ("not-profiled", "traces-left-out") else []),
+    )
+
+
+def with_onsets(parts: Sequence[Part], whole: list[Finding], lasting: set[str], course: Course) -> list[Finding]:
+    """`whole` has the findings of all steps together. Those with an id in `lasting` are not of any one stretch."""
+    by_key: dict[StoryKey, dict[int, Story]] = {}
+    for place, part in enumerate(parts):
+        for story in stories_of(part.findings):
+            by_key.setdefault(key_of(story), {})[place] = story
+    of_the_whole = {key_of(story): story for story in stories_of(whole)}
+    detailed = {place for place, part in enumerate(parts) if part.is_detailed}
+    stories = []
+    for key, found in by_key.items():
+        if key[0] in _ALL_CLEAR and not detailed <= found.keys():
+            continue
+        worst = min(found, key=lambda place: (gravity(found[place]), -_lost_s(found[place], parts[place])))
+        run = _run_around(worst, found, parts)
+        if key in of_the_whole and (len(run) == len(parts) or key[0] in _ALL_CLEAR):
+            stories.append(of_the_whole[key])
+        else:
+            stories.append(_dated(found, worst, run, parts, lasting, course))
+    if any(story[0].id in ("slowdown", "cpu-starved") and story[0].severity != "note" for story in stories):
+        stories = [story for story in stories if story[0].id not in _ALL_CLEAR]
+    return by_importance(stories)
+
+
+def _cost_ms(story: Story) -> float:
+    return story[0].cost_ms_per_step or 0
+
+
+def _lost_s(story: Story, part: Part) -> float:
+    return _cost_ms(story) * len(part.stretch.steps) / 1e3
+
+
+def _run_around(worst: int, found: dict[int, Story], parts: Sequence[Part]) -> range:
+    """The neighbouring stretches in which it costs about as much."""
+
+    def goes_on(place: int) -> bool:
+        return place in found and _cost_ms(found[place]) >= _SAME_COST_SHARE * _cost_ms(found[worst])
+
+    start, stop = worst, worst + 1
+    while goes_on(start - 1):
+        start -= 1
+    while goes_on(stop):
+        stop += 1
+    return range(start, stop)
+
+
+def _dated(
+    found: dict[int, Story], worst: int, run: range, parts: Sequence[Part], lasting: set[str], course: Course
+) -> Story:
+    stretch, last_stop = parts[worst].stretch, max(part.stretch.stops[-1] for part in parts)
+    first = int(parts[run[0]].stretch.firsts[0])
+    stop = int(max(parts[place].stretch.stops[-1] for place in run))
+    lines = [_also(found[place], parts[place].stretch) for place in found if place not in run][:_OTHERS_SHOWN]
+    if len(stretch.firsts) > 1:
+        lines.insert(0, f"it comes and goes: {counted(len(stretch.steps), 'step')} in {len(stretch.firsts)} stretches")
+
+    lost_s = sum(_lost_s(story, parts[place]) for place, story in found.items())
+    lasted_s = sum(parts[place].stretch.steps.length_us.sum() for place in found) / 1e6
+    run_s = sum(part.stretch.steps.length_us.sum() for part in parts) / 1e6
+    is_over = all(parts[place].stretch.stops[-1] < last_stop for place in found)
+    is_slight = is_over and lasted_s < _BRIEF_S and lost_s < NOTE_SHARE * run_s
+
+    def dated(finding: Finding) -> Finding:
+        if finding.id in lasting:
+            return replace(finding, step_ms=stretch.mean_ms) if finding.cost_ms_per_step is not None else finding
+        return replace(
+            finding,
+            severity="note" if is_slight else finding.severity,
+            evidence=finding.evidence + lines * (finding is found[worst][0]),
+            from_step=first if run[0] else None,
+            from_time=course.time_of(first) if run[0] else None,
+            until_step=stop if stop < last_stop else None,
+            step_ms=stretch.mean_ms,
+        )
+
+    return [dated(finding) for finding in found[worst]]
+
+
+def _also(story: Story, stretch: Stretch) -> str:
+    steps = f"steps {stretch.firsts[0]:,} to {stretch.stops[-1] - 1:,}"
+    return f"in {steps}, it costs {format_ms(_cost_ms(story))}" if _cost_ms(story) else f"it also shows in {steps}"

@@ -1,0 +1,68 @@
+"""What a host was doing during a stretch of a job. A share is one of that time, unless its comment says otherwise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankLoad:
+    rank: int
+    cpu_cores: float  # of all its processes
+    main_cpu_cores: float  # of their main threads
+    wait_share: float  # the longest that one of its threads waited for a core; that is often a polling thread
+    work_wait_share: float  # the same, without a polling thread
+    turn_wait_ms: float  # the mean of the first one's single waits
+    disk_share: float
+    stopped_share: float  # by a signal or a debugger
+    gpu: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkLoad:
+    name: str
+    kind: Literal["port", "interface"]
+    sent_gbit_s: float
+    received_gbit_s: float
+    rated_gbit_s: float | None
+    packets: int  # that a port sent, or that this user's TCP connections did
+    lost_packets: int  # of those, the ones that had to be sent again
+    drops: int  # by the interface itself
+    path_gbit_s: float | None  # what the path gave a TCP connection that had enough to send
+    window_full_share: float  # TCP waited for room in a socket's buffer
+
+    @property
+    def lost_share(self) -> float:
+        return self.lost_packets / self.packets if self.packets else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuLoad:
+    """All but the first two fields are of the time under load."""
+
+    index: str
+    loaded_s: float
+    clock_mhz: float
+    heat_share: float
+    power_cap_share: float
+    hardware_slowdown_share: float
+    gen1_share: float  # its PCIe link ran at Gen 1, although it can do more
+    narrow_share: float  # and with fewer lanes than it has
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostLoad:
+    """These are also the fields of `host_load` in JSON."""
+
+    host: str
+    sampled_s: float
+    cores: int  # that the ranks may use
+    others_cores: float  # the load of other processes on those
+    busiest: str | None  # the busiest of them
+    stolen_share: float  # by the hypervisor
+    throttled_share: float  # by a CPU limit, such as a container's
+    sampler_cores: float
+    ranks: list[RankLoad]
+    links: list[LinkLoad]
+    gpus: list[GpuLoad]

@@ -1,0 +1,101 @@
+"""All steps of a run, and the stretches in which their time stays at one level."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import pairwise
+
+import numpy as np
+
+from .columns import Array
+from .levels import SMALLEST_FACTOR, find_changes
+from .steps import Steps
+
+# With more stretches than this, those of about one level are judged together.
+_MOST_STRETCHES = 12
+
+
+@dataclass(frozen=True)
+class Stretch:
+    steps: Steps  # the measured ones
+    firsts: Array  # the number of its first step; several, where it stands for stretches of one level
+    stops: Array  # the number after its last step
+
+    @property
+    def mean_ms(self) -> float:
+        return float(self.steps.length_us.mean()) / 1e3
+
+    def holds(self, numbers: Array) -> Array:
+        """A flag for each of these steps."""
+        inside: Array = np.searchsorted(self.firsts, numbers, "right") > np.searchsorted(self.stops, numbers, "right")
+        return inside
+
+
+@dataclass(frozen=True)
+class Course:
+    """It can hold more steps than a recording has in detail."""
+
+    steps: Steps
+    epoch_us: int | None  # the time of day at which the steps' clock was 0
+
+    def between(self, first: int, stop: float) -> Course:
+        return replace(self, steps=self.steps[(self.steps.number >= first) & (self.steps.number < stop)])
+
+    def whole(self) -> Stretch | None:
+        steps = self.steps[self.steps.measured]
+        return Stretch(steps, steps.number[:1], steps.number[-1:] + 1) if len(steps) else None
+
+    def stretches(self) -> list[Stretch]:
+        """In the order in which they begin."""
+        steps = self.steps[self.steps.measured]
+        if not len(steps):
+            return []
+        edges = np.array([0, *find_changes(steps.length_us), len(steps)])
+        numbers = np.append(steps.number, steps.number[-1] + 1)[edges]
+        group = np.arange(len(edges) - 1)
+        if len(group) > _MOST_STRETCHES:
+            group = _by_level(np.log([np.median(steps.length_us[start:stop]) for start, stop in pairwise(edges)]))
+        of_step = np.repeat(group, np.diff(edges))
+        return [
+            Stretch(steps[of_step == one], numbers[:-1][group == one], numbers[1:][group == one])
+            for one in dict.fromkeys(group.tolist())
+        ]
+
+    def spans_s(self, stretch: Stretch) -> list[tuple[float, float]]:
+        """Its times of day. Empty if the recording does not give them."""
+        if self.epoch_us is None:
+            return []
+        steps = stretch.steps
+        begins_us = steps.begin_us[np.searchsorted(steps.number, stretch.firsts)] + self.epoch_us
+        ends_us = steps.end_us[np.searchsorted(steps.number, stretch.stops) - 1] + self.epoch_us
+        return list(zip((begins_us / 1e6).tolist(), (ends_us / 1e6).tolist(), strict=True))
+
+    def time_of(self, step: int) -> str | None:
+        """When that step began, in ISO 8601."""
+        place = int(np.searchsorted(self.steps.number, step))
+        if self.epoch_us is None or place == len(self.steps):
+            return None
+        return time_of_day((self.epoch_us + int(self.steps.begin_us[place])) / 1e6)
+
+    def end_time(self) -> str | None:
+        is_known = self.epoch_us is not None and len(self.steps)
+        return time_of_day(((self.epoch_us or 0) + int(self.steps.end_us[-1])) / 1e6) if is_known else None
+
+
+def time_of_day(epoch_s: float) -> str | None:
+    try:
+        return datetime.fromtimestamp(epoch_s).astimezone().isoformat(timespec="seconds")
+    except (ValueError, OverflowError, OSError):  # a damaged record
+        return None
+
+
+def _by_level(levels: Array) -> Array:
+    """A group for each level. The levels of a group lie close together."""
+    width = max(math.log(SMALLEST_FACTOR), float(np.ptp(levels)) / (_MOST_STRETCHES - 1))
+    lowest = [levels.min()]
+    for level in np.sort(levels):
+        if level - lowest[-1] > width:
+            lowest.append(level)
+    return np.searchsorted(lowest, levels, "right")
