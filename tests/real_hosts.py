@@ -1,5 +1,6 @@
 """Test hosts: network namespaces joined by two links, `slow0` and `fast0`, each with a disk of its own."""
 
+import contextlib
 import os
 import shutil
 import string
@@ -23,6 +24,7 @@ EXCHANGE, TRAIN = ([STACK / "python", JOBS / name] for name in ("exchange.py", "
 _ENTER = """#!/bin/bash
 host=$1
 shift
+[[ ! -e {folder}/cores-$host ]] || taskset -pc "$(<{folder}/cores-$host)" $$ >/dev/null
 exec ip netns exec "$host" unshare --uts bash -c '
   hostname "$0"
   mount --bind {folder}/hosts /etc/hosts
@@ -132,6 +134,34 @@ class Hosts:
         for host in self.names:
             shaping = ["tbf", "rate", rate, "burst", "64kb", "latency", "100ms"]
             _ip("netns", "exec", host, "tc", "qdisc", "replace", "dev", "slow0", "root", *shaping)
+
+    def lose_packets(self, percent):
+        """Each host drops this share of the large packets that reach it on slow0."""
+        rule = f"iifname slow0 meta length gt 500 numgen random mod 100 lt {percent} drop"
+        for host in self.names:
+            _ip("netns", "exec", host, "nft", "flush ruleset")
+            if percent:
+                _ip(
+                    "netns",
+                    "exec",
+                    host,
+                    "nft",
+                    f"table ip t {{ chain c {{ type filter hook input priority 0; {rule}; }}; }}",
+                )
+
+    @contextlib.contextmanager
+    def own_cores(self):
+        """Meanwhile, what is started on a host runs on a core that no other host has."""
+        cores = sorted(os.sched_getaffinity(0))
+        need(len(cores) >= len(self.names), "each host needs a core of its own")
+        paths = [self.folder / f"cores-{host}" for host in self.names]
+        for path, core in zip(paths, cores, strict=False):
+            path.write_text(str(core))
+        try:
+            yield
+        finally:
+            for path in paths:
+                path.unlink()
 
     def processes(self, *hosts):
         listings = [subprocess.run(["ip", "netns", "pids", host], capture_output=True) for host in hosts or self.names]

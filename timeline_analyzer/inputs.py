@@ -37,6 +37,7 @@ class Inputs:
     samples: list[Path] = field(default_factory=list)
     summary: Path | None = None
     pulse: Pulse | None = None  # of a job that is running, or was when its wrapper last wrote
+    is_unfinished: bool = False  # the job runs, or its files are still being fetched
     commands: int = 1  # how many run folders were joined
 
     @property
@@ -104,6 +105,7 @@ def _of_folder(folder: Path) -> Inputs:
         is_running = inputs.record.outcome.status == "running"
         if is_running and (launch := live.running_launch(folder)):
             return _of_folder(launch)
+        inputs.is_unfinished = is_running or inputs.record.is_being_filed
         inputs.pulse = live.read_pulse(folder) if is_running else None
         inputs.timeline = live.timeline_so_far(folder) or timeline
         inputs.samples = list(filter(None, [plain_or_compressed(folder / run_folder.SAMPLES)]))
@@ -156,6 +158,7 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
         hosts=[hosts[name] for name in sorted(hosts)],
         samples=[path for part in parts for path in part.samples],
         pulse=max((part.pulse for part in parts if part.pulse), key=lambda pulse: pulse.silent_s or 0, default=None),
+        is_unfinished=any(part.is_unfinished for part in parts),
         commands=len(records),
     )
 

@@ -18,6 +18,7 @@ from .output import open_closed_streams, say, silence
 
 _COMMANDS = {
     "analyze": "diagnose a timeline, a job's log, or a run folder",
+    "watch": "follow a running job, and report faults as they begin",
     "forecast": "say what a faster link, fp16, accumulation or more hosts would give",
     "run": "run a job under its launcher, record it and diagnose it",
     "env": "print the variables to set by hand, under a launcher that cannot be wrapped",

@@ -56,13 +56,22 @@ def print_document(document: Document, form: str = "text", stream: TextIO | None
 
         stream.write(render_markdown(document))
     else:
-        from ..reports.text import render_text
-
-        terminal = stream.isatty()
-        width = min(shutil.get_terminal_size().columns, _WIDEST_TEXT) if terminal else 100
-        colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        stream.write(render_text(document, width, colour))
+        stream.write(as_text(document, stream))
     stream.flush()
+
+
+def as_text(document: Document, stream: TextIO | None = None, width: int = 100) -> str:
+    """For that stream, or for standard output. `width` holds where that is no terminal."""
+    from ..reports.text import render_text
+
+    stream = stream or sys.stdout
+    if stream.isatty():
+        width = min(shutil.get_terminal_size().columns, _WIDEST_TEXT)
+    return render_text(document, width, colour=is_capable_terminal(stream) and not os.environ.get("NO_COLOR"))
+
+
+def is_capable_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def print_json(report: dict[str, Any]) -> None:

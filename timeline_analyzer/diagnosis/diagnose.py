@@ -119,7 +119,7 @@ def _judge(evidence: Evidence, lasting: list[Finding], stretch: Stretch | None, 
 def _by_stretch(
     evidence: Evidence, lasting: list[Finding], whole: list[Finding], course: Course, stretches: list[Stretch]
 ) -> tuple[list[Finding], list[Judgement]]:
-    judgements: list[Judgement] = []
+    judgements, parts = list[Judgement](), list[Part]()
     table = evidence.replay.table if evidence.replay else None
     for stretch in stretches:
         chosen = stretch.holds(table.steps.number) if table else None
@@ -127,10 +127,7 @@ def _by_stretch(
         own = during(with_table(evidence, own_table), course, stretch)
         earlier = [judgement.level for judgement in judgements if judgement.level]
         judgements.append(_judge(own, lasting, stretch, min(earlier, key=lambda level: level.step_ms, default=None)))
-    parts = [
-        Part(stretch, judgement.findings, is_detailed=judgement.account is not None)
-        for stretch, judgement in zip(stretches, judgements, strict=True)
-    ]
+        parts.append(Part(stretch, judgements[-1].findings, own.replay))
     return with_onsets(parts, whole, _ids(lasting), course), judgements
 
 

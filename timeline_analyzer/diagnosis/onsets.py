@@ -5,16 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ..model import Finding, counted, format_ms
+from ..replay.model import Replay
+from ..replay.scenario import without
 from ..timeline.course import Course, Stretch
+from .kinds import kind_of
 from .merge import by_importance, gravity, stories_of
-from .pricing import NOTE_SHARE
+from .pricing import FEW_STEPS, NOTE_SHARE
 
 # A fault goes on in the next stretch if it costs at least this share as much there.
-_SAME_COST_SHARE = 0.6
+SAME_COST_SHARE = 0.6
 # A fault that is over is only a note if it lasted for less than this, and cost little of the whole run.
 _BRIEF_S = 60
 _OTHERS_SHOWN = 3
+# A step is hit by a fault if it loses this share of what such a step usually does.
+_HIT_SHARE = 0.2
 # These say that nothing is wrong, so they must hold for every stretch.
 _ALL_CLEAR = ("compute-bound", "cycle-unknown")
 
@@ -26,7 +33,7 @@ StoryKey = tuple[object, ...]
 class Part:
     stretch: Stretch
     findings: list[Finding]  # in order
-    is_detailed: bool  # some of its steps are there in detail
+    replay: Replay | None  # None if too few of its steps are there in detail
 
 
 def key_of(story: Story) -> StoryKey:
@@ -47,7 +54,7 @@ def with_onsets(parts: Sequence[Part], whole: list[Finding], lasting: set[str], 
         for story in stories_of(part.findings):
             by_key.setdefault(key_of(story), {})[place] = story
     of_the_whole = {key_of(story): story for story in stories_of(whole)}
-    detailed = {place for place, part in enumerate(parts) if part.is_detailed}
+    detailed = {place for place, part in enumerate(parts) if part.replay}
     stories = []
     for key, found in by_key.items():
         if key[0] in _ALL_CLEAR and not detailed <= found.keys():
@@ -75,7 +82,7 @@ def _run_around(worst: int, found: dict[int, Story], parts: Sequence[Part]) -> r
     """The neighbouring stretches in which it costs about as much."""
 
     def goes_on(place: int) -> bool:
-        return place in found and _cost_ms(found[place]) >= _SAME_COST_SHARE * _cost_ms(found[worst])
+        return place in found and _cost_ms(found[place]) >= SAME_COST_SHARE * _cost_ms(found[worst])
 
     start, stop = worst, worst + 1
     while goes_on(start - 1):
@@ -91,7 +98,10 @@ def _dated(
     stretch, last_stop = parts[worst].stretch, max(part.stretch.stops[-1] for part in parts)
     first = int(parts[run[0]].stretch.firsts[0])
     stop = int(max(parts[place].stretch.stops[-1] for place in run))
-    lines = [_also(found[place], parts[place].stretch) for place in found if place not in run][:_OTHERS_SHOWN]
+    hit_first, hit_stop = steps_hit(found[worst][0], parts[worst].replay) if len(run) == 1 else (None, None)
+    first, stop, is_there_at_first = hit_first or first, hit_stop or stop, not run[0] and not hit_first
+    others = [place for place in found if place not in run and found[place][0].severity != "note"]
+    lines = [_also(found[place], parts[place].stretch) for place in others[:_OTHERS_SHOWN]]
     if len(stretch.firsts) > 1:
         lines.insert(0, f"it comes and goes: {counted(len(stretch.steps), 'step')} in {len(stretch.firsts)} stretches")
 
@@ -108,13 +118,27 @@ def _dated(
             finding,
             severity="note" if is_slight else finding.severity,
             evidence=finding.evidence + lines * (finding is found[worst][0]),
-            from_step=first if run[0] else None,
-            from_time=course.time_of(first) if run[0] else None,
+            from_step=None if is_there_at_first else first,
+            from_time=None if is_there_at_first else course.time_of(first),
             until_step=stop if stop < last_stop else None,
             step_ms=stretch.mean_ms,
         )
 
     return [dated(finding) for finding in found[worst]]
+
+
+def steps_hit(finding: Finding, replay: Replay | None) -> tuple[int | None, int | None]:
+    """A fault of a few steps does not begin with its stretch. This gives its own limits, where they are far inside."""
+    parts = kind_of(finding).explains
+    if not replay or not parts:
+        return None, None
+    lost_us, numbers = np.maximum(replay.saved_us(without(*parts)), 0), replay.table.steps.number
+    # Half of the loss is in steps that lose at least this much.
+    typical_us = np.sort(lost_us)[np.searchsorted(np.cumsum(np.sort(lost_us)), lost_us.sum() / 2)]
+    hits = np.flatnonzero(lost_us >= _HIT_SHARE * typical_us)
+    margin = max(FEW_STEPS, 2 * int(np.diff(hits).max(initial=0)))
+    first = int(numbers[hits[0]]) if hits[0] > margin else None
+    return first, int(numbers[hits[-1]]) + 1 if len(numbers) - hits[-1] > margin + 1 else None
 
 
 def _also(story: Story, stretch: Stretch) -> str:

@@ -28,22 +28,33 @@ def is_binary(head: bytes) -> bool:
     return controls >= max(_FEWEST_CONTROL_BYTES, _BINARY_SHARE * len(head))
 
 
-def line_blocks(source: Source) -> Iterator[bytes]:
-    """Only the last block can end inside a line. The middle of a very long line is dropped."""
-    held, width, is_first = b"", None, True
-    for block in source.blocks(_BLOCK_BYTES):
-        held += block.replace(b"\0", b"")
+class LineCutter:
+    """Takes a log's bytes as they come. The middle of a very long line is dropped."""
+
+    def __init__(self) -> None:
+        self._held, self._is_first = b"", True
+        self._width: int | None = None
+
+    def whole_lines(self, block: bytes) -> bytes:
+        held = self._held + block.replace(b"\0", b"")
         cut = max(held.rfind(b"\n"), held.rfind(b"\r", 0, -1)) + 1
-        if cut:
-            lines = _without_colours(held[:cut])
-            if is_first:
-                width, is_first = _wrapping_width(lines), False
-            yield _unwrapped(lines, width) if width else lines
-        held = held[cut:]
-        if len(held) > 4 * LONGEST_LINE:
-            held = held[: 2 * LONGEST_LINE] + b" " + held[-2 * LONGEST_LINE :]
-    if held:
-        yield _without_colours(held)
+        lines, held = _without_colours(held[:cut]), held[cut:]
+        is_long = len(held) > 4 * LONGEST_LINE
+        self._held = held[: 2 * LONGEST_LINE] + b" " + held[-2 * LONGEST_LINE :] if is_long else held
+        if cut and self._is_first:
+            self._width, self._is_first = _wrapping_width(lines), False
+        return _unwrapped(lines, self._width) if self._width else lines
+
+    def rest(self) -> bytes:
+        return _without_colours(self._held)
+
+
+def line_blocks(source: Source) -> Iterator[bytes]:
+    """Only the last block can end inside a line."""
+    cutter = LineCutter()
+    yield from filter(None, map(cutter.whole_lines, source.blocks(_BLOCK_BYTES)))
+    if rest := cutter.rest():
+        yield rest
 
 
 def _without_colours(block: bytes) -> bytes:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Sequence
 
 from ..model import InputError
 from ..streams import Progress, Source
-from .blocks import is_binary, line_blocks
+from .blocks import LineCutter, is_binary, line_blocks
 from .errors.parser import ErrorParser
+from .errors.rules import known_rules
 from .facts import Damage, LogFacts
 from .files import find_logs, short_names
 from .horovod import HorovodParser
@@ -65,6 +67,33 @@ def read_logs(
     for parser in parsers:
         parser.finish()
     return facts
+
+
+class GrowingLogs:
+    """Reads a job's logs as they grow. No line is read twice."""
+
+    def __init__(self) -> None:
+        self._facts = LogFacts()
+        self._parsers: list[Parser] = [kind(self._facts) for kind in _PARSERS]
+        self._files: dict[str, tuple[LineCutter, Scanner]] = {}
+
+    def add(self, name: str, data: bytes) -> None:
+        if name not in self._files:
+            self._files[name] = LineCutter(), Scanner(name, self._parsers)
+            self._facts.files.append(name)
+        cutter, scanner = self._files[name]
+        if lines := cutter.whole_lines(data):
+            scanner.read(lines)
+
+    def facts(self) -> LogFacts:
+        """As if the logs ended here. A parser can finish only once, so a copy of each does."""
+        same_rules = {id(rule): rule for rule in known_rules().all}
+        facts, parsers, files = copy.deepcopy((self._facts, self._parsers, self._files), same_rules)
+        for _, scanner in files.values():
+            scanner.finish()
+        for parser in parsers:
+            parser.finish()
+        return facts
 
 
 def _read(source: Source, scanner: Scanner) -> Damage | None:

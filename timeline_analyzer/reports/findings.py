@@ -49,6 +49,8 @@ def _when(finding: Finding) -> str:
     time = f" ({short_time(finding.from_time)})" if finding.from_time else ""
     if first is None:
         return "" if stop is None else f"Up to step {stop - 1:,}: "
+    if stop == first + 1:
+        return f"In step {first:,}{time}: "
     return f"From step {first:,}{time}: " if stop is None else f"From step {first:,}{time} to step {stop - 1:,}: "
 
 

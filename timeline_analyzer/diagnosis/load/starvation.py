@@ -59,7 +59,8 @@ class _Starved:
 
     def may_cost_ms(self, step_ms: float, collectives: float) -> float:
         polling_ms = self.turn_wait_ms * _TURNS_A_COLLECTIVE * (collectives + 1)
-        return min(_SLACK * min(self.least_share * step_ms + polling_ms, self.most_share * step_ms), step_ms)
+        work_ms = (self.least_share + self.host.stolen_share) * step_ms
+        return min(_SLACK * min(work_ms + polling_ms, self.most_share * step_ms), step_ms)
 
 
 def _starved(load: Sequence[HostLoad]) -> list[_Starved]:
@@ -74,7 +75,8 @@ def _starved(load: Sequence[HostLoad]) -> list[_Starved]:
         }
         cause = max(shares, key=shares.__getitem__)
         work_share = min(max(rank.work_wait_share for rank in host.ranks), host.others_cores)
-        least_share = min(work_share + host.stolen_share + host.throttled_share, 1)
+        computing_share = min(max(rank.main_cpu_cores for rank in host.ranks), 1)  # a sleeping rank loses no core
+        least_share = min(work_share + host.stolen_share * computing_share + host.throttled_share, 1)
         if shares[cause] >= _STARVED_SHARE:
             found.append(_Starved(host, cause, least_share, min(sum(shares.values()), 1), longest.turn_wait_ms))
     return sorted(found, key=lambda starved: -starved.least_share - starved.most_share)

@@ -71,6 +71,10 @@ class Rules:
         self._searcher = AhoCorasick(self.words)
         self._of_signal = {number: rule for rule in rules for number in rule.signals}
 
+    def __deepcopy__(self, _: object) -> Rules:
+        """They never change, and their searcher cannot be copied."""
+        return self
+
     def fitting(self, text: str) -> Iterator[tuple[Rule, int]]:
         """The rules that fit, in the table's order, each with the place in the text where it does."""
         found = self._searcher.find_matches_as_indexes(text, overlapping=True)

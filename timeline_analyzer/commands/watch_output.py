@@ -1,0 +1,87 @@
+"""Prints what `watch` sees."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import time
+from typing import Any
+
+from ..analysis import Study
+from ..reports.analysis import SCHEMA, analysis_document, analysis_json
+from ..reports.document import Document, Paragraph
+from ..reports.watch import live_view, news_blocks, news_json, status_in_words, status_json
+from ..timeline.course import time_of_day
+from ..watching.watcher import State
+from .output import as_text, is_capable_terminal, print_document
+
+_STATUS_EVERY_S = 30
+
+
+class Output:
+    """Plain lines. Each begins with the time at which it was seen."""
+
+    def __init__(self) -> None:
+        self._status_time, self._had_steps = -math.inf, False
+
+    def show(self, state: State, launcher: str | None) -> None:
+        blocks = [block for news in state.news for block in news_blocks(news, launcher)]
+        for block in blocks + [Paragraph(status_in_words(state))] * self._is_status_due(state):
+            print(time.strftime("%H:%M:%S"), as_text(Document("", [block]), width=10_000), end="", flush=True)
+
+    def end(self, reason: str, result: Study) -> None:
+        print_document(Document("", [Paragraph(f"Watching has ended: {reason}. This is the report of the whole run.")]))
+        print()
+        print_document(analysis_document(result))
+
+    def close(self) -> None:
+        pass
+
+    def _is_status_due(self, state: State) -> bool:
+        is_due = time.monotonic() - self._status_time >= _STATUS_EVERY_S or bool(state.step_ms and not self._had_steps)
+        if is_due:
+            self._status_time, self._had_steps = time.monotonic(), self._had_steps or bool(state.step_ms)
+        return is_due
+
+
+class _JsonLines(Output):
+    def show(self, state: State, launcher: str | None) -> None:
+        events = [event for news in state.news for event in news_json(news)]
+        for event in events + [status_json(state)] * self._is_status_due(state):
+            self._print(event)
+
+    def end(self, reason: str, result: Study) -> None:
+        self._print({"event": "end", "reason": reason, "analysis": analysis_json(result)})
+
+    def _print(self, event: dict[str, Any]) -> None:
+        print(json.dumps({"schema": SCHEMA, "time": time_of_day(time.time()), **event}, allow_nan=False), flush=True)
+
+
+class _LiveView(Output):
+    """News scrolls up in full, and the present state stays below it."""
+
+    def __init__(self, name: str) -> None:
+        from rich.live import Live
+
+        super().__init__()
+        self._name, self._live = name, Live(auto_refresh=False, transient=True, redirect_stdout=False)
+        self._live.start()
+
+    def show(self, state: State, launcher: str | None) -> None:
+        from rich.text import Text
+
+        for news in state.news:
+            text = as_text(Document("", list(news_blocks(news, launcher))))
+            self._live.console.print(Text.from_ansi(text + "\n"), soft_wrap=True)
+        view = live_view(self._name, state, launcher, has_unicode=sys.stdout.encoding.lower().startswith("utf"))
+        self._live.update(Text.from_ansi(as_text(view)), refresh=True)
+
+    def close(self) -> None:
+        self._live.stop()
+
+
+def choose_output(form: str, name: str) -> Output:
+    if form == "json":
+        return _JsonLines()
+    return _LiveView(name) if is_capable_terminal(sys.stdout) else Output()

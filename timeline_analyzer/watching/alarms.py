@@ -1,0 +1,97 @@
+"""Which findings stand, and when each is news. A fault is told once, and so is its end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ..diagnosis.kinds import kind_of
+from ..diagnosis.merge import gravity, stories_of
+from ..diagnosis.onsets import SAME_COST_SHARE, Story, StoryKey, key_of
+from ..model import SEVERITIES, Finding
+
+# A finding is told once it has stood for this long. A fatal one is told at once.
+_SETTLING_S = 1.5
+# It is over once it has been missing for this long, or for the second figure after the step time has changed.
+_GONE_S, _GONE_AFTER_A_CHANGE_S = 30, 2
+# A fault that shows this soon after a new level could first be judged began with that level.
+_WITH_THE_CHANGE_S = 4
+_NOTE = SEVERITIES.index("note")
+
+
+@dataclass(frozen=True)
+class News:
+    kind: Literal["finding", "cleared"]
+    story: Story
+
+
+@dataclass
+class _Standing:
+    story: Story
+    since: float
+    seen: float
+    onset: tuple[int | None, str | None] = (None, None)
+    told_gravity: int | None = None
+
+
+class Alarms:
+    """Times are those of `time.monotonic`."""
+
+    def __init__(self) -> None:
+        self._standing: dict[StoryKey, _Standing] = {}
+        self._told_notes: set[object] = set()
+        self._onset: tuple[int | None, str | None] = (None, None)
+        self._judged_since: float | None = None
+        self._costs_before_ms: dict[StoryKey, float] = {}
+
+    @property
+    def stories(self) -> list[Story]:
+        told = [standing.story for standing in self._standing.values() if standing.told_gravity is not None]
+        return sorted(told, key=gravity)
+
+    def change_level(self, step: int, time_of_day: str | None, before: list[Finding] | None) -> None:
+        """`before` has the findings of the level that has ended, if enough of its steps are still there."""
+        stories = self.stories if before is None else stories_of(before)
+        self._costs_before_ms = {key_of(story): story[0].cost_ms_per_step or 0 for story in stories}
+        self._onset, self._judged_since = (step, time_of_day), None
+
+    def update(self, findings: list[Finding], now: float, has_steps: bool) -> list[News]:
+        """Without steps that could be judged, a missing finding proves nothing."""
+        if has_steps and self._judged_since is None:
+            self._judged_since = now
+        is_fresh = self._judged_since is not None and now - self._judged_since < _WITH_THE_CHANGE_S
+        is_after_a_change = is_fresh and self._onset[0] is not None
+        news = list(filter(None, [self._see(story, now, is_after_a_change) for story in stories_of(findings)]))
+        for key, standing in list(self._standing.items()):
+            is_fatal = kind_of(standing.story[0]).is_fatal
+            is_of_an_earlier_level = standing.seen < (self._judged_since or 0)
+            patience_s = _GONE_AFTER_A_CHANGE_S if is_of_an_earlier_level or is_fatal else _GONE_S
+            missing_s = now - max(standing.seen, now if not has_steps else self._judged_since or now)
+            if standing.seen < now and (standing.told_gravity is None or missing_s >= patience_s):
+                del self._standing[key]
+                if standing.told_gravity not in (None, _NOTE):
+                    news.append(News("cleared", standing.story))
+        return news
+
+    def _see(self, story: Story, now: float, is_after_a_change: bool) -> News | None:
+        key, cost_ms = key_of(story), story[0].cost_ms_per_step or 0
+        standing = self._standing.setdefault(key, _Standing(story, now, now, (story[0].from_step, story[0].from_time)))
+        before_ms = self._costs_before_ms.get(key, 0)
+        if is_after_a_change and before_ms < SAME_COST_SHARE * cost_ms and standing.onset != self._onset:
+            standing.onset, standing.since, standing.told_gravity = self._onset, now, None
+        standing.story, standing.seen = [_dated(finding, standing.onset) for finding in story], now
+        is_settled = now - standing.since >= _SETTLING_S or kind_of(story[0]).is_fatal
+        if not is_settled or (standing.told_gravity is not None and gravity(story) >= standing.told_gravity):
+            return None
+        standing.told_gravity = gravity(story)
+        if gravity(story) == _NOTE:
+            if story[0].id in self._told_notes:
+                return None
+            self._told_notes.add(story[0].id)
+        return News("finding", standing.story)
+
+
+def _dated(finding: Finding, onset: tuple[int | None, str | None]) -> Finding:
+    """A fallback to TCP has no onset, although it takes the cost of its effects."""
+    is_of_steps = finding.cost_ms_per_step is not None and finding.id != "tcp-fallback"
+    return replace(finding, from_step=onset[0], from_time=onset[1]) if is_of_steps and onset[0] else finding

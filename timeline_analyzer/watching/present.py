@@ -1,0 +1,70 @@
+"""Judges the steps of a job's present level, among its latest ones."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..diagnosis.diagnose import Diagnosis, diagnose
+from ..diagnosis.level import Level
+from ..diagnosis.pricing import FEW_STEPS
+from ..hosts.samples import Samples
+from ..logs.facts import LogFacts
+from ..model import JobContext
+from ..timeline.columns import Array
+from ..timeline.course import Course
+from ..timeline.levels import SMALLEST_FACTOR
+from ..timeline.steps import Steps
+from .window import Window
+
+# Slow steps at the end may be the start of a new level. Up to this many wait until that is known.
+_UNDECIDED_STEPS = 9
+# One or two steps that are this much longer than all others are no fault: checkpoints are such. Three are.
+_PAUSE_FACTOR, _FEWEST_PAUSES = 1.5, 3
+
+
+@dataclass(frozen=True)
+class Around:
+    """All that is known beside the steps."""
+
+    context: JobContext
+    facts: LogFacts
+    samples: Samples
+    usual: Level | None  # the fastest level so far
+    longest_step: Steps  # of the whole run, which a silence must outlast
+
+
+def judge(window: Window | None, first: int, stop: float, around: Around) -> Diagnosis:
+    """Of the steps from `first` up to `stop`."""
+    recording, course = None, None
+    if window:
+        steps = window.course.steps
+        steps = steps[steps.number < stop]
+        chosen = _without_pauses(steps, steps.measured & (steps.number >= first), may_go_on=stop == math.inf)
+        judged = replace(steps, measured=chosen, interrupted=steps.interrupted | (steps.measured & ~chosen))
+        longest = around.longest_step[around.longest_step.number < steps.number.min(initial=1 << 62)]
+        longest = replace(longest, measured=longest.measured & False, interrupted=longest.measured | True)
+        course = Course(Steps.join([longest, judged]), window.course.epoch_us)
+        if recording := window.recording:
+            table = recording.table
+            kept = np.isin(table.steps.number, steps.number[chosen]) if table else chosen
+            recording = replace(recording, table=table.of_steps(kept) if table and kept.any() else None)
+    context = around.context
+    if recording and (recording.ranks or 0) > (context.ranks or 0):
+        context = replace(context, ranks=recording.ranks)
+    return diagnose(
+        recording, around.facts, context, course=course, samples=around.samples, as_one_stretch=True, usual=around.usual
+    )
+
+
+def _without_pauses(steps: Steps, chosen: Array, may_go_on: bool) -> Array:
+    places = np.flatnonzero(chosen)
+    if len(places) >= FEW_STEPS:
+        factor = steps.length_us[places] / np.median(steps.length_us[places])
+        slow_at_the_end = int(np.argmin(factor[::-1] > SMALLEST_FACTOR))
+        if may_go_on and 0 < slow_at_the_end <= _UNDECIDED_STEPS:
+            places, factor = places[:-slow_at_the_end], factor[:-slow_at_the_end]
+        places = places[factor <= _PAUSE_FACTOR * np.sort(factor)[-_FEWEST_PAUSES:].min()]
+    return np.isin(np.arange(len(steps)), places if len(places) >= FEW_STEPS else [])

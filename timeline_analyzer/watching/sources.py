@@ -1,0 +1,181 @@
+"""What there is to watch: a run folder, or a timeline that Horovod is writing."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import stat
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..hosts.samples import Sample, Samples, parse_samples
+from ..inputs import Inputs, PathLike, find_inputs
+from ..logs.facts import LogFacts
+from ..logs.files import short_names
+from ..logs.reader import GrowingLogs
+from ..model import InputError, JobContext
+from ..store.live import LIVE, STALE_S
+from ..streams import Pieces
+from .feeds import FileFeed, PartsFeed, TimelineFeed
+from .window import StepLogWindows, TimelineWindows, Window
+
+# Of each host, this many samples are held. That is ten minutes.
+_SAMPLES_OF_A_HOST, _MOST_SAMPLES, _LATEST_SAMPLE_BYTES = 600, 6_000, 8 << 20
+# Finishing a copy of the log's parsers may take this share of the time.
+_LOG_SHARE = 0.05
+# A wrapper whose last pulse is old already gets only this long for a new one.
+_LAST_CHANCE_S = 5
+# A timeline that was never seen to grow, and is open in no process here, is finished once it is this old.
+_FINISHED_S = 60
+_LOOK_FOR_A_WRITER_S = 2
+
+
+class _Logs:
+    def __init__(self) -> None:
+        self._feeds: dict[PathLike, FileFeed] = {}
+        self._log = GrowingLogs()
+        self._facts, self._is_behind, self._next = LogFacts(), False, 0.0
+
+    def facts(self, paths: Sequence[PathLike]) -> LogFacts:
+        if not self._feeds.keys() <= set(paths):  # a script has gone on to another launch
+            self._feeds, self._log, self._is_behind = {}, GrowingLogs(), True
+        for path, name in zip(paths, short_names([os.fspath(path) for path in paths]), strict=True):
+            for block in self._feeds.setdefault(path, FileFeed(path)).blocks():
+                self._log.add(name, block)
+                self._is_behind = True
+        if self._is_behind and (began := time.monotonic()) >= self._next:
+            self._facts, self._is_behind = self._log.facts(), False
+            self._next = began + (time.monotonic() - began) / _LOG_SHARE
+        return self._facts
+
+
+class Source:
+    def __init__(self, path: Path, logs: Sequence[PathLike]) -> None:
+        self.path, self.logs, self._logs = path, logs, _Logs()
+        self.inputs = Inputs()
+        self.ending: str | None = None  # why there is nothing more to watch
+        self.is_lost = False  # it ended without its wrapper's word
+
+    @property
+    def context(self) -> JobContext:
+        return self.inputs.context
+
+    def facts(self) -> LogFacts:
+        return self._logs.facts([*self.logs, *self.inputs.logs])
+
+    def samples(self) -> Samples:
+        return Samples()
+
+    def refresh(self) -> None:
+        raise NotImplementedError
+
+    def windows(self, context: JobContext) -> Iterator[Window]:
+        raise NotImplementedError
+
+
+class RunSource(Source):
+    def __init__(self, path: Path, logs: Sequence[PathLike]) -> None:
+        super().__init__(path, logs)
+        self._origin: object = None
+        self._windows: TimelineWindows | StepLogWindows | None = None
+        self._sample_feeds: dict[Path, FileFeed] = {}
+        self._samples: dict[str, deque[Sample]] = {}
+        self._pulse_time, self._pulse_came = 0.0, time.monotonic()
+
+    def refresh(self) -> None:
+        try:
+            self.inputs = find_inputs([self.path])
+        except InputError:
+            if not self.inputs.record or not self.path.exists():
+                raise
+            return  # a script's launch is being moved
+        record, pulse = self.inputs.record, self.inputs.pulse
+        if record is None:
+            raise InputError(f"{self.path} is no run folder: give one that `hvd-timeline run` made, or a timeline")
+        if pulse and pulse.time != self._pulse_time:
+            is_old = not self._pulse_time and time.time() - pulse.time > STALE_S
+            self._pulse_time, self._pulse_came = pulse.time, time.monotonic() - is_old * (STALE_S - _LAST_CHANCE_S)
+        if not self.inputs.is_unfinished:
+            self.ending = record.outcome.reason
+        elif record.outcome.status != "running":  # its files are being fetched
+            self.inputs.pulse = None
+            self.ending = record.outcome.reason if time.monotonic() - self._pulse_came > 10 * STALE_S else None
+        elif time.monotonic() - self._pulse_came > STALE_S:
+            self.ending, self.is_lost = "the job's wrapper has stopped writing to the run folder", True
+
+    def windows(self, context: JobContext) -> Iterator[Window]:
+        timeline, pulse = self.inputs.timeline, self.inputs.pulse
+        if pulse is None:
+            return
+        step_logs = [path for path in self.inputs.step_logs if path.parent.name == LIVE]
+        origin = (timeline, pulse.stamp) if timeline else max(step_logs, key=_changed_at, default=None)
+        if origin != self._origin:
+            self._origin = origin
+            if isinstance(timeline, Pieces):
+                self._windows = TimelineWindows(PartsFeed(timeline.folder.parent))
+            elif timeline:
+                self._windows = TimelineWindows(TimelineFeed(timeline))
+            else:
+                self._windows = StepLogWindows(FileFeed(origin)) if isinstance(origin, Path) else None
+        if self._windows:
+            yield from self._windows.windows(context)
+
+    def samples(self) -> Samples:
+        for path in self.inputs.samples:
+            feed = self._sample_feeds.setdefault(path, FileFeed(path, _LATEST_SAMPLE_BYTES))
+            for sample in parse_samples(feed.lines()):
+                held = self._samples.setdefault(sample.host, deque())
+                if not held or sample.heard > held[-1].heard:  # a file that was thinned comes again
+                    held.append(sample)
+                while len(held) > min(_SAMPLES_OF_A_HOST, max(_MOST_SAMPLES // len(self._samples), 30)):
+                    held.popleft()
+        return Samples(sample for held in self._samples.values() for sample in held)
+
+
+def _changed_at(path: Path) -> float:
+    with contextlib.suppress(OSError):
+        return path.stat().st_mtime
+    return 0
+
+
+class TimelineSource(Source):
+    """Only a process that has the file open shows that the job is still there, and it may be on another host."""
+
+    def __init__(self, path: Path, logs: Sequence[PathLike]) -> None:
+        super().__init__(path, logs)
+        self._windows = TimelineWindows(TimelineFeed(path))
+        self._size, self._has_grown, self._looked = path.stat().st_size, False, 0.0
+        self._grew = time.monotonic() - max(time.time() - path.stat().st_mtime, 0)
+        self.is_open_here = _is_open(path)
+
+    @property
+    def context(self) -> JobContext:
+        return JobContext(is_running=True, silent_s=time.monotonic() - self._grew)
+
+    def refresh(self) -> None:
+        size, now = self.path.stat().st_size, time.monotonic()
+        if size != self._size:
+            self._size, self._grew, self._has_grown = size, now, True
+        if now - self._looked >= _LOOK_FOR_A_WRITER_S and (now - self._grew > 1 or not self._looked):
+            self._looked, is_open = now, _is_open(self.path)
+            if self.is_open_here and not is_open:
+                self.ending = "the job has closed its timeline"
+            self.is_open_here = is_open
+        if not self.is_open_here and not self._has_grown and now - self._grew > _FINISHED_S:
+            self.ending = "the timeline does not grow, and no process on this host has it open"
+
+    def windows(self, context: JobContext) -> Iterator[Window]:
+        return self._windows.windows(context)
+
+
+def _is_open(path: Path) -> bool:
+    """For writing, in one of this user's processes."""
+    real = os.path.realpath(path)
+    for link in glob.glob("/proc/[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            if os.readlink(link) == real and os.lstat(link).st_mode & stat.S_IWUSR:
+                return True
+    return False

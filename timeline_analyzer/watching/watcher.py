@@ -1,0 +1,150 @@
+"""Looks at a running job again and again, and gives its present state and what is new."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..analysis import study
+from ..diagnosis.diagnose import Diagnosis
+from ..diagnosis.level import Level
+from ..diagnosis.onsets import Story, steps_hit
+from ..hosts.load import HostLoad
+from ..model import PHASES, Finding, InputError, JobContext
+from ..timeline.levels import Change, LevelTracker
+from ..timeline.steps import Steps
+from .alarms import Alarms, News
+from .present import Around, judge
+from .sources import Source, TimelineSource
+from .window import Window
+
+# These speak of the few steps that are held, and not of the job.
+_OF_THE_WINDOW = ("too-few-steps", "timeline-dropped", "throughput-unknown", "between-steps", "compute-bound")
+_SHOWN_STEPS = 60
+# A new level is judged once the samples cover this much of it. Without them, a busy host looks like another fault.
+_SAMPLED_S, _WAIT_FOR_SAMPLES_S = 3.0, 6.0
+# A PyTorch job's traces are read once their number has stayed the same for this long.
+_TRACES_SETTLE_S = 3
+_MAY_HAVE_ENDED = "or the job has ended: it runs on another host, and the timeline alone does not show that"
+
+
+@dataclass(frozen=True)
+class NewLevel:
+    change: Change
+    time: str | None
+
+
+@dataclass(frozen=True)
+class State:
+    step: int | None = None  # the latest
+    step_ms: float | None = None  # the mean of the present level's latest steps
+    breakdown_ms: dict[str, float] | None = None
+    latest_ms: list[float] = field(default_factory=list)
+    silent_s: float | None = None
+    host_load: list[HostLoad] = field(default_factory=list)
+    stories: list[Story] = field(default_factory=list)
+    news: list[NewLevel | News] = field(default_factory=list)
+
+
+class Watcher:
+    def __init__(self, source: Source, hints: JobContext) -> None:
+        """`hints` has what the user's flags say."""
+        self._source, self._hints, self._alarms = source, hints, Alarms()
+        self._profile: list[Finding] = []
+        self._trace_count, self._traces_came = 0, math.inf
+        self._begin_anew()
+
+    def _begin_anew(self) -> None:
+        self._window: Window | None = None
+        self._levels, self._first_step, self._level_came = LevelTracker(), 0, time.monotonic()
+        self._usual: Level | None = None
+        self._present: Level | None = None
+        self._longest_step = Steps.none()
+
+    def look(self) -> State:
+        source = self._source
+        context = replace(
+            source.context,
+            link_gbit_s=self._hints.link_gbit_s,
+            link_is_ethernet=self._hints.link_is_ethernet,
+            ranks=self._hints.ranks or source.context.ranks,
+        )
+        facts = source.facts()
+        around = Around(context, facts, source.samples(), self._usual, self._longest_step)
+        news: list[NewLevel | News] = []
+        for window in source.windows(replace(context, settings=facts.settings | context.settings)):
+            news += self._take(window, around)
+        around = replace(around, usual=self._usual, longest_step=self._longest_step)
+        diagnosis = judge(self._window, self._first_step, math.inf, around)
+        has_steps = diagnosis.level is not None and not self._waits_for_samples(diagnosis)
+        if has_steps:
+            self._present = diagnosis.level
+        findings = [f for f in self._findings(diagnosis) if has_steps or f.cost_ms_per_step is None]
+        if context.is_running:
+            news += self._alarms.update(findings + self._of_the_profile(), time.monotonic(), has_steps)
+        return replace(self._state(diagnosis), silent_s=context.silent_s, news=news)
+
+    def _take(self, window: Window, around: Around) -> list[NewLevel]:
+        if window.is_first:
+            self._begin_anew()
+        self._window = window
+        steps = Steps.join([self._longest_step, window.new_steps])
+        steps = steps[steps.measured | steps.interrupted]
+        self._longest_step = steps[np.argsort(steps.length_us)[-1:]]
+        levels = []
+        for change in self._levels.add(window.new_steps) if len(window.new_steps) else []:
+            ended = judge(window, self._first_step, change.step, replace(around, usual=self._usual))
+            known = filter(None, (self._usual, ended.level or self._present))
+            self._usual = min(known, key=lambda level: level.step_ms, default=None)
+            self._first_step, self._level_came, self._present = change.step, time.monotonic(), None
+            levels.append(NewLevel(change, window.course.time_of(change.step)))
+            self._alarms.change_level(change.step, levels[-1].time, ended.findings if ended.level else None)
+        return levels
+
+    def _waits_for_samples(self, diagnosis: Diagnosis) -> bool:
+        sampled_s = min((host.sampled_s for host in diagnosis.evidence.load), default=0)
+        is_early = time.monotonic() - self._level_came < _WAIT_FOR_SAMPLES_S
+        return bool(diagnosis.evidence.samples) and sampled_s < _SAMPLED_S and is_early
+
+    def _findings(self, diagnosis: Diagnosis) -> list[Finding]:
+        is_blind = isinstance(self._source, TimelineSource) and not self._source.is_open_here
+        step_ms = diagnosis.level.step_ms if diagnosis.level else None
+        findings = []
+        for finding in diagnosis.findings:
+            if is_blind and finding.id in ("no-progress", "stalled-rank"):
+                finding = replace(finding, evidence=[*finding.evidence, _MAY_HAVE_ENDED])
+            if (first := steps_hit(finding, diagnosis.evidence.replay)[0]) and (course := diagnosis.evidence.course):
+                finding = replace(finding, from_step=first, from_time=course.time_of(first))
+            if finding.id not in _OF_THE_WINDOW:
+                findings.append(replace(finding, step_ms=step_ms if finding.cost_ms_per_step else None))
+        return findings
+
+    def _of_the_profile(self) -> list[Finding]:
+        """A PyTorch job is profiled only once, so what its traces show stands until the job ends."""
+        count, now = len(self._source.inputs.traces), time.monotonic()
+        if count != self._trace_count:
+            self._trace_count, self._traces_came = count, now
+        if now - self._traces_came >= _TRACES_SETTLE_S:
+            self._traces_came = math.inf
+            with contextlib.suppress(InputError):
+                analysis = study(self._source.path, link_gbit_s=self._hints.link_gbit_s).analysis
+                step_ms = analysis.steps.mean_ms if analysis.steps else None
+                priced = [f for f in analysis.findings if f.cost_ms_per_step is not None and f.step_ms is None]
+                self._profile = [replace(finding, step_ms=step_ms, caused_by=None) for finding in priced]
+        return self._profile
+
+    def _state(self, diagnosis: Diagnosis) -> State:
+        steps, level = self._window.course.steps if self._window else Steps.none(), self._present
+        has_phases = level and self._window and self._window.recording
+        return State(
+            step=int(steps.number[-1]) if len(steps) else None,
+            step_ms=level.step_ms if level else None,
+            breakdown_ms=dict(zip(PHASES, level.phase_ms.tolist(), strict=True)) if level and has_phases else None,
+            latest_ms=(steps.length_us[steps.measured][-_SHOWN_STEPS:] / 1e3).tolist(),
+            host_load=list(diagnosis.evidence.load),
+            stories=self._alarms.stories,
+        )

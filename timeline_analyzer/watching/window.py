@@ -1,0 +1,62 @@
+"""A job's latest steps: from Horovod's timeline, or from the times that the PyTorch recorder counts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from ..model import JobContext
+from ..timeline.course import Course
+from ..timeline.horovod.follower import Follower
+from ..timeline.horovod.source import recording_of
+from ..timeline.kineto.step_logs import steps_in
+from ..timeline.recording import Recording
+from ..timeline.steps import Steps
+from .feeds import FileFeed, PartsFeed, TimelineFeed
+
+# A window holds this many steps, or this long if that is more.
+_STEPS, _US = 60, 30_000_000
+_LINES_AT_ONCE = 5_000
+
+
+@dataclass(frozen=True)
+class Window:
+    course: Course
+    new_steps: Steps  # those that no earlier window had
+    recording: Recording | None = None
+    is_first: bool = False  # of a recording that has begun anew
+
+
+class TimelineWindows:
+    def __init__(self, feed: TimelineFeed | PartsFeed) -> None:
+        self._feed, self._follower, self._is_first = feed, Follower(_STEPS, _US), True
+
+    def windows(self, context: JobContext) -> Iterator[Window]:
+        """One for each block that has come. There are several only while it catches up."""
+        for block in self._feed.blocks():
+            if not block:
+                self._follower, self._is_first = Follower(_STEPS, _US), True
+            self._follower.add(block)
+            if look := self._follower.look():
+                recording = recording_of(look.trace, look.division, context)
+                is_first, self._is_first = self._is_first, False
+                yield Window(Course(recording.steps, recording.epoch_us), look.new_steps, recording, is_first)
+
+
+class StepLogWindows:
+    def __init__(self, feed: FileFeed) -> None:
+        self._feed, self._steps, self._is_first = feed, Steps.none(), True
+
+    def windows(self, _: JobContext) -> Iterator[Window]:
+        lines = self._feed.lines()
+        while batch := list(islice(lines, _LINES_AT_ONCE)):
+            new = steps_in(batch)
+            steps = Steps.join([self._steps, new.steps])
+            if len(steps):
+                by_time = int(np.searchsorted(steps.end_us, steps.end_us[-1] - _US))
+                self._steps = steps[max(min(by_time, len(steps) - _STEPS), 0) :]
+                is_first, self._is_first = self._is_first, False
+                yield Window(Course(steps, 0), new.steps, is_first=is_first)
