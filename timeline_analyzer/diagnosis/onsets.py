@@ -111,20 +111,39 @@ def _dated(
     is_over = all(parts[place].stretch.stops[-1] < last_stop for place in found)
     is_slight = is_over and lasted_s < _BRIEF_S and lost_s < NOTE_SHARE * run_s
 
+    # A fault of a few steps is priced in those steps.
+    own_steps = stretch.steps[(stretch.steps.number >= first) & (stretch.steps.number < stop)]
+    detailed = replay.table.steps.number if (replay := parts[worst].replay) else stretch.steps.number
+    factor = len(detailed) / np.isin(detailed, own_steps.number).sum()
+    step_ms = float(own_steps.length_us.mean()) / 1e3
+
     def dated(finding: Finding) -> Finding:
+        if finding.cost_ms_per_step is not None:
+            finding = replace(_scaled(finding, float(factor), step_ms), step_ms=step_ms)
         if finding.id in lasting:
-            return replace(finding, step_ms=stretch.mean_ms) if finding.cost_ms_per_step is not None else finding
+            return finding
         return replace(
             finding,
             severity="note" if is_slight else finding.severity,
-            evidence=finding.evidence + lines * (finding is found[worst][0]),
+            evidence=finding.evidence + lines * (finding.id == found[worst][0].id),
             from_step=None if is_there_at_first else first,
             from_time=None if is_there_at_first else course.time_of(first),
             until_step=stop if stop < last_stop else None,
-            step_ms=stretch.mean_ms,
+            step_ms=step_ms,
         )
 
     return [dated(finding) for finding in found[worst]]
+
+
+def _scaled(finding: Finding, factor: float, step_ms: float) -> Finding:
+    if factor == 1:
+        return finding
+    return replace(
+        finding,
+        cost_ms_per_step=min((finding.cost_ms_per_step or 0) * factor, step_ms),
+        cost_range_ms=finding.cost_range_ms and [min(ms * factor, step_ms) for ms in finding.cost_range_ms],
+        cost_against_link_ms=finding.cost_against_link_ms and min(finding.cost_against_link_ms * factor, step_ms),
+    )
 
 
 def steps_hit(finding: Finding, replay: Replay | None) -> tuple[int | None, int | None]:

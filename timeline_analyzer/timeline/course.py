@@ -9,8 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from .bursts import SMALLEST_FACTOR
 from .columns import Array
-from .levels import SMALLEST_FACTOR, find_changes
+from .levels import find_changes
 from .steps import Steps
 
 # With more stretches than this, those of about one level are judged together.

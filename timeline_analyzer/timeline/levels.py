@@ -6,8 +6,7 @@ overlapping intervals of every length. The strongest split is kept, and the inte
 It works on the logarithm of the step time, after a running median. So one slow step, or two, are no level.
 Step times are correlated, so each split is then tested against the noise of the two stretches that it divides.
 
-A median hides a fault that hits only some steps, as packet loss does. So each level is then searched in the same way
-for a change in the share of its steps that are slow. The statistic there is the likelihood ratio of two Bernoulli laws.
+A median hides a fault that hits only some steps, as packet loss does. So each level is then searched for bursts.
 """
 
 from __future__ import annotations
@@ -19,22 +18,15 @@ from itertools import pairwise
 
 import numpy as np
 
+from .bursts import FEWEST_STEPS, SHORTEST_US, SMALLEST_FACTOR, find_bursts
 from .columns import Array
 from .steps import Steps
 
-# A level lasts for this many steps and this long, and differs from its neighbours by this factor.
-FEWEST_STEPS, _SHORTEST_US, SMALLEST_FACTOR = 5, 1_000_000, 1.1
 # A split must stand this many standard errors out. More steps offer more places for chance, and raise it.
 _STANDARD_ERRORS = 5.0
 # Each interval is this much shorter than those of the layer above it.
 _DECAY = math.sqrt(2)
 _MEDIAN_STEPS = 5
-# A step is slow from this factor on its level, and from this many times the level's usual deviation.
-_SLOW_FACTOR, _SLOW_DEVIATIONS = 1.3, 5
-# A change in their share needs this log-likelihood ratio, plus the logarithm of the number of steps.
-_LIKELIHOOD, _FEWEST_SLOW_STEPS = 7.0, 4
-# A longer step counts as this many usual ones, so that one hang cannot outweigh all other steps.
-_PAUSE_FACTOR = 4
 # This bounds the time for a job whose step time moves all the time.
 _MOST_CHANGES = 200
 _FIRST_STEPS_HELD, _LATEST_STEPS_HELD = 500, 1_500
@@ -56,9 +48,7 @@ def find_changes(length_us: Array) -> list[int]:
     found = _confirmed(series, _candidates(series))
     changes = [series.sharpest(*edges) for edges in zip([0, *found], found, [*found[1:], len(series)], strict=False)]
     for start, stop in list(pairwise([0, *changes, len(series)])):
-        slow = _SlowSteps(length_us[start:stop])
-        if slow.count >= _FEWEST_SLOW_STEPS and len(slow) >= 2 * FEWEST_STEPS:
-            changes += [start + split for split in _confirmed(slow, _candidates(slow))]
+        changes += [start + edge for edge in find_bursts(length_us[start:stop])]
     return sorted(changes)
 
 
@@ -81,7 +71,7 @@ class _Series:
         shift = (self._sums[stop] - self._sums[split]) / after - (self._sums[split] - self._sums[start]) / before
         elapsed_us = self._elapsed_us
         shorter_us = np.minimum(elapsed_us[stop] - elapsed_us[split], elapsed_us[split] - elapsed_us[start])
-        counts = (np.abs(shift) >= math.log(SMALLEST_FACTOR)) & (shorter_us >= _SHORTEST_US)
+        counts = (np.abs(shift) >= math.log(SMALLEST_FACTOR)) & (shorter_us >= SHORTEST_US)
         statistic: Array = counts * np.abs(shift) * np.sqrt(before * after / (before + after))
         return statistic
 
@@ -109,48 +99,6 @@ class _Series:
         return split - reach + int(np.argmin(np.append(0, np.cumsum(np.where(is_new, 1, -1)))))
 
 
-class _SlowSteps:
-    """The steps of one level, as slow or not."""
-
-    def __init__(self, length_us: Array) -> None:
-        logs = np.log(np.maximum(length_us, 1.0))
-        excess = logs - np.median(logs)
-        limit = max(math.log(_SLOW_FACTOR), _SLOW_DEVIATIONS * float(np.median(np.abs(excess))))
-        self._counts = np.append(0, np.cumsum(excess > limit))
-        self._elapsed_us = np.append(0, np.cumsum(np.minimum(length_us, _PAUSE_FACTOR * np.median(length_us))))
-        self.count = int(self._counts[-1])
-
-    def __len__(self) -> int:
-        return len(self._counts) - 1
-
-    def cusum(self, start: Array, split: Array, stop: Array) -> Array:
-        """0 where the two sides' mean steps differ too little."""
-        before, after = self._counts[split] - self._counts[start], self._counts[stop] - self._counts[split]
-        ratio = _likelihood(before, split - start) + _likelihood(after, stop - split)
-        ratio -= _likelihood(before + after, stop - start)
-        old_us, new_us = (
-            self._elapsed_us[end] - self._elapsed_us[begin] for begin, end in pairwise((start, split, stop))
-        )
-        factor = new_us / (stop - split) / (old_us / (split - start))
-        is_rise = after / (stop - split) > before / (split - start)
-        counts = np.where(is_rise, factor, 1 / factor) >= SMALLEST_FACTOR
-        counts &= (np.where(is_rise, after, before) >= _FEWEST_SLOW_STEPS) & (
-            np.minimum(old_us, new_us) >= _SHORTEST_US
-        )
-        statistic: Array = counts * ratio
-        return statistic
-
-    def strength(self, start: int, split: int, stop: int) -> float:
-        return float(self.cusum(np.array(start), np.array(split), np.array(stop))) / (_LIKELIHOOD + math.log(len(self)))
-
-
-def _likelihood(slow: Array, steps: Array) -> Array:
-    """The logarithm of the chance of these steps, were each slow with the chance `slow / steps`."""
-    share = np.clip(slow / steps, 1e-12, 1 - 1e-12)
-    total: Array = slow * np.log(share) + (steps - slow) * np.log(1 - share)
-    return total
-
-
 def _long_run_deviation(smooth: Array, raw: Array) -> float:
     """The noise that a mean of many steps has, times the root of their number. It allows for AR(1) correlation."""
     variance = float(smooth @ smooth) / len(smooth)
@@ -162,7 +110,7 @@ def _long_run_deviation(smooth: Array, raw: Array) -> float:
     return max(by_correlation, float(np.quantile(np.abs(raw), 0.8)))
 
 
-def _candidates(series: _Series | _SlowSteps) -> list[int]:
+def _candidates(series: _Series) -> list[int]:
     count, length = len(series), float(len(series))
     layers = []
     while length >= 2 * FEWEST_STEPS:
@@ -182,7 +130,7 @@ def _candidates(series: _Series | _SlowSteps) -> list[int]:
     return splits_kept
 
 
-def _confirmed(series: _Series | _SlowSteps, candidates: list[int]) -> list[int]:
+def _confirmed(series: _Series, candidates: list[int]) -> list[int]:
     """Removes the weakest split, and judges its neighbours anew, until all that are left pass the test."""
     edges = [0, *candidates, len(series)]
     strengths = [series.strength(*edges[place : place + 3]) for place in range(len(candidates))]

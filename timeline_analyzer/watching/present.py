@@ -13,9 +13,9 @@ from ..diagnosis.pricing import FEW_STEPS
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
 from ..model import JobContext
+from ..timeline.bursts import SMALLEST_FACTOR
 from ..timeline.columns import Array
 from ..timeline.course import Course
-from ..timeline.levels import SMALLEST_FACTOR
 from ..timeline.steps import Steps
 from .window import Window
 

@@ -56,6 +56,7 @@ class Watcher:
         self._source, self._hints, self._alarms = source, hints, Alarms()
         self._profile: list[Finding] = []
         self._trace_count, self._traces_came = 0, math.inf
+        self._grew = -math.inf  # when the recording was last seen to grow
         self._begin_anew()
 
     def _begin_anew(self) -> None:
@@ -76,14 +77,19 @@ class Watcher:
         facts = source.facts()
         around = Around(context, facts, source.samples(), self._usual, self._longest_step)
         news: list[NewLevel | News] = []
+        earlier = self._window
         for window in source.windows(replace(context, settings=facts.settings | context.settings)):
             news += self._take(window, around)
-        around = replace(around, usual=self._usual, longest_step=self._longest_step)
+        if earlier and earlier is not self._window:
+            self._grew = time.monotonic()
+        if context.silent_s:  # the wrapper's pulse can be older than the latest records
+            context = replace(context, silent_s=min(context.silent_s, time.monotonic() - self._grew))
+        around = replace(around, context=context, usual=self._usual, longest_step=self._longest_step)
         diagnosis = judge(self._window, self._first_step, math.inf, around)
         has_steps = diagnosis.level is not None and not self._waits_for_samples(diagnosis)
         if has_steps:
             self._present = diagnosis.level
-        findings = [f for f in self._findings(diagnosis) if has_steps or f.cost_ms_per_step is None]
+        findings = [f for f in self._findings(diagnosis) if has_steps or not _needs_steps(f)]
         if context.is_running:
             news += self._alarms.update(findings + self._of_the_profile(), time.monotonic(), has_steps)
         return replace(self._state(diagnosis), silent_s=context.silent_s, news=news)
@@ -148,3 +154,8 @@ class Watcher:
             host_load=list(diagnosis.evidence.load),
             stories=self._alarms.stories,
         )
+
+
+def _needs_steps(finding: Finding) -> bool:
+    """Before its first steps, a job may not have logged its transport yet."""
+    return finding.cost_ms_per_step is not None or finding.id == "transport-unknown"

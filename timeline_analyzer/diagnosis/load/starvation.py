@@ -91,6 +91,9 @@ def with_starvation(findings: list[Finding], evidence: Evidence, now: Level, usu
     most_ms = max(host.may_cost_ms(now.step_ms, collectives) for host in starved)
     ranks = [rank.rank for host in starved for rank in host.host.ranks]
     alike = [finding for finding in findings if _may_be_false(finding, ranks, evidence)]
+    # Where the counters show a link that could do more, each of its packets may have waited for a core.
+    if any(finding.link_state == "underused" for finding in alike):
+        most_ms = max(most_ms, min(_SLACK * sum(host.most_share for host in starved), 1) * now.step_ms)
     replaced = [finding for finding in alike if (finding.cost_ms_per_step or 0) <= most_ms]
     replaced = [f for f in replaced if not f.caused_by or any(f.caused_by == other.id for other in replaced)]
 
