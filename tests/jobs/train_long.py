@@ -37,8 +37,8 @@ def compute():
         matrix @ matrix
     until = time.time() + 0.2 * is_told("write")
     while time.time() < until:
-        with open(f"data-{hvd.rank()}", "wb", buffering=0) as file:
-            file.write(bytes(1 << 20))
+        with open(f"data-{hvd.rank()}", "ab", buffering=0) as file:
+            file.write(b"x")
             os.fsync(file.fileno())
     while is_told("hang"):
         time.sleep(0.1)

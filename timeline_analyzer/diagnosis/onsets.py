@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
 from ..model import Finding, counted, format_ms
 from ..replay.model import Replay
 from ..replay.scenario import without
+from ..timeline.bursts import SMALLEST_FACTOR
 from ..timeline.course import Course, Stretch
 from .kinds import kind_of
 from .merge import by_importance, gravity, stories_of
@@ -61,7 +63,7 @@ def with_onsets(parts: Sequence[Part], whole: list[Finding], lasting: set[str], 
             continue
         worst = min(found, key=lambda place: (gravity(found[place]), -_lost_s(found[place], parts[place])))
         run = _run_around(worst, found, parts)
-        if key in of_the_whole and (len(run) == len(parts) or key[0] in _ALL_CLEAR):
+        if key in of_the_whole and (len(run) == len(found) == len(parts) or key[0] in _ALL_CLEAR):
             stories.append(of_the_whole[key])
         else:
             stories.append(_dated(found, worst, run, parts, lasting, course))
@@ -79,17 +81,22 @@ def _lost_s(story: Story, part: Part) -> float:
 
 
 def _run_around(worst: int, found: dict[int, Story], parts: Sequence[Part]) -> range:
-    """The neighbouring stretches in which it costs about as much."""
+    """The neighbouring stretches in which it costs about as much. A slower stretch in between may hide it."""
 
-    def goes_on(place: int) -> bool:
-        return place in found and _cost_ms(found[place]) >= SAME_COST_SHARE * _cost_ms(found[worst])
+    def factor(place: int) -> float:
+        return parts[place].stretch.mean_ms / parts[worst].stretch.mean_ms
 
-    start, stop = worst, worst + 1
-    while goes_on(start - 1):
-        start -= 1
-    while goes_on(stop):
-        stop += 1
-    return range(start, stop)
+    def has_it(place: int) -> bool:
+        if place in found:
+            return _cost_ms(found[place]) >= SAME_COST_SHARE * _cost_ms(found[worst])
+        is_unseen = parts[worst].replay is not None and parts[place].replay is None
+        return is_unseen and 1 / SMALLEST_FACTOR < factor(place) < SMALLEST_FACTOR
+
+    def furthest(places: range) -> int:
+        reached = takewhile(lambda place: has_it(place) or factor(place) >= SMALLEST_FACTOR, places)
+        return [worst, *filter(has_it, reached)][-1]
+
+    return range(furthest(range(worst, -1, -1)), furthest(range(worst, len(parts))) + 1)
 
 
 def _dated(

@@ -9,6 +9,7 @@ from ..diagnosis.kinds import kind_of
 from ..diagnosis.merge import gravity, stories_of
 from ..diagnosis.onsets import SAME_COST_SHARE, Story, StoryKey, key_of
 from ..model import SEVERITIES, Finding
+from ..timeline.levels import Change
 
 # A finding is told once it has stood for this long. A fatal one is told at once.
 _SETTLING_S = 1.5
@@ -49,11 +50,15 @@ class Alarms:
         told = [standing.story for standing in self._standing.values() if standing.told_gravity is not None]
         return sorted(told, key=gravity)
 
-    def change_level(self, step: int, time_of_day: str | None, before: list[Finding] | None) -> None:
-        """`before` has the findings of the level that has ended, if enough of its steps are still there."""
+    def change_level(self, change: Change, time_of_day: str | None, before: list[Finding] | None) -> None:
+        """`before` has the findings of the level that has ended, if enough of its steps are still there.
+
+        A fault that shows once the steps are faster has not begun then. A larger one hid it.
+        """
         stories = self.stories if before is None else stories_of(before)
         self._costs_before_ms = {key_of(story): story[0].cost_ms_per_step or 0 for story in stories}
-        self._onset, self._judged_since = (step, time_of_day), None
+        self._onset = (change.step, time_of_day) if change.new_us > change.old_us else (None, None)
+        self._judged_since = None
 
     def update(self, findings: list[Finding], now: float, has_steps: bool) -> list[News]:
         """Without steps that could be judged, a missing finding proves nothing."""

@@ -23,7 +23,10 @@ from .sources import Source, TimelineSource
 from .window import Window
 
 # These speak of the few steps that are held, and not of the job.
-_OF_THE_WINDOW = ("too-few-steps", "timeline-dropped", "throughput-unknown", "between-steps", "compute-bound")
+_OF_THE_WINDOW = (
+    *("too-few-steps", "timeline-dropped", "damaged-timeline"),
+    *("throughput-unknown", "between-steps", "compute-bound"),
+)
 _SHOWN_STEPS = 60
 # A new level is judged once the samples cover this much of it. Without them, a busy host looks like another fault.
 _SAMPLED_S, _WAIT_FOR_SAMPLES_S = 3.0, 6.0
@@ -108,7 +111,7 @@ class Watcher:
             self._usual = min(known, key=lambda level: level.step_ms, default=None)
             self._first_step, self._level_came, self._present = change.step, time.monotonic(), None
             levels.append(NewLevel(change, window.course.time_of(change.step)))
-            self._alarms.change_level(change.step, levels[-1].time, ended.findings if ended.level else None)
+            self._alarms.change_level(change, levels[-1].time, ended.findings if ended.level else None)
         return levels
 
     def _waits_for_samples(self, diagnosis: Diagnosis) -> bool:

@@ -73,8 +73,11 @@ def judge_loss(load: Sequence[HostLoad]) -> Judged | None:
     return Judged("lossy", f"It loses packets: {link.lost_share:.2%} of them.", evidence, LOSS_ADVICE, hosts)
 
 
-def judge_link(load: Sequence[HostLoad], table: StepTable) -> Judged | None:
-    """None where the samples do not show what the link can do."""
+def judge_link(load: Sequence[HostLoad], table: StepTable, running_share: float = 1) -> Judged | None:
+    """None where the samples do not show what the link can do.
+
+    `running_share` is the share of the time in which the ranks had a core. TCP's measure of its path falls with it.
+    """
     links, loss = [entry for entry in links_in_use(load) if entry[1].sent_gbit_s], judge_loss(load)
     if loss or not links:
         return loss
@@ -89,7 +92,8 @@ def judge_link(load: Sequence[HostLoad], table: StepTable) -> Judged | None:
     if link.window_full_share >= _WINDOW_FULL_SHARE * busy_share:
         waits = f"TCP waits for room in a socket's buffer for {link.window_full_share:.0%} of the time"
         return Judged("underused", "It is underused.", [sent, waits], _WINDOW_ADVICE)
-    if path and gbit_s >= _FULL_SHARE_OF_PATH * path and (not rated or path < _LIMITED_PATH_SHARE * rated):
+    limited_share = _LIMITED_PATH_SHARE * running_share
+    if path and gbit_s >= _FULL_SHARE_OF_PATH * path and (not rated or path < limited_share * rated):
         line = f"TCP measures the path at {format_gbit_s(path)}"
         line += f", although the interface is rated at {format_gbit_s(rated)}" if rated else ""
         return Judged("full", "It is full.", [sent, line], _LIMITED_ADVICE)

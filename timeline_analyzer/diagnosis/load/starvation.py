@@ -19,7 +19,7 @@ _STARVED_SHARE = 0.15
 # A collective needs about this many turns of the library's polling thread on each rank, and so does a step's start.
 _TURNS_A_COLLECTIVE = 5
 # The samples' shares are rough.
-_SLACK = 1.3
+_SLACK, _LEAST_RUNNING_SHARE = 1.3, 0.25
 _LOOK_ALIKE = {
     "slow-transfer": "a slow link",
     "queue-stall": "a slow link",
@@ -89,10 +89,9 @@ def with_starvation(findings: list[Finding], evidence: Evidence, now: Level, usu
         return findings
     collectives = len(replay.table.rows) / len(replay.table.steps) if replay else float("inf")
     most_ms = max(host.may_cost_ms(now.step_ms, collectives) for host in starved)
-    ranks = [rank.rank for host in starved for rank in host.host.ranks]
-    alike = [finding for finding in findings if _may_be_false(finding, ranks, evidence)]
+    alike = [finding for finding in findings if _may_be_false(finding, starved, evidence)]
     # Where the counters show a link that could do more, each of its packets may have waited for a core.
-    if any(finding.link_state == "underused" for finding in alike):
+    if any(finding.link_state for finding in alike):
         most_ms = max(most_ms, min(_SLACK * sum(host.most_share for host in starved), 1) * now.step_ms)
     replaced = [finding for finding in alike if (finding.cost_ms_per_step or 0) <= most_ms]
     replaced = [f for f in replaced if not f.caused_by or any(f.caused_by == other.id for other in replaced)]
@@ -117,13 +116,15 @@ def with_starvation(findings: list[Finding], evidence: Evidence, now: Level, usu
     return [*kept, finding]
 
 
-def _may_be_false(finding: Finding, starved_ranks: list[int], evidence: Evidence) -> bool:
-    if finding.id not in _LOOK_ALIKE or not set(finding.ranks) <= set(starved_ranks):
+def _may_be_false(finding: Finding, starved: list[_Starved], evidence: Evidence) -> bool:
+    starved_ranks = {rank.rank for entry in starved for rank in entry.host.ranks}
+    if finding.id not in _LOOK_ALIKE or not set(finding.ranks) <= starved_ranks:
         return False
     if finding.id == "long-cycle":
         return "HOROVOD_CYCLE_TIME" not in evidence.context.settings.env
     if finding.id in ("slow-transfer", "queue-stall") and evidence.replay:
-        link = judge_link(evidence.load, evidence.replay.table)
+        running_share = max(1 - starved[0].most_share, _LEAST_RUNNING_SHARE)
+        link = judge_link(evidence.load, evidence.replay.table, running_share)
         return link is None or link.state == "underused"
     return finding.link_state is None
 

@@ -7,11 +7,13 @@ A steady program can fit a period by chance, so a fit alone is never enough.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from ..columns import Array, changes
 from ..groups import deviation
+from ..levels import find_changes
 from ..table import DEFAULT_CYCLE_US
 from .calls import Calls
 from .looks import SAME_LOOK_US, Looks
@@ -89,11 +91,16 @@ def longest_possible_cycle_us(calls: Calls) -> float | None:
 
 
 def _gaps(calls: Calls, looks: Looks, stamps_us: Array) -> _Gaps:
-    """`stamps_us` has a time for each look."""
+    """`stamps_us` has a time for each look. The gaps are of one level, since two step times often share a period."""
+    begins_step = changes(calls.step[changes(looks.of_collective)])
+    firsts = np.flatnonzero(begins_step)[:_SAMPLE_GAPS]
+    edges = [0, *firsts[find_changes(np.diff(stamps_us[firsts]))], len(stamps_us)]
+    start, stop = max(pairwise(edges), key=lambda level: min(level[1] - level[0], _SAMPLE_GAPS))
+    sample = slice(start, min(stop, start + _SAMPLE_GAPS))
     return _Gaps(
-        length_us=np.diff(stamps_us)[:_SAMPLE_GAPS],
-        work_us=(looks.free_at_us - looks.at_us)[:-1][:_SAMPLE_GAPS],
-        crosses_step=changes(calls.step[changes(looks.of_collective)])[1:][:_SAMPLE_GAPS],
+        length_us=np.diff(stamps_us)[sample],
+        work_us=(looks.free_at_us - looks.at_us)[:-1][sample],
+        crosses_step=begins_step[1:][sample],
     )
 
 
