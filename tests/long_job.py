@@ -44,10 +44,12 @@ class LongJob:
 
 
 @contextlib.contextmanager
-def long_job(hosts, *options, flags=(), rank_0_is_remote=False, link="slow0", wrapped=True, env=None):
+def long_job(hosts, *options, flags=(), rank_0_is_remote=False, wrapped=True, env=None):
     """Its link is fast until the test limits it. `options` go to tests/jobs/train_long.py."""
     hosts.limit("20gbit")
-    mpirun = hosts.mpirun(link, hosts.names[::-1] if rank_0_is_remote else None)
+    mpirun = hosts.mpirun("slow0")
+    if rank_0_is_remote:  # Open MPI 4's other mappers put rank 0 on mpirun's own host
+        mpirun = [*hosts.mpirun("slow0", hosts.names[::-1]), "--mca", "rmaps", "seq"]
     wrapper = [TOOL, "run", "--out", "run", *flags, "--"] if wrapped else []
     command = [*wrapper, *mpirun, *(word for name in env or {} for word in ("-x", name))]
     with open("job.out", "w") as out:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,6 +10,7 @@ from ..diagnosis.kinds import kind_of
 from ..diagnosis.merge import gravity, stories_of
 from ..diagnosis.onsets import SAME_COST_SHARE, Story, StoryKey, key_of
 from ..model import SEVERITIES, Finding
+from ..timeline.bursts import SMALLEST_FACTOR
 from ..timeline.levels import Change
 
 # A finding is told once it has stood for this long. A fatal one is told at once.
@@ -42,6 +44,7 @@ class Alarms:
         self._standing: dict[StoryKey, _Standing] = {}
         self._told_notes: set[object] = set()
         self._onset: tuple[int | None, str | None] = (None, None)
+        self._before_onset_us = 0.0
         self._judged_since: float | None = None
         self._costs_before_ms: dict[StoryKey, float] = {}
 
@@ -53,12 +56,15 @@ class Alarms:
     def change_level(self, change: Change, time_of_day: str | None, before: list[Finding] | None) -> None:
         """`before` has the findings of the level that has ended, if enough of its steps are still there.
 
-        A fault that shows once the steps are faster has not begun then. A larger one hid it.
+        Only a rise is an onset. It stays one until the steps are as fast as before it.
         """
-        stories = self.stories if before is None else stories_of(before)
-        self._costs_before_ms = {key_of(story): story[0].cost_ms_per_step or 0 for story in stories}
-        self._onset = (change.step, time_of_day) if change.new_us > change.old_us else (None, None)
         self._judged_since = None
+        if change.new_us > change.old_us:
+            stories = self.stories if before is None else stories_of(before)
+            self._costs_before_ms = {key_of(story): story[0].cost_ms_per_step or 0 for story in stories}
+            self._onset, self._before_onset_us = (change.step, time_of_day), change.old_us
+        elif change.new_us < SMALLEST_FACTOR * self._before_onset_us:
+            self._onset = None, None
 
     def update(self, findings: list[Finding], now: float, has_steps: bool) -> list[News]:
         """Without steps that could be judged, a missing finding proves nothing."""
@@ -78,9 +84,16 @@ class Alarms:
                     news.append(News("cleared", standing.story))
         return news
 
+    def _first_onset(self, finding: Finding) -> tuple[int | None, str | None]:
+        """A fault keeps its onset when more of it becomes known, such as its rank or its link's state."""
+        for standing in self._standing.values():
+            if standing.story[0].id == finding.id and standing.seen >= (self._judged_since or math.inf):
+                return standing.onset
+        return finding.from_step, finding.from_time
+
     def _see(self, story: Story, now: float, is_after_a_change: bool) -> News | None:
         key, cost_ms = key_of(story), story[0].cost_ms_per_step or 0
-        standing = self._standing.setdefault(key, _Standing(story, now, now, (story[0].from_step, story[0].from_time)))
+        standing = self._standing.setdefault(key, _Standing(story, now, now, self._first_onset(story[0])))
         before_ms = self._costs_before_ms.get(key, 0)
         if is_after_a_change and before_ms < SAME_COST_SHARE * cost_ms and standing.onset != self._onset:
             standing.onset, standing.since, standing.told_gravity = self._onset, now, None

@@ -13,8 +13,10 @@ from ...timeline.table import StepTable
 FULL_SHARE = 0.7
 # TCP's own measure of its path is a best case, from the moments in which it had enough to send.
 _FULL_SHARE_OF_PATH = 0.5
+# A shaper lets short bursts through at the full rate, so behind one that measure is several times too high.
+_FULL_SHARE_OF_LIMIT = 0.15
 # A path that gives less than this share of the interface's rate is limited on the way, and not by the hosts.
-_LIMITED_PATH_SHARE = 0.3
+_LIMITED_PATH_SHARE = 0.15
 # An RDMA port resends all that followed a lost packet, so far less loss hurts it.
 _LOSSY_SHARE = {"interface": 0.005, "port": 0.0001}
 _FEWEST_LOST = 20
@@ -92,8 +94,8 @@ def judge_link(load: Sequence[HostLoad], table: StepTable, running_share: float 
     if link.window_full_share >= _WINDOW_FULL_SHARE * busy_share:
         waits = f"TCP waits for room in a socket's buffer for {link.window_full_share:.0%} of the time"
         return Judged("underused", "It is underused.", [sent, waits], _WINDOW_ADVICE)
-    limited_share = _LIMITED_PATH_SHARE * running_share
-    if path and gbit_s >= _FULL_SHARE_OF_PATH * path and (not rated or path < limited_share * rated):
+    is_limited = path and rated and path < _LIMITED_PATH_SHARE * running_share * rated
+    if path and (is_limited or not rated) and gbit_s >= path * (_FULL_SHARE_OF_LIMIT if rated else _FULL_SHARE_OF_PATH):
         line = f"TCP measures the path at {format_gbit_s(path)}"
         line += f", although the interface is rated at {format_gbit_s(rated)}" if rated else ""
         return Judged("full", "It is full.", [sent, line], _LIMITED_ADVICE)

@@ -60,7 +60,7 @@ class Follower:
 
     def look(self, is_last: bool = False) -> Look | None:
         """None if there is no event yet."""
-        if self._text.endswith((b"}", b"}]", b"},\n")) and self._text.count(b"{") == self._text.count(b"}"):
+        if self._text.endswith((b"}", b"}]", b"},", b"},\n")) and self._text.count(b"{") == self._text.count(b"}"):
             self._take(decode_fast(Piece(self._text.lstrip(b"[,\n"), 0, last=True)))
             self._text = b""
         if self.latest_us is None:

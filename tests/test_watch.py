@@ -1,0 +1,114 @@
+"""`watch`, beside a mock launcher and a synthetic timeline that is played at its own pace."""
+
+import gzip
+import json
+import os
+import pty
+import select
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from timeline_analyzer.model import JobContext
+from timeline_analyzer.timeline.horovod.follower import Follower
+from timeline_analyzer.timeline.horovod.source import read_recording
+
+from .long_job import watching
+from .mock_launcher import HERE, LIMIT_S, finish, program, start, wrapped
+from .real_hosts import JOBS, TOOL
+from .synthetic import SAMPLES, Job, recording
+
+pytestmark = pytest.mark.usefixtures("mock_launcher")
+STORED_RUN = Path(__file__).parent / "stored" / "format-1" / "run"
+
+
+def player(**job):
+    Path("stay").touch()
+    return [sys.executable, JOBS / "play_timeline.py", Job(**job).write(".", "recorded.json")]
+
+
+def ended(job):
+    Path("stay").unlink()
+    return finish(job)
+
+
+@pytest.mark.parametrize("name", ["plain", "gan", "accumulate", "validation", "cpu-fusion", "emulated-gpu-sporadic"])
+def test_steps_that_are_read_as_they_come_equal_those_of_the_whole_file(name):
+    data, follower, ends_us = gzip.decompress(recording(name).read_bytes()), Follower(), []
+    size = len(data) // 23
+    for offset in range(0, len(data), size):
+        follower.add(data[offset : offset + size])
+        if look := follower.look(is_last=offset + size >= len(data)):
+            ends_us += look.new_steps.end_us.tolist()
+    assert ends_us == read_recording(recording(name), JobContext(), None).steps.end_us.tolist()
+
+
+def test_a_follower_holds_only_the_latest_steps():
+    data, follower = Job(steps=1000).write(".").read_bytes(), Follower(kept_steps=20)
+    for offset in range(0, len(data), 20_000):
+        follower.add(data[offset : offset + 20_000])
+        steps = follower.look().division.steps
+        assert len(steps) < 35
+    assert steps.number[-1] == 999
+
+
+def test_a_fault_of_a_scripts_job_is_told_once_and_so_is_its_end():
+    late = {"steps": 130, "ticks": True, "late": lambda step: {1: 150} if 20 <= step < 60 else {}}
+    script = program("train.sh", f"mpirun -np 1 {' '.join(map(str, player(**late)))}")
+    job = start(wrapped(script))
+    with watching("run") as watch:
+        told = watch.finding(id="negotiation-delay")
+        watch.finding("cleared", id="negotiation-delay")
+        ended(job)
+        end = watch.wait_for("end")
+    assert (told["from_step"], told["ranks"], told["cost_ms_per_step"]) == (20, [1], approx(150, abs=3))
+    assert [level["from_step"] for level in watch.events("level")] == [20, 60]
+    assert [event["finding"]["id"] for event in watch.events("finding")].count("negotiation-delay") == 1
+    assert end["analysis"]["findings"][0]["until_step"] == 60
+
+
+def test_a_job_that_falls_silent_on_all_ranks():
+    job = start(wrapped(*HERE, *player(steps=15)))
+    with watching("run", "--fail-on", "warning") as watch:
+        assert watch.process.wait(LIMIT_S) == 1
+    assert watch.finding(id="no-progress")["from_step"] == 15
+    assert ended(job).returncode == 0
+
+
+def test_the_live_view_on_a_terminal():
+    job, (ours, its) = start(wrapped(*HERE, *player(steps=60, gbit_s=1))), pty.openpty()
+    watch, shown = subprocess.Popen([TOOL, "watch", "run"], stdout=its, env=os.environ | {"TERM": "xterm"}), b""
+    deadline = time.monotonic() + LIMIT_S
+    while not (b"A step takes" in shown and b"The link is too slow" in shown):
+        assert time.monotonic() < deadline, shown
+        shown += os.read(ours, 1 << 16) if select.select([ours], [], [], 1)[0] else b""
+    watch.kill()
+    watch.wait()
+    job.terminate()
+    finish(job)
+    assert b"\x1b[1A" in shown and b"Watching run" in shown  # it draws over itself
+
+
+@pytest.mark.parametrize(("flags", "code"), [([], 0), (["--fail-on", "critical"], 1)])
+def test_a_finished_run_gets_its_report(cli, flags, code):
+    result = cli("watch", STORED_RUN, *flags)
+    assert result.code == code and "Watching has ended" in result.out and "CRITICAL" in result.out
+
+
+def test_a_run_whose_wrapper_is_gone_is_no_all_clear(cli):
+    finish(start(wrapped(*HERE, "true")))
+    record = json.loads(Path("run/run.json").read_text())
+    Path("run/run.json").write_text(json.dumps(record | {"outcome": {"status": "running", "reason": "it runs"}}))
+    Path("run/live").mkdir()
+    Path("run/live/pulse.json").write_text(json.dumps({"time": time.time() - 3600, "silent_s": 0}))
+    result = cli("watch", "run", "--fail-on", "critical")
+    assert result.code == 1 and "has stopped writing" in " ".join(result.out.split())
+
+
+def test_a_log_is_nothing_to_watch(cli):
+    result = cli("watch", SAMPLES / "tcp-fallback" / "job.log")
+    assert result.code == 2 and "no Horovod timeline" in result.err
