@@ -32,9 +32,11 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 # TRACES names a folder of your own PyTorch traces, to time in place of the synthetic ones.
-bench: .venv/installed build/hta/ready
+bench: .venv/dev-installed build/hta/ready
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/traces.py $(TRACES)
+	$(BIN)/python -m benchmarks.onsets
+	$(BIN)/python -m benchmarks.watching
 
 build/hta/ready:
 	$(PYTHON) -m venv build/hta

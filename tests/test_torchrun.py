@@ -13,6 +13,7 @@ from benchmarks.accuracy.pairs import Job, Pair
 from benchmarks.accuracy.record import folder_of, own_step_ms, record
 from timeline_analyzer import analyze
 
+from .long_job import watching
 from .real_hosts import JOBS, TOOL, TORCH, need, need_torch
 from .synthetic import alarms, finding
 
@@ -154,3 +155,15 @@ def test_another_framework_is_wrapped_on_each_host_for_its_counters(hosts):
     assert all("Transport" in job.communicate()[1] for job in jobs)
     transport = analyze("run").transport
     assert (transport.basis, transport.hosts) == ("counters", dict.fromkeys(hosts.names, "tcp"))
+
+
+def test_a_slowdown_after_the_profiled_steps_is_told_while_the_job_runs(hosts):
+    need_torch()
+    Path("run").mkdir()
+    with watching("run") as watch:
+        wrapper = [TOOL, "run", "--out", "run", "--"]
+        hosts.torchrun_on_each(TRAIN, "--steps=180", "--sleep=0.1", "--slower=110", before=wrapper)
+        told, end = watch.finding(id="slowdown"), watch.wait_for("end")
+    assert (told["from_step"], told["cost_ms_per_step"]) == (pytest.approx(110, abs=1), pytest.approx(200, rel=0.2))
+    assert [found["from_step"] for found in end["analysis"]["findings"] if found["id"] == "slowdown"] == [110]
+    assert [host["host"] for host in end["analysis"]["host_load"]] == list(hosts.names)

@@ -49,6 +49,8 @@ def train(rank, world):
     for step, batch in enumerate(islice((batch for _ in range(STEPS) for batch in batches), STEPS)):
         profiler = own_profiler(step, profiler)
         time.sleep(float(OPTIONS.get("sleep", 0.01)))
+        if step >= int(OPTIONS.get("slower", STEPS)):
+            time.sleep(0.2)
         optimizer.zero_grad()
         loss = model(batch).square().mean()
         loss.backward()
