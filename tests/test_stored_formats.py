@@ -89,3 +89,15 @@ def test_a_pytorch_run_with_a_folder_for_each_host(cli):
     assert (late["ranks"], late["hosts"], late["cause"]) == ([1], ["node-b"], "input")
     assert late["cost_ms_per_step"] == approx(80, abs=3)  # the job slept for that long
     assert (report["recorder"]["steps"], report["transport"]["basis"]) == (22, "counters")
+
+
+def test_a_run_whose_timeline_was_bounded(cli):
+    """By its own clock, the job ran 268 steps. Its link was limited in step 110, and a step went from 119 to 285 ms."""
+    report = cli("analyze", FORMAT_1.with_name("format-1-bounded") / "run", "--format", "json").json
+    slow = next(found for found in report["findings"] if found["link_state"] == "full")
+    assert (report["steps"]["count"], slow["from_step"], slow["cost_ms_per_step"]) == (
+        approx(268, abs=1),
+        110,
+        approx(166, rel=0.1),
+    )
+    assert [host["host"] for host in report["host_load"]] == ["node-a", "node-b"]

@@ -75,6 +75,7 @@ def diagnose(
             judged = _judge(during(counted_only, course, all_steps), [], all_steps, usual)
             added, level = judged.findings, judged.level
         findings = _with_added(findings, added)
+        evidence = replace(evidence, load=during(counted_only, course, all_steps).load)
     elif course and len(stretches) > 1:
         findings, judgements = _by_stretch(evidence, lasting, whole.findings, course, stretches)
     host_of_rank = (counted.hosts if counted else {}) | evidence.samples.host_of_rank

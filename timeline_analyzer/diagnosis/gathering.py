@@ -18,12 +18,19 @@ from .transport.counters import judge_counters
 from .transport.suspicion import suspect_tcp
 from .transport.verdict import judge_transport
 
+# A profile's few steps can fall between two samples. So the samples of this long around them count.
+_PROFILE_SPAN_S = 5.0
+
 
 def during(evidence: Evidence, course: Course | None, stretch: Stretch | None) -> Evidence:
     """With what the hosts did in that stretch. Where the recording has no steps, with all that they did."""
     if not evidence.samples:
         return evidence
     spans = course.spans_s(stretch) if course and stretch else [evidence.samples.span]
+    if spans and evidence.recording and evidence.recording.profile:
+        first_s, last_s = spans[0][0], spans[-1][1]
+        margin_s = max(_PROFILE_SPAN_S - (last_s - first_s), 0) / 2
+        spans = [(first_s - margin_s, last_s + margin_s)]
     return replace(evidence, load=evidence.samples.load(spans) if spans else [])
 
 
