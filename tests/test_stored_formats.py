@@ -1,5 +1,6 @@
 """What users stored with a release opens whole in every later one."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -101,3 +102,12 @@ def test_a_run_whose_timeline_was_bounded(cli):
         approx(166, rel=0.1),
     )
     assert [host["host"] for host in report["host_load"]] == ["node-a", "node-b"]
+
+
+@pytest.mark.parametrize("name", ["steps.csv.gz", "samples.jsonl.gz"])
+def test_a_summary_or_samples_in_another_form_are_named(cli, tmp_path, name):
+    folder = shutil.copytree(FORMAT_1.with_name("format-1-bounded") / "run", tmp_path / "run")
+    lines = gzip.decompress((folder / name).read_bytes()).splitlines()
+    (folder / name).write_bytes(gzip.compress(b"".join(b",".join(line.split(b",")[::-1]) + b"\n" for line in lines)))
+    notes = [found["summary"] for found in cli("analyze", folder, "--format", "json").json["findings"]]
+    assert any(f"{name} is damaged" in note for note in notes)

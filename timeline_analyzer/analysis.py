@@ -119,6 +119,8 @@ def study(
     context = replace(context, hosts=_hosts_of_the_ranks(recording, counted, inputs.record, facts) or context.hosts)
     context = with_host_facts(context, inputs.hosts)
     samples = read_samples(inputs.samples)
+    if inputs.samples and not samples and not inputs.pulse:
+        notes.append(plain_note("incomplete-run", f"{inputs.samples[0]} is damaged, so the hosts' load is not judged."))
     if recording and not recording.profile:
         course = _course_of(recording, inputs, samples, notes)
         recording.job_bytes = float(course.steps.bytes.sum())

@@ -26,7 +26,9 @@ def append_summary(path: Path, steps: Steps) -> None:
 
 def read_summary(path: Path) -> Steps:
     """A last row that is not whole is left out, since the job may still be running."""
-    rows = b"".join(Source(path).blocks(1 << 22)).rpartition(b"\n")[0].partition(b"\n")[2]
+    header, _, rows = b"".join(Source(path).blocks(1 << 22)).rpartition(b"\n")[0].partition(b"\n")
+    if header.strip() != _HEADER.strip():
+        raise InputError(f"{path} is damaged (its first line does not name the columns that were written)")
     if not rows.strip():
         return Steps.none()
     try:

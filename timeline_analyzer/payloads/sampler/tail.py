@@ -20,6 +20,7 @@ _ZEROS_S = 5
 _READ_SHARE, _UNREAD_SHARE = 0.25, 0.7
 _PAGE_BYTES, _PUNCH_EVERY_S = 4096, 0.1
 _KEEP_SIZE_AND_PUNCH = 0x01 | 0x02
+_SEEK_DATA = 3  # some of conda's Pythons lack os.SEEK_DATA
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
@@ -41,7 +42,7 @@ class Tail:
             end = self.end = size - 1
             if self.offset >= end:
                 return self.offset, b""
-            start = os.lseek(file.fileno(), self.offset, os.SEEK_DATA)
+            start = os.lseek(file.fileno(), self.offset, _SEEK_DATA)
             data = os.pread(file.fileno(), max(min(end - start, _BLOCK_BYTES), 0), start)
         if data.startswith(b"\0"):
             self._zeros_since = self._zeros_since or time.monotonic()
