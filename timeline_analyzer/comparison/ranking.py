@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
 from ..model import Settings
 from .racing import ALPHA, BASELINE, score
-from .statistics import half_width, paired_p, unpaired_p
+from .statistics import difference_interval, half_width, paired_p, unpaired_p
 
 Status = Literal["ok", "failed", "timeout", "skipped"]
 _STATUS_ORDER = ("ok", "failed", "timeout", "skipped")
+# Two runs can give an interval that no float holds.
+_LARGEST_LOG = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,7 @@ class Entry:
     values: dict[int, float] = field(default_factory=dict)  # by round
     transport: str = "unknown"
     fell_back: bool = False  # it asked for RDMA, and ran on TCP
+    args: dict[str, str] = field(default_factory=dict)  # the program's own flags
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +40,9 @@ class Row:
     value: float | None
     interval: tuple[float, float] | None
     tied_with_best: bool
+    change: float | None = None  # of the figure, against the baseline's
+    change_interval: tuple[float, float] | None = None
+    is_searched: bool = False  # its runs served a search, which favours lucky ones
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +54,14 @@ class Ranking:
     @property
     def baseline(self) -> Row:
         return next(row for row in self.rows if row.baseline)
+
+    @property
+    def challenger(self) -> Row | None:
+        """The recommended one, or else the best that was compared with the baseline."""
+        if self.recommended and not self.recommended.baseline:
+            return self.recommended
+        compared = (row for row in self.rows if not row.baseline and not row.is_searched)
+        return next((row for row in compared if row.entry.status == "ok" and row.value), None)
 
 
 def rank(entries: Sequence[Entry], *, lower_is_better: bool, in_rounds: bool) -> Ranking:
@@ -72,22 +86,43 @@ def rank(entries: Sequence[Entry], *, lower_is_better: bool, in_rounds: bool) ->
         finalists = [i for i in order if i in good and (not in_rounds or len(scores[i]) >= len(scores[BASELINE]) - 1)]
         recommended = next((i for i in finalists if p_better(scores[i], scores[BASELINE]) < level), BASELINE)
 
+    sign = -1 if lower_is_better else 1
+
+    def change(index: int) -> tuple[float | None, tuple[float, float] | None]:
+        if index == BASELINE or index not in means or BASELINE not in means:
+            return None, None
+        limits = difference_interval(scores[index], scores[BASELINE], paired=in_rounds)
+        low, high = sorted(math.expm1(min(sign * limit, _LARGEST_LOG)) for limit in limits or (0, 0))
+        return math.expm1(sign * (means[index] - means[BASELINE])), (low, high) if limits else None
+
     def row(index: int) -> Row:
-        value = math.exp(-means[index] if lower_is_better else means[index]) if index in means else None
+        value = math.exp(sign * means[index]) if index in means else None
         margin = half_width(list(scores[index].values()))
         tied = (
             best is not None and index in good and p_better(scores[best], scores[index]) >= (ALPHA if index else level)
         )
         interval = (value / math.exp(margin), value * math.exp(margin)) if value and margin is not None else None
-        return Row(
+        plain = Row(
             entry=entries[index], baseline=index == BASELINE, value=value, interval=interval, tied_with_best=tied
         )
+        return replace(plain, change=change(index)[0], change_interval=change(index)[1])
 
     rows = {index: row(index) for index in order}
     confirmed = best is not None and all(len(scores[index]) > 1 for index in (best, BASELINE))
     return Ranking(
         rows=list(rows.values()), recommended=None if recommended is None else rows[recommended], confirmed=confirmed
     )
+
+
+def with_searched(confirmation: Ranking, searched: Sequence[Entry], lower_is_better: bool) -> Ranking:
+    """Adds the rows of a search. They take no part in the recommendation, which rests on fresh runs alone."""
+    among = rank([confirmation.baseline.entry, *searched], lower_is_better=lower_is_better, in_rounds=False)
+    added = [replace(row, tied_with_best=False, is_searched=True) for row in among.rows if not row.baseline]
+
+    def place(row: Row) -> tuple[int, float]:
+        return _STATUS_ORDER.index(row.entry.status), -score(row.value, lower_is_better) if row.value else math.inf
+
+    return replace(confirmation, rows=sorted([*confirmation.rows, *added], key=place))
 
 
 def _round_effects(scores: list[dict[int, float]]) -> dict[int, float]:
