@@ -243,6 +243,10 @@ class Launch:
     def binds_rank0_to_one_core(self) -> bool:
         return False
 
+    def unbound(self: _Self) -> _Self | None:
+        """With ranks that may use all cores. None if this launcher's binding is not known."""
+        return None
+
     def with_program(self: _Self, program: Sequence[str]) -> _Self:
         return replace(self, apps=tuple(App(app.options, tuple(program)) for app in self.apps), prefix=())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -48,6 +49,10 @@ _ENV_LIST = "mca_base_env_list"
 def major_version_of(version_line: str) -> int | None:
     match = re.search(r"\((?:Open MPI|OpenRTE)\) (\d+)\.", version_line)
     return int(match[1]) if match else None
+
+
+# Open MPI refuses these two together, so setting one removes the other.
+_CHOOSE_INTERFACES = ("btl_tcp_if_include", "btl_tcp_if_exclude")
 
 
 class OpenMpi(Launch):
@@ -113,7 +118,14 @@ class OpenMpi(Launch):
         else:  # Open MPI 4 applies -x to its own app only
             added = [option("-x", f"{name}={value}") for name, value in settings.env.items()]
             launch = launch._edit(lambda _: False, added, everywhere=True)
+        for one, other in itertools.permutations(_CHOOSE_INTERFACES):
+            if one in mca and other not in mca:
+                launch = launch._without_mca(other)
         return launch._set_mca(mca)
+
+    def _without_mca(self, name: str) -> OpenMpi:
+        launch = self._edit(lambda o: o.name in MCA_OPTIONS and o.values[0] == name)
+        return launch.without_variables([MCA_PREFIX + name])
 
     def _set_mca(self, mca: dict[str, str]) -> OpenMpi:
         if _ENV_LIST in mca and not any(o.values[0] == _ENV_LIST for o in self.options(*MCA_OPTIONS)):
@@ -184,3 +196,15 @@ class OpenMpi(Launch):
             return True
         by_default = not re.search(r"socket|package|numa|cache|oversubscribe", mapping, re.IGNORECASE)
         return by_default and not self.options("oversubscribe", "bind-to-socket") and (self.ranks or 3) <= 2
+
+    def unbound(self) -> OpenMpi | None:
+        """A command that gives each rank its cores by number was bound on purpose."""
+        if "pe=" in (self.value("map-by") or "").lower() or self.options(
+            "rf", "rankfile", "cpus-per-proc", "cpus-per-rank"
+        ):
+            return None
+
+        def binds(given: Option) -> bool:
+            return given.name.startswith("bind-to") or given.values[:1] == ("hwloc_base_binding_policy",)
+
+        return self._edit(binds, [option("--bind-to", "none")])
