@@ -25,6 +25,13 @@ def seconds(text: str) -> float:
     return value
 
 
+def share(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d*)?|\.\d+) ?%", text.strip())
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage: write it with its sign, as in 10%")
+    return float(found[1]) / 100
+
+
 def add_metric_arguments(parser: argparse.ArgumentParser, with_direction: bool = True) -> None:
     parser.add_argument(
         "--metric", metavar="REGEX", help="finds the job's figure in its output; one group, around the number"

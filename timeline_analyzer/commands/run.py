@@ -13,10 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..launchers.quoting import quote
-from ..model import InputError, Settings
+from ..model import Finding, InputError, Settings
+from ..reports.document import Document
 from ..store.run import RunRecord, claim_folder, is_filed
 from ..store.run_parts import claim_part, parts_in, unfinished_parts
-from .arguments import seconds
+from .arguments import add_fail_on_argument, fails, seconds
 from .output import print_document, say, silence
 from .progress import reading_progress
 
@@ -49,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             flag, action="append", default=[], type=_assignment, metavar="NAME=VALUE", help=f"set {what} on every rank"
         )
+    add_fail_on_argument(parser)
     parser.add_argument("--dry-run", action="store_true", help="print the command that would run")
 
 
@@ -120,16 +122,19 @@ def execute(args: argparse.Namespace) -> int:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda *_: None)
     ended = run_job(replace(plan, timeout_s=args.timeout))
-    # From here on nothing may change the job's status: not a closed terminal, a full disk or Ctrl-C.
+    # From here on only --fail-on may change the job's status: not a closed terminal, a full disk or Ctrl-C.
+    findings = None
     try:
         is_awaited = bool(ended.signal or args.timeout)
         whole = args.out if is_part and args.out else folder
         if whole != folder and not ended.signal and ended.record.outcome.succeeded:
             _wait_for_other_hosts(whole)
-        _report(whole, folder, ended.record, is_awaited)
+        findings, document, remarks = _diagnosis(whole, folder, ended.record)
+        _report(document, remarks, is_awaited)
     except (OSError, KeyboardInterrupt):
         silence(sys.stderr)
-    return ended.exit_code
+    is_faulty = findings is None or any(fails(finding, args.fail_on) for finding in findings)
+    return ended.exit_code or int(is_faulty and args.fail_on is not None)
 
 
 def _wait_for_other_hosts(folder: Path) -> None:
@@ -138,9 +143,11 @@ def _wait_for_other_hosts(folder: Path) -> None:
         time.sleep(0.2)
 
 
-def _report(folder: Path, own_folder: Path, record: RunRecord, is_awaited: bool) -> None:
+def _diagnosis(
+    folder: Path, own_folder: Path, record: RunRecord
+) -> tuple[list[Finding] | None, Document | None, list[str]]:
     """`own_folder` is this host's part of the run, or all of it."""
-    document, remarks = None, []
+    findings, document, remarks = None, None, []
     if record.host_count and len(parts_in(folder)) < record.host_count:
         remarks.append("the other hosts have their own run folders. Copy them here, and give `analyze` all together")
     elif folder != own_folder and unfinished_parts(folder):
@@ -150,7 +157,8 @@ def _report(folder: Path, own_folder: Path, record: RunRecord, is_awaited: bool)
         from ..reports.analysis import analysis_document
 
         with reading_progress() as progress:
-            document = analysis_document(study(folder, progress=progress))
+            result = study(folder, progress=progress)
+        findings, document = result.analysis.findings, analysis_document(result)
     except Exception as error:
         remarks.append(f"{record.outcome.reason}, but it could not be analysed: {error}")
     if not is_filed(own_folder, record):  # otherwise the report shows them
@@ -158,6 +166,10 @@ def _report(folder: Path, own_folder: Path, record: RunRecord, is_awaited: bool)
     remarks.append(
         f"the run is in {folder}; for pictures: hvd-timeline analyze {quote(str(folder))} --html report.html"
     )
+    return findings, document, remarks
+
+
+def _report(document: Document | None, remarks: list[str], is_awaited: bool) -> None:
     with _time_limit(_REPORT_LIMIT_S if is_awaited else 0):
         if document:
             print(file=sys.stderr)

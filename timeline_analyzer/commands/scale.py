@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..model import InputError
-from .arguments import add_metric_arguments, check_metric
+from .arguments import add_metric_arguments, check_metric, share
 from .output import add_report_arguments, print_report, say
 from .series import add_series_arguments, list_runs, run_series
+
+if TYPE_CHECKING:
+    from ..experiments.ladder import Scaling
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", nargs="?", metavar="DIR|RESULTS.csv", help="an earlier ladder, or figures of your own")
     add_series_arguments(parser, repeats=1)
     add_metric_arguments(parser, with_direction=False)
+    parser.add_argument(
+        "--min-efficiency", type=share, metavar="PERCENT", help="exit 1 if the largest point is below this, as in 80%%"
+    )
     add_report_arguments(parser)
 
 
@@ -37,7 +44,18 @@ def execute(args: argparse.Namespace) -> int:
         )
     scaling = ladder_results(folder) if folder.path.is_dir() else table_results(args.path)
     print_report(args, scaling_document(scaling), scaling_json(scaling))
-    return 0
+    breach = None if args.min_efficiency is None else _breach(scaling, args.min_efficiency)
+    if breach:
+        say(f"--min-efficiency: {breach}")
+    return int(bool(breach))
+
+
+def _breach(scaling: Scaling, least_share: float) -> str | None:
+    points = scaling.reading.points
+    if len(points) < 2 or any(finding.id in ("rung-failed", "ladder-unfinished") for finding in scaling.findings):
+        return "not all sizes were measured"
+    efficiency = min(point.efficiency for point in points if point.ranks == points[-1].ranks)
+    return f"{points[-1].ranks:,} ranks reach {efficiency:.1%}" if efficiency < least_share - 1e-9 else None
 
 
 def _climb(args: argparse.Namespace) -> int:
