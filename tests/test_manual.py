@@ -45,7 +45,7 @@ def test_the_readmes_commands_for_a_job(hosts, stack):
     [script] = [block for block in blocks("sh") if "node-a" in block]
     shutil.copy(JOBS / "exchange.py", "train.py")
     done = hosts.run("sh", "-ec", script.replace("node-a,node-b", ",".join(hosts.names)), path=[STACK])
-    assert done.returncode == 0 and "Recommended command" in done.stdout, done.stderr
+    assert done.returncode == 0 and "Ranked by" in done.stdout, done.stderr
     assert Path("report.html").exists() and Path("ranking.html").exists()
 
 

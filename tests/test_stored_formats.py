@@ -76,7 +76,7 @@ def test_a_newer_or_damaged_record_is_named(cli, tmp_path, command, record):
     folder = record.partition("/")[0]
     shutil.copytree(FORMAT_1 / folder, tmp_path / folder)
     text = (tmp_path / record).read_text()
-    for content, cause in ((json.dumps(json.loads(text) | {"format": 2}), "upgrade"), (text[:50], "damaged")):
+    for content, cause in ((json.dumps(json.loads(text) | {"format": 99}), "upgrade"), (text[:50], "damaged")):
         (tmp_path / record).write_text(content)
         result = cli(command, tmp_path / folder)
         is_left_out = cause == "damaged" and record.endswith("trial.json")  # the other runs are still ranked

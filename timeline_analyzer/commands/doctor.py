@@ -7,9 +7,6 @@ import argparse
 from .arguments import seconds
 from .output import add_report_arguments, print_report, say
 
-# Importing Horovod's framework, which takes minutes on a busy host, then a few seconds for each round of pairs.
-_BASE_TIMEOUT_S, _TIMEOUT_PER_HOST_S = 600, 20
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] [-- mpirun -np 2 -H a,b]"
@@ -20,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..experiments.checkup import check_hosts, check_this_host
+    from ..experiments.checkup import check_hosts, check_this_host, usual_timeout_s
     from ..experiments.trials import Interrupted
     from ..jobs.preflight import require_runnable, setting_warnings
     from ..jobs.recorder import uses_a_torch_launcher
@@ -42,7 +39,7 @@ def execute(args: argparse.Namespace) -> int:
             say(f"warning: {warning}")
         say("checking the hosts and measuring the links")
         try:
-            checkup = check_hosts(launch, args.timeout or _BASE_TIMEOUT_S + _TIMEOUT_PER_HOST_S * len(launch.hosts()))
+            checkup = check_hosts(launch, args.timeout or usual_timeout_s(launch))
         except Interrupted as stop:
             return stop.exit_code
     else:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from ..reports.document import printable
+from ..reports.pictures import label
 from ..streams import Progress
 from .output import say
 
@@ -61,7 +61,7 @@ def trial_progress() -> Iterator[Callable[[str, int, int, float | None], None]]:
     with _bar(MofNCompleteColumn(), TextColumn("{task.fields[left]}")) as bar:
         task = bar.add_task("", left="")
         yield lambda what, done, most, left_s: bar.update(
-            task, description=printable(what)[:50], completed=done, total=most, left=line(left_s)
+            task, description=label(what, 50), completed=done, total=most, left=line(left_s)
         )
 
 

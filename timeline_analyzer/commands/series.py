@@ -1,9 +1,9 @@
-"""What `sweep` and `scale` share: their flags, and running a series of jobs with progress."""
+"""What `sweep`, `tune` and `scale` share: their flags, and running a series of jobs with progress."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +33,19 @@ def add_series_arguments(parser: argparse.ArgumentParser, repeats: int) -> None:
     parser.add_argument("--timeout", type=seconds, metavar="S", help="end a run after this long")
     parser.add_argument("--budget", type=seconds, metavar="S", help="the most time for all runs together")
     parser.add_argument("--dry-run", action="store_true", help="check and list what would run")
+
+
+def checked_launch(command: Sequence[str], who: str) -> Launch:
+    from ..jobs.preflight import require_program, setting_warnings
+    from ..launchers.detect import parse_launch
+    from ..launchers.script import require_all_ranks
+
+    launch = parse_launch(command)
+    require_program(launch)
+    require_all_ranks(launch, who)
+    for warning in dict.fromkeys(setting_warnings(launch)):
+        say(f"warning: {warning}")
+    return launch
 
 
 def list_runs(record: SweepRecord) -> None:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
-from .arguments import add_metric_arguments, check_metric
-from .output import add_report_arguments, say
+from .arguments import add_metric_arguments, check_metric, positive_integer
+from .output import add_report_arguments, print_document, say
 from .rank import FORMATS, show_ranking
-from .series import add_series_arguments, list_runs, run_series
+from .series import add_series_arguments, checked_launch, list_runs, run_series
+
+if TYPE_CHECKING:
+    from ..store.sweep import Configuration, SearchPlan, SweepRecord
+
+_MANY_RUNS = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,10 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", nargs="*", metavar="FILE.toml", help=f"a path, or one of: {', '.join(shipped_files())}"
     )
-    for flag, what in (("--mca", "an MCA parameter"), ("--env", "a variable")):
+    for flag, what in (("--mca", "an MCA parameter"), ("--env", "a variable"), ("--arg", "the program's own flag")):
         parser.add_argument(
             flag, action="append", default=[], metavar="NAME=VALUE", help=f"a value of {what}; repeat it for a grid"
         )
+    parser.add_argument(
+        "--runs", type=positive_integer, metavar="N", help="the most runs of all kinds; a larger grid is searched"
+    )
     add_series_arguments(parser, repeats=10)
     add_metric_arguments(parser)
     parser.add_argument("--force", action="store_true", help="also run what would be skipped, or refused as unknown")
@@ -28,33 +37,71 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..experiments.grid import check_configurations, configurations_for
     from ..experiments.results import sweep_results
     from ..experiments.sweep import new_record, run_sweep
-    from ..jobs.preflight import require_program, setting_warnings
-    from ..launchers.detect import parse_launch
-    from ..launchers.script import require_all_ranks
+    from ..experiments.vetting import check_configurations, each_choice_once
     from ..store.sweep import SweepFolder
 
     check_metric(args)
-    configurations = configurations_for(args.out, args.files, args.mca, args.env)
-    launch = parse_launch(args.command)
-    require_program(launch)
-    require_all_ranks(launch, "sweep")
-    for warning in dict.fromkeys(check_configurations(configurations, launch, args.force) + setting_warnings(launch)):
+    configurations, search = _what_to_try(args)
+    launch = checked_launch(args.command, "sweep")
+    checked = list(each_choice_once(search.grids or [])) if search else configurations
+    for warning in dict.fromkeys(check_configurations(checked, launch, args.force)):
         say(f"warning: {warning}")
     record = new_record(
-        "sweep", launch, configurations, metric=args.metric, lower_is_better=args.lower_is_better, repeats=args.repeats
+        "sweep",
+        launch,
+        configurations,
+        metric=args.metric,
+        lower_is_better=args.lower_is_better,
+        repeats=args.repeats,
+        search=search,
     )
+    _announce(record, args.dry_run)
     if args.dry_run:
-        list_runs(record)
-        most = len(configurations) * args.repeats + 2
-        say(
-            f"{len(configurations)} configurations, at most {most} runs; the baseline's first run decides "
-            "which are skipped"
-        )
         return 0
     code = run_series(args, launch, record, lambda runner: run_sweep(runner, args.force))
     if code == 0:
         show_ranking(sweep_results(SweepFolder(args.out)), args)
     return code
+
+
+def _what_to_try(args: argparse.Namespace) -> tuple[list[Configuration], SearchPlan | None]:
+    """All configurations, if they fit. Otherwise the baseline, and a search."""
+    from ..experiments.grid import (
+        BASELINE_CONFIGURATION,
+        MOST_CONFIGURATIONS,
+        Flags,
+        configurations_for,
+        count_of,
+        grids_of,
+    )
+    from ..experiments.searching import plan_search
+    from ..experiments.sweep import most_runs
+    from ..store.sweep_file import read_sweep_file
+
+    flags = Flags(args.mca, args.env, args.arg)
+    if args.runs is None:
+        return configurations_for(args.out, args.files, flags), None
+    grids = grids_of(list(map(read_sweep_file, args.files)), flags)
+    if count_of(grids) <= MOST_CONFIGURATIONS:
+        configurations = configurations_for(args.out, args.files, flags)
+        if most_runs(len(configurations), args.repeats) <= args.runs:
+            return configurations, None
+    return [BASELINE_CONFIGURATION], plan_search(args.runs, args.repeats, grids)
+
+
+def _announce(record: SweepRecord, is_dry_run: bool) -> None:
+    from ..experiments.sweep import most_runs
+    from ..reports.plans import search_plan
+
+    if record.search:
+        if is_dry_run:
+            print_document(search_plan(record))
+        return
+    count, most = len(record.configurations), most_runs(len(record.configurations), record.repeats)
+    if is_dry_run:
+        list_runs(record)
+        say(f"{count} configurations, at most {most} runs; the baseline's first run decides which are skipped")
+    if most > _MANY_RUNS:
+        say(f"this grid can take {most:,} runs. With --runs 60 it would be searched in 60")

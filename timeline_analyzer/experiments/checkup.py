@@ -34,6 +34,9 @@ from ..streams import Source
 from .measuring import log_tail
 from .trials import Interrupted
 
+# Importing Horovod's framework, which takes minutes on a busy host, then a few seconds for each round of pairs.
+_BASE_TIMEOUT_S, _TIMEOUT_PER_HOST_S = 600, 20
+
 
 @dataclass(frozen=True)
 class Checkup:
@@ -51,6 +54,10 @@ def check_this_host() -> Checkup:
         raise InputError(f"the probe gave no answer: {'; '.join(output.problems)}")
     hosts = list(map(read_host, output.hosts))
     return Checkup(hosts, [], None, _gravest_first(host_findings(hosts)))
+
+
+def usual_timeout_s(launch: Launch) -> float:
+    return _BASE_TIMEOUT_S + _TIMEOUT_PER_HOST_S * len(launch.hosts())
 
 
 def check_hosts(launch: Launch, timeout_s: float) -> Checkup:

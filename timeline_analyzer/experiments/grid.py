@@ -1,77 +1,143 @@
-"""Expands sweep files and flags into configurations, and refuses those that would waste a run."""
+"""Turns sweep files and flags into grids, and those into configurations."""
 
 from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..jobs.ownership import MARKER
-from ..jobs.preflight import unknown_mca
-from ..launchers.launch import Launch, split_environment
+from ..launchers.launch import split_environment
 from ..model import InputError, Settings
-from ..options.checks import unknown_variables, value_problems
-from ..store.sweep import Configuration, SweepFolder
-from ..store.sweep_file import Group, SweepFile, as_text, earlier_editions, read_sweep_file
+from ..store.sweep import Configuration, Grid, SweepFolder
+from ..store.sweep_file import SweepFile, as_text, earlier_editions, read_sweep_file
 
 MOST_CONFIGURATIONS = 10_000
-_BASELINE_NAME = "baseline"
+BASELINE_CONFIGURATION = Configuration(name="baseline")
+_NOTHING_TO_TRY = "there is nothing to try: give a sweep file, --mca NAME=VALUE or --env NAME=VALUE"
 
-_Axis = list[Settings]
+_Axis = list[Configuration]
 _Axes = dict[tuple[str, str], _Axis]
 
 
-def expand(files: Sequence[SweepFile], mca: Sequence[str], env: Sequence[str]) -> list[Configuration]:
-    """The baseline first. The flags' grid multiplies whatever the files give."""
-    flags = _flag_axes("mca", mca) | _flag_axes("env", env)
-    sources = list(files) or [SweepFile()]
-    file_axes = [_file_axes(file, flags) for file in sources]
-    count = _size(list(flags.values())) * sum(
-        _size(axes) * bool(axes or not file.configuration) + len(file.configuration)
-        for file, axes in zip(sources, file_axes, strict=True)
-    )
-    if count > MOST_CONFIGURATIONS:
-        raise InputError(
-            f"the grid has {count:,} configurations, over the limit of {MOST_CONFIGURATIONS:,}: sweep fewer "
-            "names at once"
+@dataclass(frozen=True)
+class Flags:
+    """Each is written NAME=VALUE."""
+
+    mca: Sequence[str] = ()
+    env: Sequence[str] = ()
+    args: Sequence[str] = ()
+
+
+def grids_of(files: Sequence[SweepFile], flags: Flags) -> list[Grid]:
+    """The flags' grid multiplies whatever the files give."""
+    by_flags = _flag_axes("mca", flags.mca) | _flag_axes("env", flags.env) | _flag_axes("arg", flags.args)
+    grids = []
+    for file in files or [SweepFile()]:
+        named = [Configuration(name=entry.name, settings=_split(entry.settings)) for entry in file.configuration]
+        axes = _file_axes(file, by_flags)
+        fixed, excluded = (
+            Configuration(name="", settings=_split(file.fixed.settings)),
+            [r.settings for r in file.exclude],
         )
-    found = [Configuration(name=_BASELINE_NAME)]
-    for file, axes in zip(sources, file_axes, strict=True):
-        found += _configurations(file, axes, list(flags.values()))
+        for own in [[named]] * bool(named) + [axes] * bool(axes or not named):
+            grids.append(Grid(axes=[*own, *by_flags.values()], fixed=fixed, excluded=list(filter(None, excluded))))
+    if not any(changes_something(choice) for choice in choices_in(grids)):
+        raise InputError(_NOTHING_TO_TRY)
+    return grids
+
+
+def choices_in(grids: Sequence[Grid]) -> Iterator[Configuration]:
+    for grid in grids:
+        yield grid.fixed
+        yield from itertools.chain.from_iterable(grid.axes)
+
+
+def count_of(grids: Sequence[Grid]) -> int:
+    """With those that are excluded, and without the baseline."""
+    return sum(math.prod(map(len, grid.axes)) for grid in grids)
+
+
+def expand(
+    files: Sequence[SweepFile], mca: Sequence[str], env: Sequence[str], args: Sequence[str] = ()
+) -> list[Configuration]:
+    """The baseline first."""
+    grids = grids_of(files, Flags(mca, env, args))
+    if (count := count_of(grids)) > MOST_CONFIGURATIONS:
+        raise InputError(
+            f"the grid has {count:,} configurations, over the limit of {MOST_CONFIGURATIONS:,}: add --runs 60 to "
+            "search it in that many runs"
+        )
+    found = [combined(grid, choices) for grid in grids for choices in itertools.product(*grid.axes)]
     distinct: dict[str, Configuration] = {}
-    for configuration in found:
-        distinct.setdefault(settings_key(configuration.settings), configuration)
+    for configuration in filter(None, [BASELINE_CONFIGURATION, *found]):
+        distinct.setdefault(key_of(configuration), configuration)
     if len(distinct) == 1:
-        raise InputError("there is nothing to try: give a sweep file, --mca NAME=VALUE or --env NAME=VALUE")
+        raise InputError(_NOTHING_TO_TRY)
     return _with_unique_names(list(distinct.values()))
 
 
-def configurations_for(
-    folder: Path | None, files: Sequence[str], mca: Sequence[str], env: Sequence[str]
-) -> list[Configuration]:
+def configurations_for(folder: Path | None, files: Sequence[str], flags: Flags) -> list[Configuration]:
     """A sweep that was begun with an earlier release's edition of a shipped file goes on with that edition."""
     if folder and SweepFolder(folder).exists():
         stored = [(entry.name, entry.settings) for entry in SweepFolder(folder).read().configurations]
         for earlier in earlier_editions(files):
-            configurations = expand(list(map(read_sweep_file, earlier)), mca, env)
+            configurations = expand(list(map(read_sweep_file, earlier)), flags.mca, flags.env)
             if [(entry.name, entry.settings) for entry in configurations] == stored:
                 return configurations
-    return expand(list(map(read_sweep_file, files)), mca, env)
+    return expand(list(map(read_sweep_file, files)), flags.mca, flags.env, flags.args)
 
 
 def settings_key(settings: Settings) -> str:
     return repr((sorted(settings.mca.items()), sorted(settings.env.items())))
 
 
-def _size(axes: list[_Axis]) -> int:
-    return math.prod(map(len, axes))
+def key_of(configuration: Configuration) -> str:
+    """Equal for configurations that run the same command."""
+    return repr((settings_key(configuration.settings), sorted(configuration.args.items()), configuration.unbinds))
 
 
-def _one(kind: str, name: str, value: str) -> Settings:
-    return Settings(mca={name: value}) if kind == "mca" else split_environment({name: value})
+def values_of(configuration: Configuration) -> dict[str, str]:
+    return configuration.settings.mca | configuration.settings.env | configuration.args
+
+
+def changes_something(configuration: Configuration) -> bool:
+    return bool(values_of(configuration)) or configuration.unbinds
+
+
+def merged(parts: Sequence[Configuration], name: str = "") -> Configuration:
+    """A later part's values replace an earlier one's."""
+    settings, args = Settings(), dict[str, str]()
+    for part in parts:
+        settings, args = settings | part.settings, args | part.args
+    return Configuration(name=name, settings=settings, args=args, unbinds=any(part.unbinds for part in parts))
+
+
+def name_by_values(configuration: Configuration) -> str:
+    return " ".join(f"{name}={value}" for name, value in values_of(configuration).items())
+
+
+def combined(grid: Grid, choices: Sequence[Configuration]) -> Configuration | None:
+    """None if it is excluded."""
+    whole = merged([grid.fixed, *choices])
+    if any(_matches(rule, whole.settings) for rule in grid.excluded):
+        return None
+    unnamed = merged([choice for choice in choices if not choice.name])
+    words = [grid.fixed.name, *(choice.name for choice in choices), name_by_values(unnamed)]
+    return replace(whole, name=" ".join(filter(None, words)) or name_by_values(whole))
+
+
+def _split(settings: Settings) -> Settings:
+    return Settings(settings.mca) | split_environment(settings.env)
+
+
+def _one(kind: str, name: str, value: str) -> Configuration:
+    if kind == "arg":
+        return Configuration(name="", args={name: value})
+    return Configuration(
+        name="", settings=Settings({name: value}) if kind == "mca" else split_environment({name: value})
+    )
 
 
 def _flag_axes(kind: str, flags: Sequence[str]) -> _Axes:
@@ -91,33 +157,15 @@ def _file_axes(file: SweepFile, flags: _Axes) -> list[_Axis]:
         for name, values in grid.items()
         if (kind, name) not in flags
     ]
-    axes += [[choice.settings for choice in together.choices] for together in file.together]
+    for together in file.together:
+        axes.append([Configuration(name="", settings=_split(choice.settings)) for choice in together.choices])
     if not all(axes):
         raise InputError("a sweep file has an empty list of values, which would leave nothing of its grid")
     return axes
 
 
-def _merged(parts: Sequence[Settings]) -> Settings:
-    result = Settings()
-    for part in parts:
-        result |= Settings(part.mca) | split_environment(part.env)
-    return result
-
-
-def _configurations(file: SweepFile, axes: list[_Axis], flags: list[_Axis]) -> Iterator[Configuration]:
-    named = [(entry.name, entry.settings) for entry in file.configuration]
-    gridded = [("", _merged(choice)) for choice in itertools.product(*axes)] if axes or not named else []
-    for (name, own), choice in itertools.product(named + gridded, itertools.product(*flags)):
-        settings = _merged([file.fixed.settings, own, *choice])
-        shown = _merged(choice if name else [own, *choice]) or (Settings() if name else settings)
-        words = [name, *(f"{key}={value}" for key, value in (shown.mca | shown.env).items())]
-        if not any(_matches(rule, settings) for rule in file.exclude):
-            yield Configuration(name=" ".join(filter(None, words)), settings=settings)
-
-
-def _matches(rule: Group, settings: Settings) -> bool:
-    wanted = rule.settings
-    return bool(wanted) and wanted.mca.items() <= settings.mca.items() and wanted.env.items() <= settings.env.items()
+def _matches(rule: Settings, settings: Settings) -> bool:
+    return rule.mca.items() <= settings.mca.items() and rule.env.items() <= settings.env.items()
 
 
 def _with_unique_names(configurations: list[Configuration]) -> list[Configuration]:
@@ -126,34 +174,3 @@ def _with_unique_names(configurations: list[Configuration]) -> list[Configuratio
         name = f"{configuration.name} #{number}" if configuration.name in unique else configuration.name
         unique[name] = replace(configuration, name=name)
     return list(unique.values())
-
-
-def check_configurations(configurations: Sequence[Configuration], launch: Launch, force: bool) -> list[str]:
-    """Raises for what cannot work, and returns warnings."""
-    everything, own = _merged([configuration.settings for configuration in configurations]), launch.settings()
-    for name in (*everything.mca, *everything.env):
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise InputError(f"{name!r} is not a name: use letters, digits and _")
-        if name in (MARKER, "HOROVOD_TIMELINE"):
-            raise InputError(f"{name} cannot be swept: the sweep sets it itself")
-    if everything.mca and not launch.has_mca:
-        raise InputError(
-            f"this launcher has no MCA parameters, so {next(iter(everything.mca))} cannot be set: use --env"
-        )
-    if launch.NAME == "horovodrun" and "btl_tcp_if_exclude" in everything.mca:
-        raise InputError(
-            "horovodrun always sets btl_tcp_if_include, and Open MPI refuses btl_tcp_if_exclude beside it: "
-            "sweep btl_tcp_if_include"
-        )
-    problems = dict.fromkeys(problem for entry in configurations for problem in value_problems(entry.settings, own))
-    if any("\0" in value for entry in configurations for value in (entry.settings.mca | entry.settings.env).values()):
-        raise InputError("a swept value holds a NUL character, which no command can carry")
-    if problems:
-        raise InputError("\n".join(list(problems)[:5]))
-    unknown = unknown_mca(everything.mca, launch)
-    if unknown and not force:
-        raise InputError("\n".join(unknown) + ". --force tries it all the same")
-    warnings = unknown + unknown_variables(everything.env)
-    if "HOROVOD_AUTOTUNE" in own.env:
-        warnings.append("HOROVOD_AUTOTUNE changes fusion and the cycle during each run, which blurs a sweep")
-    return warnings

@@ -128,7 +128,9 @@ def ladder_results(folder: SweepFolder) -> Scaling:
     if record.repeats == 1 and reading.points:
         notes.append(
             plain_note(
-                "single-runs", "Each rung ran once, so a figure near 80% may be noise.", "--repeats 3 takes medians."
+                "single-runs",
+                "Each rung ran once, so a figure near 80% may be noise.",
+                "Repeat its command with --repeats 3 to take medians.",
             )
         )
     if record.measure == "step-rate":

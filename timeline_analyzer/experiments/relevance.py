@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..model import Settings
 from ..store.sweep import Configuration
-from .grid import settings_key
+from .grid import changes_something, key_of
 from .mpi_relevance import why_mpi_cannot_run, why_mpi_ignores
 from .nccl_relevance import why_nccl_cannot_run, why_nccl_ignores
 from .situation import Situation
@@ -15,21 +16,31 @@ _ALGORITHM = "coll_tuned_allreduce_algorithm"
 
 
 def skip_reasons(configurations: Sequence[Configuration], situation: Situation) -> dict[str, str]:
-    if situation.verdict == "unknown":
-        return {}
-    reasons = {}
-    same_effect = {settings_key(Settings()): configurations[0].name}
-    for configuration in configurations[1:]:
+    relevance = Relevance(situation, configurations[0])
+    return {entry.name: reason for entry in configurations[1:] if (reason := relevance.why_skip(entry))}
+
+
+class Relevance:
+    """Of configurations with the same effect, the first that it is asked about stands for all."""
+
+    def __init__(self, situation: Situation, baseline: Configuration) -> None:
+        self._situation = situation
+        self._same_effect = {key_of(Configuration(name="")): baseline.name}
+
+    def why_skip(self, configuration: Configuration) -> str | None:
+        situation = self._situation
+        if situation.verdict == "unknown":
+            return None
         changed = _changed(configuration.settings, situation.settings)
         if obstacle := why_mpi_cannot_run(changed, situation) or why_nccl_cannot_run(changed, situation):
-            reasons[configuration.name] = obstacle
-            continue
-        effective, remarks = _effective(changed, situation)
-        twin = same_effect.setdefault(settings_key(effective), configuration.name)
-        if twin != configuration.name:
-            why = "; ".join(dict.fromkeys(remarks)) or "the command already has these settings"
-            reasons[configuration.name] = f"{why}, so it would repeat {twin}" if effective else why
-    return reasons
+            return obstacle
+        settings, remarks = _effective(changed, situation)
+        effective = replace(configuration, settings=settings)
+        twin = self._same_effect.setdefault(key_of(effective), configuration.name)
+        if twin == configuration.name:
+            return None
+        why = "; ".join(dict.fromkeys(remarks)) or "the command already has these settings"
+        return f"{why}, so it would repeat {twin}" if changes_something(effective) else why
 
 
 def _changed(wanted: Settings, own: Settings) -> Settings:

@@ -1,21 +1,19 @@
-"""Rankings of what is on disk: a sweep folder, run folders, or bare timelines."""
+"""The ranking of a sweep folder."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..analysis import Study, study
+from ..comparison.effects import Effect, Sample, effects_of
 from ..comparison.racing import BASELINE
-from ..comparison.ranking import Entry, Ranking, rank
-from ..launchers.launch import Command, command_of
-from ..model import InputError, Settings
-from ..store.run import RunRecord
+from ..comparison.ranking import Entry, Ranking, rank, with_searched
+from ..model import InputError, format_names
 from ..store.sweep import DIAGNOSED, Measure, SweepFolder, SweepRecord, Trial
-from .grid import settings_key
-from .measuring import available_measure, failure_of, fell_back, figure_of
+from .differences import Difference
+from .grid import choices_in, values_of
 
 Trials = dict[tuple[int, int], tuple[Trial, Path]]
 
@@ -38,48 +36,82 @@ class Results:
     baseline: Study | None  # diagnosed runs of the baseline, and of the best of the others
     challenger: Study | None
     challenger_name: str | None
+    metric: str | None
+    effects: Sequence[Effect] = ()
+    differences: Sequence[Difference] = ()  # between those two runs, where they were not made by a sweep
+    record: SweepRecord | None = None
 
 
 def is_lower_better(record: SweepRecord) -> bool:
     return record.measure == "step-time" or record.lower_is_better
 
 
-def _one_transport(verdicts: Sequence[str]) -> str:
+def one_transport(verdicts: Sequence[str]) -> str:
     known = set(verdicts) - {"unknown"}
     return known.pop() if len(known) == 1 else "mixed" if known else "unknown"
 
 
-def _has_only_a_diagnosed_run(trials: Trials) -> bool:
-    return trials.keys() == {(BASELINE, DIAGNOSED)} and bool(trials[BASELINE, DIAGNOSED][0].value)
+def _lacks_a_sample(record: SweepRecord, trials: Trials) -> bool:
+    """Then the baseline's diagnosed run gives its figure."""
+    numbers = {number for index, number in trials if index == BASELINE and not _is_of_a_search(record, number)}
+    return numbers == {DIAGNOSED} and bool(trials[BASELINE, DIAGNOSED][0].value)
+
+
+def _is_of_a_search(record: SweepRecord, number: int) -> bool:
+    return record.search is not None and number > record.search.pairs
+
+
+def _entry_of(record: SweepRecord, index: int, own: list[Trial], samples: list[Trial]) -> Entry:
+    configuration = record.configurations[index]
+    entry = Entry(
+        name=configuration.name,
+        settings=configuration.settings,
+        args=configuration.args,
+        command=configuration.command,
+        values={trial.round: trial.value for trial in samples if trial.value},
+        transport=one_transport([trial.transport for trial in own]),
+        fell_back=any(trial.fell_back for trial in own),
+    )
+    # A challenger's diagnosed run is no sample. With the timeline on, it is also the likeliest to time out.
+    counted_runs = own if index == BASELINE else samples
+    if failed := next((trial for trial in counted_runs if trial.status != "ok"), None):
+        return replace(entry, status=failed.status, reason=failed.reason)
+    if configuration.name in record.skipped:
+        return replace(entry, status="skipped", reason=record.skipped[configuration.name])
+    if not entry.values and index != BASELINE:
+        return replace(entry, status="skipped", reason="the sweep stopped before its first run")
+    return entry
 
 
 def sweep_ranking(record: SweepRecord, trials: Trials) -> Ranking:
     by_configuration: dict[int, list[Trial]] = {}
     for trial, _ in trials.values():
         by_configuration.setdefault(trial.configuration, []).append(trial)
-    entries = []
-    for index, configuration in enumerate(record.configurations):
+    compared, searched = [], []
+    for index in range(len(record.configurations)):
         own = by_configuration.get(index, [])
-        entry = Entry(
-            name=configuration.name,
-            settings=configuration.settings,
-            command=configuration.command,
-            values={trial.round: trial.value for trial in own if trial.value and trial.round != DIAGNOSED},
-            transport=_one_transport([trial.transport for trial in own]),
-            fell_back=any(trial.fell_back for trial in own),
-        )
-        # A challenger's diagnosed run is no sample. With the timeline on, it is also the likeliest to time out.
-        counted_runs = [trial for trial in own if trial.round != DIAGNOSED or index == BASELINE]
-        if failed := next((trial for trial in counted_runs if trial.status != "ok"), None):
-            entry = replace(entry, status=failed.status, reason=failed.reason)
-        elif configuration.name in record.skipped:
-            entry = replace(entry, status="skipped", reason=record.skipped[configuration.name])
-        elif not entry.values and index != BASELINE:
-            entry = replace(entry, status="skipped", reason="the sweep stopped before its first run")
-        entries.append(entry)
-    if _has_only_a_diagnosed_run(trials):
-        entries[BASELINE] = replace(entries[BASELINE], values={DIAGNOSED: trials[BASELINE, DIAGNOSED][0].value or 0})
-    return rank(entries, lower_is_better=is_lower_better(record), in_rounds=True)
+        of_a_search = [trial for trial in own if _is_of_a_search(record, trial.round)]
+        in_rounds = [trial for trial in own if trial.round != DIAGNOSED and trial not in of_a_search]
+        if index == BASELINE or in_rounds or not record.search:
+            counted = [trial for trial in own if trial.status == "ok" or trial not in of_a_search]
+            compared.append(_entry_of(record, index, counted, in_rounds))
+        elif of_a_search or not record.tuning or index == record.search.pick:  # a cure's run has a table of its own
+            searched.append(_entry_of(record, index, own, of_a_search))
+    if _lacks_a_sample(record, trials):
+        compared[BASELINE] = replace(compared[BASELINE], values={DIAGNOSED: trials[BASELINE, DIAGNOSED][0].value or 0})
+    ranking = rank(compared, lower_is_better=is_lower_better(record), in_rounds=True)
+    return with_searched(ranking, searched, is_lower_better(record)) if searched else ranking
+
+
+def _effects(record: SweepRecord, trials: Trials) -> list[Effect]:
+    samples = [
+        Sample(values_of(record.configurations[index]), 0 if _is_of_a_search(record, number) else number, trial.value)
+        for (index, number), (trial, _) in trials.items()
+        if trial.value and number != DIAGNOSED
+    ]
+    choices = choices_in(record.search.grids or []) if record.search else []
+    order = [values_of(entry) for entry in (*choices, *record.configurations)]
+    return effects_of(samples, record.settings.mca | record.settings.env, order)
 
 
 def damage_notes(folder: SweepFolder) -> list[str]:
@@ -99,7 +131,7 @@ def study_if_whole(path: Path) -> Study | None:
 
 def sweep_results(folder: SweepFolder) -> Results:
     record, trials = folder.read(), folder.trials()
-    if record.kind != "sweep":
+    if record.kind == "scale":
         raise InputError(f"{folder.path} holds a scaling ladder: read it with `hvd-timeline scale`")
     ranking = sweep_ranking(record, trials)
     names = [configuration.name for configuration in record.configurations]
@@ -108,17 +140,22 @@ def sweep_results(folder: SweepFolder) -> Results:
         for (index, number), (trial, path) in trials.items()
         if number == DIAGNOSED and (trial.status == "ok" or index == BASELINE)
     }
-    challenger = next(
-        (row.entry.name for row in ranking.rows if not row.baseline and row.entry.name in diagnosed), None
-    )
+    others = [row.entry.name for row in ranking.rows if not row.baseline]
+    if record.search:
+        others = [names[record.search.pick]] if record.search.pick else []
+    challenger = next((name for name in others if name in diagnosed), None)
     notes = [_STATES[record.state]] if record.state in _STATES else []
     notes += damage_notes(folder)
     notes += [
         f"The diagnosed run of {names[index]} failed, which does not count against it: {trial.reason}."
         for (index, number), (trial, _) in trials.items()
-        if number == DIAGNOSED and index != BASELINE and trial.status != "ok"
+        if number == DIAGNOSED and index != BASELINE and trial.status != "ok" and names[index] in others
     ]
-    if _has_only_a_diagnosed_run(trials):
+    if swept := sorted({name for entry in record.configurations for name in entry.args}):
+        notes.append(
+            f"The program's own flags can change what it computes: check that {format_names(swept)} may change."
+        )
+    if _lacks_a_sample(record, trials) and (len(ranking.rows) > 1 or not record.tuning):
         notes.append("The baseline's figure is from its one diagnosed run, with the timeline on.")
     return Results(
         name=str(folder.path),
@@ -131,81 +168,7 @@ def sweep_results(folder: SweepFolder) -> Results:
         baseline=study_if_whole(diagnosed[names[BASELINE]]) if names[BASELINE] in diagnosed else None,
         challenger=study_if_whole(diagnosed[challenger]) if challenger else None,
         challenger_name=challenger,
+        metric=record.metric,
+        effects=_effects(record, trials),
+        record=record,
     )
-
-
-def path_results(paths: Sequence[str], metric: str | None, lower_is_better: bool) -> Results:
-    """The first is the baseline. Runs with equal commands and settings are repeats."""
-    runs: dict[str, tuple[str, Study]] = {}
-    for path in paths:
-        result = study(path, metric=metric)
-        # The same run given twice, or a copy of it, is no repeat.
-        runs.setdefault(result.record.id if result.record else os.path.realpath(path), (os.path.normpath(path), result))
-    groups: dict[str, list[tuple[str, Study]]] = {}
-    for identity, (path, result) in runs.items():
-        groups.setdefault(_kind_of_run(result) or identity, []).append((path, result))
-    studies = [result for _, result in runs.values()]
-    measure, unit = available_measure(studies, metric)
-    if measure is None:
-        raise InputError(
-            f"{paths[0]} and the others hold no throughput line and too few steps to rank: give --metric REGEX"
-        )
-    exported = {name for result in studies if result.record for name in result.record.environment}
-    entries = [_entry(group, measure, metric, exported) for group in groups.values()]
-    lower_is_better = lower_is_better or measure == "step-time"
-    ranking = rank(entries, lower_is_better=lower_is_better, in_rounds=False)
-    challenger = next((row.entry.name for row in ranking.rows if not row.baseline and row.entry.values), None)
-    notes = [
-        "These runs were not made in shuffled rounds, so a cluster that drifted can pass for a difference."
-    ] * ranking.confirmed
-    if measure in ("step-time", "step-rate") and len({result.context.ranks for result in studies}) > 1:
-        notes.append(
-            "The runs differ in their number of ranks, so step time is not throughput: see `hvd-timeline scale`."
-        )
-    if measure != "step-rate" and len({result.analysis.timeline is None for result in studies}) > 1:
-        notes.append("Only some runs recorded a timeline, which slows rank 0.")
-    return Results(
-        name=", ".join(entry.name for entry in entries[:3]) + ", ..." * (len(entries) > 3),
-        ranking=ranking,
-        measure=measure,
-        unit=unit,
-        lower_is_better=lower_is_better,
-        launcher=studies[0].context.spelling,
-        notes=notes,
-        baseline=studies[0],
-        challenger=next((result for path, result in runs.values() if path == challenger), None),
-        challenger_name=challenger,
-    )
-
-
-def _kind_of_run(result: Study) -> str | None:
-    record = result.record
-    if record is None:
-        return None
-    return repr((record.command, settings_key(record.settings), record.added.env.get("HOROVOD_CACHE_CAPACITY")))
-
-
-def _command_of(record: RunRecord, exported: set[str]) -> str:
-    """It sets what this run's shell had, and unsets what only the other runs' shells had."""
-    command = command_of(record.command)
-    shell = {name: record.environment.get(name) for name in sorted(exported)}
-    return str(Command(command.argv, shell | command.env))
-
-
-def _entry(group: list[tuple[str, Study]], measure: Measure, metric: str | None, exported: set[str]) -> Entry:
-    name, record = group[0][0], group[0][1].record
-    entry = Entry(
-        name=name,
-        settings=record.settings if record else Settings(),
-        command=_command_of(record, exported) if record else None,
-        transport=_one_transport([result.analysis.transport.verdict for _, result in group]),
-        fell_back=any(fell_back(result, Settings()) for _, result in group),
-    )
-    for number, (_, result) in enumerate(group):
-        status, reason = failure_of(result)
-        value, reason = figure_of(result, measure, metric) if status == "ok" else (None, reason)
-        if value is None:
-            entry = replace(entry, status="failed" if status == "ok" else status, reason=reason)
-        else:
-            entry.values[number] = value
-    return entry

@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Literal
 
+from ..analysis import Study
 from ..comparison.racing import BASELINE, Race, score
 from ..launchers.launch import Launch
-from ..model import counted
+from ..model import InputError, counted
 from ..options.catalogue import about_communication
-from ..store.sweep import DIAGNOSED, FORMAT, Configuration, SweepRecord
-from .relevance import skip_reasons
+from ..store.sweep import DIAGNOSED, FORMAT, Configuration, SearchPlan, SweepRecord, Tuning
+from .grid import choices_in
+from .relevance import Relevance, skip_reasons
 from .results import is_lower_better, sweep_ranking
+from .searching import confirm, search
 from .situation import situation_of
-from .trials import OutOfBudget, TrialRunner, launch_of
+from .trials import OutOfBudget, TrialRunner, with_command
 
 _REASONS_SAID = 5
+# With fewer rounds, a sweep can hardly recommend anything.
+_FEWEST_ROUNDS = 3
+_SIZE_OF_A_STEP = re.compile(r"batch|accum|passes|seq|^-*m?bs?z?$", re.IGNORECASE)
 
 
 def new_record(
-    kind: Literal["sweep", "scale"],
+    kind: Literal["sweep", "scale", "tune"],
     launch: Launch,
     configurations: Sequence[Configuration],
     *,
     metric: str | None,
     lower_is_better: bool,
     repeats: int,
+    search: SearchPlan | None = None,
 ) -> SweepRecord:
     return SweepRecord(
         format=FORMAT,
@@ -37,15 +44,19 @@ def new_record(
         command=launch.command.without_secrets().words,
         launcher=launch.NAME,
         settings=about_communication(launch.settings()),
-        configurations=[
-            replace(entry, command=str(launch_of(launch, entry).pasteable.without_secrets()))
-            for entry in configurations
-        ],
+        configurations=[with_command(launch, entry) for entry in configurations],
         metric=metric,
         lower_is_better=lower_is_better,
         repeats=repeats,
         seed=secrets.randbelow(1 << 31),
+        search=search,
+        tuning=Tuning() if kind == "tune" else None,
     )
+
+
+def most_runs(configurations: int, repeats: int) -> int:
+    """With the diagnosed runs of the baseline and the best."""
+    return configurations * repeats + 2
 
 
 @contextmanager
@@ -63,32 +74,68 @@ def in_its_folder(runner: TrialRunner) -> Iterator[None]:
             runner.update(state="out-of-budget")
 
 
+def diagnose_the_baseline(runner: TrialRunner) -> Study | None:
+    """None if it failed."""
+    record = runner.record
+    most = record.search.runs if record.search else most_runs(len(record.configurations), record.repeats)
+    if runner.trial(BASELINE, DIAGNOSED, runs_left=most, retry_failed=True).status != "ok":
+        runner.update(state="baseline-failed")
+        return None
+    return runner.study_of(BASELINE, DIAGNOSED)
+
+
 def run_sweep(runner: TrialRunner, force: bool) -> None:
     with in_its_folder(runner):
-        configurations = runner.record.configurations
-        most = len(configurations) * runner.record.repeats + 2
-        if runner.trial(BASELINE, DIAGNOSED, runs_left=most, retry_failed=True).status != "ok":
-            runner.update(state="baseline-failed")
+        if not (baseline := diagnose_the_baseline(runner)):
             return
-        _decide_what_to_skip(runner, force)
-        try:
-            runner.update(state="finished" if _race(runner) else "baseline-failed")
-        except OutOfBudget:
-            runner.update(state="out-of-budget")  # the race has left time for one more run
-        best = sweep_ranking(runner.record, runner.done).rows[0]
-        if runner.record.state != "baseline-failed" and best.entry.values and not best.baseline:
-            index = [entry.name for entry in configurations].index(best.entry.name)
-            with suppress(OutOfBudget):  # the ranking does not need it
-                runner.trial(index, DIAGNOSED, runs_left=1, retry_failed=True)
+        _require_a_fair_measure(runner.record)
+        _tell_of_the_baseline(runner, baseline)
+        if runner.record.search:
+            relevance = Relevance(situation_of(baseline, runner.launch), runner.record.configurations[BASELINE])
+            search(runner, (lambda _: None) if force else relevance.why_skip)
+            confirm(runner)
+        else:
+            _decide_what_to_skip(runner, baseline, force)
+            _run_the_grid(runner)
 
 
-def _decide_what_to_skip(runner: TrialRunner, force: bool) -> None:
-    baseline = runner.study_of(BASELINE, DIAGNOSED)
+def _require_a_fair_measure(record: SweepRecord) -> None:
+    tried = choices_in(record.search.grids or []) if record.search else record.configurations
+    sizes = [name for entry in tried for name in entry.args if _SIZE_OF_A_STEP.search(name)]
+    if sizes and record.measure in ("step-time", "step-rate"):
+        raise InputError(
+            f"{sizes[0]} changes the work in a step, and the job prints no throughput, so the smallest would win. "
+            "Let the job print its samples a second, give --metric REGEX, and use a new --out"
+        )
+
+
+def _tell_of_the_baseline(runner: TrialRunner, baseline: Study) -> None:
     for finding in baseline.analysis.findings:
         if finding.id == "tcp-fallback":
-            runner.listener.say(f"the baseline: {finding.summary} No tuning will make up for that. {finding.advice}")
+            runner.listener.say(f"the baseline: {finding.summary} {finding.advice} `hvd-timeline tune` tries that")
     if baseline.analysis.transport.verdict == "unknown":
         runner.listener.say("the baseline's log does not show its transport, so no configuration is skipped")
+
+
+def _run_the_grid(runner: TrialRunner) -> None:
+    configurations, in_the_budget = runner.record.configurations, runner.runs_in_the_budget()
+    if in_the_budget < most_runs(len(configurations) - len(runner.record.skipped), _FEWEST_ROUNDS):
+        runner.listener.say(
+            f"the budget holds about {counted(int(in_the_budget), 'run')}, which is too few to confirm a result in "
+            f"this grid. With --runs {max(int(in_the_budget), 1)} and a new --out, it would be searched"
+        )
+    try:
+        runner.update(state="finished" if _race(runner) else "baseline-failed")
+    except OutOfBudget:
+        runner.update(state="out-of-budget")  # the race has left time for one more run
+    best = sweep_ranking(runner.record, runner.done).rows[0]
+    if runner.record.state != "baseline-failed" and best.entry.values and not best.baseline:
+        index = [entry.name for entry in configurations].index(best.entry.name)
+        with suppress(OutOfBudget):  # the ranking does not need it
+            runner.trial(index, DIAGNOSED, runs_left=1, retry_failed=True)
+
+
+def _decide_what_to_skip(runner: TrialRunner, baseline: Study, force: bool) -> None:
     reasons = {} if force else skip_reasons(runner.record.configurations, situation_of(baseline, runner.launch))
     started = {runner.record.configurations[index].name for index, _ in runner.done}
     runner.update(skipped={name: reason for name, reason in reasons.items() if name not in started})
@@ -101,6 +148,8 @@ def _race(runner: TrialRunner) -> bool:
     record = runner.record
     entrants = [index for index, entry in enumerate(record.configurations) if entry.name not in record.skipped]
     race = Race(entrants, record.repeats, record.seed)
+    if runner.limits.budget_s and len(entrants) > 1:  # whatever is measured can then be compared with the baseline
+        runner.trial(BASELINE, 1, runs_left=sum(race.runs_left().values()) + 1)
     for number, index in race:
         runs_left = sum(race.runs_left().values()) + 1
         trial = runner.trial(index, number, runs_left=runs_left, retry_failed=index == BASELINE, reserve=1)

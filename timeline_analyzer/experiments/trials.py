@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from pathlib import Path
 from statistics import fmean
 
 from ..analysis import Study, study
+from ..comparison.racing import BASELINE
 from ..jobs.leftovers import end_leftovers
 from ..jobs.ownership import was_made_for
 from ..jobs.plan import Wishes, plan_run
@@ -20,10 +22,12 @@ from ..jobs.stand_ins import launch_folders
 from ..launchers.hosts import Host
 from ..launchers.launch import Launch, as_environment
 from ..launchers.nested import resized
+from ..launchers.program import with_arguments
 from ..launchers.script import Script
 from ..model import InputError
 from ..store import run as run_folder
-from ..store.sweep import DIAGNOSED, FORMAT, Configuration, SweepFolder, SweepRecord, Trial
+from ..store.sweep import DIAGNOSED, TRIAL_FORMAT, Configuration, SweepFolder, SweepRecord, Trial
+from .grid import key_of
 from .measuring import available_measure, failure_of, fell_back, figure_of
 
 # What starts now, the runs done, the most there can be, and the most seconds left.
@@ -55,7 +59,14 @@ class Listener:
 def launch_of(launch: Launch, configuration: Configuration) -> Launch:
     if configuration.hosts:
         return resized(launch, [Host(*entry) for entry in configuration.hosts.items()])
+    if configuration.unbinds:
+        launch = launch.unbound() or launch
+    launch = with_arguments(launch, configuration.args)
     return launch.with_settings(configuration.settings) if configuration.settings else launch
+
+
+def with_command(launch: Launch, configuration: Configuration) -> Configuration:
+    return replace(configuration, command=str(launch_of(launch, configuration).pasteable.without_secrets()))
 
 
 @dataclass
@@ -78,7 +89,7 @@ class TrialRunner:
                 raise InputError(
                     f"{self.folder.path} was made with {differing}: repeat that command to resume, or use a new --out"
                 )
-            self.record = stored
+            self.record = replace(stored, repeats=self.record.repeats) if stored.kind == "scale" else stored
         self.update(state="unfinished")
         self.done = {key: done for key, done in self.folder.trials().items() if _still_counts(*done)}
         for index, number, path in self.folder.unjudged_runs():
@@ -111,18 +122,38 @@ class TrialRunner:
         self.record = replace(self.record, **changes)  # type: ignore[arg-type]
         self.folder.write(self.record)
 
+    def index_of(self, configuration: Configuration) -> int:
+        """One that is not listed yet is added."""
+        listed = list(self.record.configurations)
+        keys = list(map(key_of, listed))
+        if key_of(configuration) in keys:
+            index = keys.index(key_of(configuration))
+            listed[index] = replace(listed[index], point=listed[index].point or configuration.point)
+        else:
+            index, is_taken = len(listed), any(entry.name == configuration.name for entry in listed)
+            named = replace(configuration, name=f"{configuration.name} #{index}") if is_taken else configuration
+            listed.append(with_command(self.launch, named))
+        self.update(configurations=listed)
+        return index
+
+    def runs_in_the_budget(self) -> float:
+        """How many runs of the usual length it holds in all."""
+        seconds = [trial.seconds for trial, _ in self.done.values()]
+        return self.limits.budget_s / fmean(seconds) if self.limits.budget_s and any(seconds) else math.inf
+
     def trial(self, index: int, number: int, *, runs_left: int, retry_failed: bool = False, reserve: int = 0) -> Trial:
-        """`reserve` is how many further runs the budget must still allow."""
+        """`reserve` is how many further runs the budget must still allow. It never stops the baseline's first run."""
         known = self.done.get((index, number))
         if known and (known[0].status == "ok" or not retry_failed):
             return known[0]
         seconds = [trial.seconds for trial, _ in self.done.values()]
         usual_s = fmean(seconds) if seconds else None
-        budget_left_s = self.limits.budget_s - sum(seconds) if self.limits.budget_s else None
+        is_first = index == BASELINE and not any(trial.status == "ok" for trial, _ in self.done.values())
+        budget_left_s = self.limits.budget_s - sum(seconds) if self.limits.budget_s and not is_first else None
         if budget_left_s is not None and budget_left_s <= (usual_s or 0) * (1 + reserve):
             raise OutOfBudget
         configuration = self.record.configurations[index]
-        what = f"{configuration.name} ({'diagnosed' if number == DIAGNOSED else f'round {number}'})"
+        what = f"{configuration.name} ({self._purpose(number)})"
         left_s = usual_s and min(usual_s * runs_left, budget_left_s or float("inf"))
         self.listener.on_start(what, len(self.done), len(self.done) + runs_left, left_s)
 
@@ -148,6 +179,13 @@ class TrialRunner:
             self.listener.say(f"{what}: {trial.reason} (see {path / run_folder.LOG})")
         return trial
 
+    def _purpose(self, number: int) -> str:
+        if number == DIAGNOSED:
+            return "diagnosed"
+        if search := self.record.search:
+            return "search" if number > search.pairs else f"confirming, pair {number}"
+        return f"round {number}"
+
     def study_of(self, index: int, number: int) -> Study:
         return study(self.done[index, number][1], metric=self.record.metric)
 
@@ -164,13 +202,13 @@ class TrialRunner:
                 "the command called no launcher that could be wrapped, so no setting can reach it",
             )
         if status == "ok" and self.record.measure is None:
-            measure, unit = available_measure([result], self.record.metric, allow_step_time=self.record.kind == "sweep")
+            measure, unit = available_measure([result], self.record.metric, allow_step_time=self.record.kind != "scale")
             self.update(measure=measure, unit=unit)
         value = None
         if status == "ok":
             value, reason = figure_of(result, self.record.measure, self.record.metric)
         trial = Trial(
-            format=FORMAT,
+            format=TRIAL_FORMAT,
             configuration=index,
             round=number,
             status="failed" if status == "ok" and value is None else status,
@@ -216,15 +254,23 @@ def _from_environment(record: SweepRecord) -> dict[str, str]:
     return {name: value for name, value in variables if f"{name}={value}" not in record.command}
 
 
+def _what_is_tried(record: SweepRecord) -> object:
+    if record.search:
+        return None if record.tuning else record.search.grids
+    return [(entry.name, key_of(entry), entry.hosts) for entry in record.configurations]
+
+
 def _difference(stored: SweepRecord, wanted: SweepRecord) -> str | None:
-    """More repeats are refused too: adding runs until a result shows would make the final test meaningless."""
+    """Only a ladder may get more repeats. Adding runs until a result shows would make a sweep's test meaningless."""
+    may_repeat = stored.repeats == wanted.repeats or (stored.kind == "scale" and stored.repeats < wanted.repeats)
+    runs, wanted_runs = (record.search and record.search.runs for record in (stored, wanted))
     checks = {
         f"`hvd-timeline {stored.kind}`": stored.kind == wanted.kind,
         f"a different command ({stored.configurations[0].command})": stored.command == wanted.command,
         "other communication settings in the environment": _from_environment(stored) == _from_environment(wanted),
-        "other configurations": [(c.name, c.settings, c.hosts) for c in stored.configurations]
-        == [(c.name, c.settings, c.hosts) for c in wanted.configurations],
+        f"--runs {runs}" if runs else "a grid that is run whole, with no --runs or a larger one": runs == wanted_runs,
+        "other configurations": _what_is_tried(stored) == _what_is_tried(wanted),
         "another --metric": (stored.metric, stored.lower_is_better) == (wanted.metric, wanted.lower_is_better),
-        f"--repeats {stored.repeats}": stored.repeats == wanted.repeats,
+        f"--repeats {stored.repeats}": may_repeat,
     }
     return next((what for what, same in checks.items() if not same), None)

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import math
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
 
 from ..analysis import Study
 from ..comparison.ranking import Row
+from ..experiments.confirming import confirming_commands, speed_of, unconfirmed_leader
 from ..experiments.results import Results
-from ..launchers.spelling import spell_settings
 from ..model import PHASES, counted, format_figure, format_gbit_s, format_ms, format_names
-from .analysis import SCHEMA, describe_transport, story_callouts, verdict
-from .document import Block, Code, Document, Heading, Paragraph, Table, printable
+from .analysis import describe_transport, story_callouts, verdict
+from .document import Block, Code, Document, Heading, Paragraph, Table
+from .effects import effect_blocks
+from .labels import distinct_labels
 from .pictures import PHASE_LABELS
 from .ranking_pictures import ranking_pictures
 
+# From this factor on, a gain is written as "2.5 times as fast".
+_TIMES_FROM = 2
+_SEARCHED_SHOWN, _NAME_WIDTH = 5, 90
 _MEASURES = {
     "metric": "--metric",
     "throughput": "the job's own throughput",
@@ -26,138 +28,141 @@ _MEASURES = {
 }
 
 
-def _row_json(row: Row) -> dict[str, Any]:
-    entry = row.entry
-    return {
-        "name": entry.name,
-        "baseline": row.baseline,
-        "settings": asdict(entry.settings),
-        "status": entry.status,
-        "reason": entry.reason,
-        "runs": len(entry.values),
-        "value": row.value,
-        "interval": row.interval,
-        "tied_with_best": row.tied_with_best,
-        "transport": entry.transport,
-        "fallback": entry.fell_back,
-        "command": entry.command,
-    }
-
-
-def ranking_json(results: Results) -> dict[str, Any]:
-    ranking = results.ranking
-    return {
-        "schema": SCHEMA,
-        "metric": results.measure,
-        "unit": results.unit,
-        "lower_is_better": results.lower_is_better,
-        "recommended": ranking.recommended and ranking.recommended.entry.name,
-        "confirmed": ranking.confirmed,
-        "notes": results.notes,
-        "configurations": list(map(_row_json, ranking.rows)),
-    }
-
-
-def _as_text_cell(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula; a leading apostrophe keeps it text."""
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def ranking_csv(results: Results) -> str:
-    records = []
-    for row in results.ranking.rows:
-        record = _row_json(row)
-        low, high = record.pop("interval") or (None, None)
-        record["settings"] = spell_settings(row.entry.settings, results.launcher) if row.entry.settings else ""
-        record |= {"low": low, "high": high, "unit": results.unit, "recommended": row is results.ranking.recommended}
-        records.append({name: _as_text_cell(value) for name, value in record.items()})
-    buffer = io.StringIO()
-    # Quoted throughout, so that a semicolon starts no new cell where that is the separator.
-    writer = csv.DictWriter(buffer, list(records[0]), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(records)
-    return buffer.getvalue()
-
-
 def ranking_document(results: Results) -> Document:
-    ranking, baseline = results.ranking, results.baseline
-    blocks: list[Block] = []
-    if baseline and baseline.analysis.transport.fallback:
-        blocks.append(
-            Paragraph("The baseline fell back to TCP. Cure that first: no tuning will make up for it.", strong=True)
-        )
-        summary = next(finding.summary for finding in baseline.analysis.findings if finding.id == "tcp-fallback")
-        blocks += [c for c in story_callouts(baseline.analysis, results.launcher, False) if c.title.startswith(summary)]
-    blocks.append(Paragraph(_headline(results), strong=True))
-    blocks += map(Paragraph, results.notes)
-    blocks += _table(results)
-    blocks += _not_ranked(ranking.rows)
-    blocks += ranking_pictures(results)
-    blocks += _what_changed(results)
-    if ranking.recommended and ranking.recommended.entry.command:
-        blocks += [Heading("Recommended command"), Code(ranking.recommended.entry.command)]
+    blocks: list[Block] = [Paragraph(_headline(results), strong=True), *map(Paragraph, results.notes)]
+    blocks += [*_fallback(results), *ranking_details(results), *_commands(results)]
     return Document(f"hvd-timeline: ranking of {results.name}", blocks)
 
 
-def _against_baseline(row: Row, results: Results) -> str:
-    base = results.ranking.baseline.value
-    return f"{row.value / base - 1:+.1%}" if row.value and base and not row.baseline else ""
+def ranking_details(results: Results) -> Iterator[Block]:
+    yield from _tables(results)
+    yield from _not_ranked(results.ranking.rows)
+    yield from ranking_pictures(results)
+    yield from effect_blocks(results)
+    yield from _differences(results)
+    yield from _what_changed(results)
+
+
+def speed_in_words(row: Row, results: Results, with_interval: bool = True) -> str:
+    """Against the baseline, as in "12% faster (95% interval: +8% to +16%)"."""
+    speed = speed_of(row.change or 0, results.lower_is_better)
+    limits = sorted(speed_of(limit, results.lower_is_better) for limit in row.change_interval or ())
+    if speed >= _TIMES_FROM:
+        words, ends = f"{speed:.1f} times as fast", [f"{limit:.1f}" for limit in limits]
+    else:
+        words = f"{abs(speed - 1):.1%} {'faster' if speed >= 1 else 'slower'}"
+        ends = [f"{limit - 1:+.1%}" for limit in limits]
+    return words + (f" (95% interval: {' to '.join(ends)})" if ends and with_interval else "")
 
 
 def _headline(results: Results) -> str:
-    ranking = results.ranking
-    best, recommended = ranking.rows[0], ranking.recommended
-    if ranking.baseline.entry.status != "ok":
-        return f"Nothing is recommended, since the baseline failed: {ranking.baseline.entry.reason}."
-    if not any(row.entry.status == "ok" for row in ranking.rows if not row.baseline):
-        return "No other configuration was measured, so keep the baseline."
-    if recommended and not recommended.baseline:
-        return (
-            f"Use {recommended.entry.name}: it beats the baseline beyond noise "
-            f"({_against_baseline(recommended, results)})."
-        )
-    if not ranking.confirmed:
-        change = "" if best.baseline else f" ({_against_baseline(best, results)})"
-        return (
-            f"Unconfirmed: {best.entry.name} came first{change}, but single runs cannot tell a difference from noise."
-        )
-    if best.baseline:
-        return "Keep the baseline: nothing did better."
-    return (
-        f"Keep the baseline: {best.entry.name} came first ({_against_baseline(best, results)}), but is not "
-        "shown to differ from it."
-    )
+    ranking, leader = results.ranking, unconfirmed_leader(results)
+    challenger, baseline = leader or ranking.challenger, ranking.baseline.entry
+    if baseline.status != "ok":
+        return f"Nothing is recommended, since the baseline failed: {baseline.reason}."
+    if challenger is None or challenger.change is None:
+        was_tried = any(row.entry.status in ("failed", "timeout") for row in ranking.rows)
+        return f"No other configuration was {'confirmed to work' if was_tried else 'measured'}, so keep the baseline."
+    name, speed = challenger.entry.name, speed_in_words(challenger, results)
+    if results.record is None:
+        change = f"{name} is {speed}, against {baseline.name}."
+        if challenger is ranking.recommended:
+            return f"{change} That is beyond noise."
+        if not ranking.confirmed:
+            return f"{change} Unconfirmed: single runs cannot tell a difference from noise."
+        is_worse = speed_of(min(challenger.change_interval or [0], key=abs), results.lower_is_better) < 1
+        is_shown = is_worse and math.prod(challenger.change_interval or [0]) > 0
+        return f"{change} That is {'beyond noise' if is_shown else 'not shown to be more than noise'}."
+    if challenger is ranking.recommended:
+        return f"Use {name}: it beats the baseline beyond noise, and is {speed}."
+    if leader:
+        runs = "so few runs" if ranking.confirmed else "single runs"
+        return f"Unconfirmed: {name} is {speed}, but {runs} cannot tell that from noise."
+    if speed_of(challenger.change, results.lower_is_better) <= 1:
+        return "Keep the baseline: nothing did better." + " This rests on single runs." * (not ranking.confirmed)
+    return f"Keep the baseline: {name} is {speed}, but is not shown to differ from it."
 
 
-def _table(results: Results) -> Iterator[Block]:
-    rows = [row for row in results.ranking.rows if row.entry.status == "ok" and row.value]
-    if not rows or not results.measure:
+def _fallback(results: Results) -> Iterator[Block]:
+    if not results.baseline or not results.baseline.analysis.transport.fallback:
         return
+    analysis = results.baseline.analysis
+    on_rdma = [row.entry.name for row in results.ranking.rows if row.entry.transport == "rdma" and row.value]
+    if on_rdma:
+        yield Paragraph(f"The baseline fell back to TCP, but {on_rdma[0]} runs on RDMA.")
+        return
+    yield Paragraph(
+        "The baseline fell back to TCP, and nothing here runs on RDMA. That cure may give more.", strong=True
+    )
+    summary = next(finding.summary for finding in analysis.findings if finding.id == "tcp-fallback")
+    yield from (callout for callout in story_callouts(analysis, results.launcher, False) if summary in callout.title)
+
+
+def _commands(results: Results) -> Iterator[Block]:
+    recommended = results.ranking.recommended
+    if leader := unconfirmed_leader(results):
+        yield from unconfirmed_commands(results, leader)
+    elif recommended and recommended.entry.command:
+        yield from (Heading("Recommended command"), Code(recommended.entry.command))
+
+
+def unconfirmed_commands(results: Results, leader: Row) -> Iterator[Block]:
+    if commands := confirming_commands(results, leader):
+        yield from (Heading("The faster command, unconfirmed"), Code(leader.entry.command or ""))
+        yield from (Heading("To confirm it"), Code(commands))
+
+
+def _tables(results: Results) -> Iterator[Block]:
+    good = [row for row in results.ranking.rows if row.entry.status == "ok" and row.value]
+    if not good or not results.measure:
+        return
+    compared, searched = ([row for row in good if row.is_searched == wanted] for wanted in (False, True))
+    if searched:
+        yield Heading("The confirmation, in fresh runs")
+    yield _table(compared, results)
+    legend = f"Ranked by {_MEASURES[results.measure]}; {'lower' if results.lower_is_better else 'higher'} is better."
+    if results.ranking.confirmed and any(row.tied_with_best for row in compared[1:]):
+        legend += " Tied: not shown to differ from the best."
+    if any(row.entry.fell_back for row in good):
+        legend += " Fell back: meant to use RDMA, but ran on TCP."
+    yield Paragraph(legend)
+    if searched:
+        yield Heading(f"The search: {counted(len(searched), 'other configuration')}")
+        yield _table(searched[:_SEARCHED_SHOWN], results)
+        yield Paragraph("The first rows of a search are partly luck. The pick was chosen by a model of all its runs.")
+
+
+def _table(rows: list[Row], results: Results) -> Table:
+    def standing(row: Row) -> str:
+        if row.is_searched:
+            return ""
+        return "best" if row is rows[0] else "tied" if row.tied_with_best and results.ranking.confirmed else ""
+
+    names = distinct_labels([row.entry.name for row in rows], _NAME_WIDTH)
     cells = [
         [
-            row.entry.name + " (baseline)" * (row.baseline and row.entry.name != "baseline"),
+            name + " (baseline)" * (row.baseline and row.entry.name != "baseline"),
             format_figure(row.value or 0),
             " to ".join(map(format_figure, row.interval)) if row.interval else "none",
-            _against_baseline(row, results),
+            "" if row.change is None else f"{row.change:+.1%}",
             str(len(row.entry.values)),
-            "best" if row is rows[0] else "tied" if row.tied_with_best and results.ranking.confirmed else "",
+            standing(row),
             row.entry.transport + " (fell back)" * row.entry.fell_back,
         ]
-        for row in rows
+        for name, row in zip(names, rows, strict=True)
     ]
-    yield Table(
-        ["configuration", results.unit or "value", "95% interval", "change", "runs", "", "transport"],
-        cells,
-        [1, 2, 3, 4],
-    )
-    legend = f"Ranked by {_MEASURES[results.measure]}; {'lower' if results.lower_is_better else 'higher'} is better."
-    legend += " Tied: not shown to differ from the best." * any(row[5] == "tied" for row in cells)
-    yield Paragraph(
-        legend + " Fell back: meant to use RDMA, but ran on TCP." * any(row.entry.fell_back for row in rows)
-    )
+    header = ["configuration", results.unit or "value", "95% interval", "change", "runs", "", "transport"]
+    return Table(header, cells, [1, 2, 3, 4])
+
+
+def _differences(results: Results) -> Iterator[Block]:
+    before, after = results.baseline, results.challenger
+    if results.differences and results.challenger_name:
+        rows = [[d.part, d.name, d.before or "not set", d.after or "not set"] for d in results.differences]
+        yield Heading("What differs")
+        yield Table(["", "", results.ranking.baseline.entry.name, results.challenger_name], rows)
+    elif not results.record and before and after and before.record and after.record:
+        yield Paragraph("The two runs do not differ in any setting, version or fact of the hosts that was recorded.")
 
 
 def _not_ranked(rows: list[Row]) -> Iterator[Block]:
@@ -188,9 +193,9 @@ def _what_changed(results: Results) -> Iterator[Block]:
     if not (results.baseline and results.challenger and results.challenger_name):
         return
     before, after = _figures(results.baseline), _figures(results.challenger)
-    names = (results.ranking.baseline.entry.name, results.challenger_name)
+    names = distinct_labels([results.ranking.baseline.entry.name, results.challenger_name], _NAME_WIDTH // 2)
     rows = [[name, before.get(name, ""), after.get(name, "")] for name in before | after]
-    yield Heading("What changed, in one diagnosed run of each")
+    yield Heading("Where the time moved, in one diagnosed run of each")
     yield Table(["", *names], [row for row in rows if row[1:] != ["0 ms", "0 ms"]], [1, 2])
     for name, study in zip(names, (results.baseline, results.challenger), strict=True):
         yield Paragraph(f"{name}: {verdict(study.analysis)}")

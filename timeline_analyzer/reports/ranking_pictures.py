@@ -11,6 +11,7 @@ from ..experiments.results import Results
 from ..model import PHASES, format_ms
 from .analysis_pictures import phase_legend
 from .document import Picture
+from .labels import distinct_labels
 from .pictures import ACCENT, FAINT, INK, PHASE_COLOURS, is_narrow, label
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ _MOST_ROWS = 30
 
 def ranking_pictures(results: Results) -> Iterator[Picture]:
     ranked = [row for row in results.ranking.rows if row.entry.status == "ok" and row.value]
-    rows = [row for place, row in enumerate(ranked) if place < _MOST_ROWS or row.baseline]
+    challenger = results.ranking.challenger
+    rows = [row for place, row in enumerate(ranked) if place < _MOST_ROWS or row.baseline or row is challenger]
     if rows:
         caption = (
             "Bars are 95% intervals. Filled marks are not shown to differ from the best; the line is the baseline."
@@ -47,8 +49,8 @@ def ranking_pictures(results: Results) -> Iterator[Picture]:
         )
 
 
-def _name(name: str, figure: Figure) -> str:
-    return label(name, 18 if is_narrow(figure) else 40)
+def _labels(names: list[str], figure: Figure) -> list[str]:
+    return distinct_labels(names, 18 if is_narrow(figure) else 40)
 
 
 def _intervals(results: Results, rows: list[Row], figure: Figure) -> None:
@@ -61,7 +63,7 @@ def _intervals(results: Results, rows: list[Row], figure: Figure) -> None:
         axes.plot(value, place, "o", color=colour, markerfacecolor=colour if row.tied_with_best else "white")
         if row.baseline:
             axes.axvline(value, color=FAINT, linestyle=":", zorder=0)
-    axes.set_yticks(range(len(rows)), [_name(row.entry.name, figure) for row in rows])
+    axes.set_yticks(range(len(rows)), _labels([row.entry.name for row in rows], figure))
     direction = "lower" if results.lower_is_better else "higher"
     axes.set(
         xlabel=f"{label(results.unit) or 'value of --metric'} ({direction} is better)", ylim=(len(rows) - 0.5, -0.5)
@@ -83,7 +85,7 @@ def _before_and_after(splits: list[tuple[str, dict[str, float]]], figure: Figure
             axes.barh(place, split[phase], 0.6, left, color=PHASE_COLOURS[phase])
             left += split[phase]
         axes.annotate(f" {format_ms(left)}", (left, place), va="center")
-    axes.set_yticks(range(len(splits)), [_name(name, figure) for name, _ in splits])
+    axes.set_yticks(range(len(splits)), _labels([name for name, _ in splits], figure))
     axes.set(xlabel="time a step (ms)", xlim=(0, 1.15 * max(sum(split.values()) for _, split in splits)))
     axes.invert_yaxis()
     phase_legend(figure)

@@ -12,12 +12,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from ..model import InputError, Settings, Verdict
+from ..model import Finding, InputError, Settings, Verdict
 from ..options.catalogue import about_communication
 from ..options.secrets import without_secrets, words_without_secrets
 from .files import DamagedRecord, read_record, write_record
 
-FORMAT = 1
+# Format 2 adds searches, tunings and the program's own flags. A folder that has none of those is written in format 1.
+FORMAT, _FIRST_FORMAT, TRIAL_FORMAT = 2, 1, 1
 RECORD, _TRIAL, _LOCK, _RUNS = "sweep.json", "trial.json", ".lock", "runs"
 # The round of a run with the timeline on, made to be diagnosed. It is no sample.
 DIAGNOSED = 0
@@ -32,6 +33,9 @@ class Configuration:
     settings: Settings = field(default_factory=Settings)
     hosts: dict[str, int] = field(default_factory=dict)  # of a ladder's rung: ranks by host
     command: str = ""  # ready to paste
+    args: dict[str, str] = field(default_factory=dict)  # the program's own flags
+    unbinds: bool = False  # the ranks may use all cores
+    point: list[int] = field(default_factory=list)  # in a search: its choice on each axis
 
     def __post_init__(self) -> None:
         if not all(0 < ranks < _MOST for ranks in self.hosts.values()):
@@ -39,9 +43,57 @@ class Configuration:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Grid:
+    """Every combination of one choice from each axis."""
+
+    axes: list[list[Configuration]]  # a choice without a name is known by its settings
+    fixed: Configuration = Configuration(name="")
+    excluded: list[Settings] = field(default_factory=list)  # what has all of one of these is left out
+
+    def __post_init__(self) -> None:
+        if not all(self.axes):
+            raise ValueError("an axis has no choice")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchPlan:
+    """Rounds 1 to `pairs` confirm the pick. Each run of the search has a later number of its own."""
+
+    runs: int  # the most, of all kinds together
+    pairs: int
+    grids: list[Grid] | None = None  # a tuning has none until its cures have been tried
+    pick: int | None = None  # set once the search is over; 0 if it found nothing to confirm
+
+    def __post_init__(self) -> None:
+        if not 0 <= 2 * self.pairs < self.runs < _MOST:
+            raise ValueError("its number of runs is impossible")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriedCure:
+    """It was tried in one diagnosed run, on top of the cures that were kept before it."""
+
+    fault: Finding
+    name: str
+    configuration: int
+    is_kept: bool
+    is_gone: bool  # the fault
+    change: float | None  # of the figure, against the run before; None if the run failed
+    reason: str | None = None  # why it failed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    checkup: list[Finding] | None = None  # `doctor`'s
+    cures: list[TriedCure] = field(default_factory=list)
+    cured: int = 0  # the configuration with all cures that were kept
+    why_no_search: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class SweepRecord:
     format: int
-    kind: Literal["sweep", "scale"]
+    kind: Literal["sweep", "scale", "tune"]
     command: list[str]
     launcher: str
     settings: Settings  # the command's own
@@ -54,12 +106,20 @@ class SweepRecord:
     unit: str = ""
     skipped: dict[str, str] = field(default_factory=dict)  # reasons, by configuration
     state: Literal["unfinished", "finished", "out-of-budget", "baseline-failed"] = "unfinished"
+    search: SearchPlan | None = None
+    tuning: Tuning | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.repeats < _MOST:
             raise ValueError(f"{self.repeats} is no number of repeats")
         if self.kind == "scale" and not all(rung.hosts for rung in self.configurations):
             raise ValueError("a rung has no hosts")
+        if (self.kind == "tune") != bool(self.search and self.tuning):
+            raise ValueError("its kind does not fit its parts")
+        named = [self.search.pick or 0] if self.search else []
+        named += [self.tuning.cured, *(cure.configuration for cure in self.tuning.cures)] if self.tuning else []
+        if not all(0 <= index < len(self.configurations) for index in named):
+            raise ValueError("it names a configuration that it does not list")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +159,8 @@ class SweepFolder:
         return replace(record, command=command, settings=settings, configurations=configurations)
 
     def write(self, record: SweepRecord) -> None:
-        write_record(self.path / RECORD, record)
+        is_plain = not record.search and not any(entry.args for entry in record.configurations)
+        write_record(self.path / RECORD, replace(record, format=_FIRST_FORMAT if is_plain else FORMAT))
 
     def _run_folders(self) -> list[Path]:
         return sorted(folder for folder in (self.path / _RUNS).glob("c*") if folder.is_dir())
@@ -107,7 +168,7 @@ class SweepFolder:
     def _trial_in(self, folder: Path) -> Trial | None:
         """None for a run that has not been judged, or whose judgement is damaged."""
         try:
-            return read_record(folder / _TRIAL, Trial, FORMAT) if (folder / _TRIAL).exists() else None
+            return read_record(folder / _TRIAL, Trial, TRIAL_FORMAT) if (folder / _TRIAL).exists() else None
         except DamagedRecord:
             return None
 

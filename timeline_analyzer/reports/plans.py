@@ -1,0 +1,32 @@
+"""What `--dry-run` shows of a search and of a tuning."""
+
+from __future__ import annotations
+
+from ..experiments.grid import count_of, name_by_values
+from ..experiments.searching import runs_before_confirming
+from ..model import counted
+from ..store.sweep import SearchPlan, SweepRecord
+from .document import Block, Code, Document, Heading, Paragraph
+
+
+def _confirmation(plan: SearchPlan) -> str:
+    return f"Confirm the one pick against the command as given, in {counted(plan.pairs, 'fresh pair')} of runs."
+
+
+def search_plan(record: SweepRecord) -> Document:
+    plan = record.search
+    assert plan and plan.grids
+    searching = counted(runs_before_confirming(plan) - 1, "run")
+    blocks: list[Block] = [
+        Heading(f"The plan, in at most {counted(plan.runs, 'run')}"),
+        Paragraph("1. Diagnose one run of the command as given. That decides which configurations are skipped."),
+        Paragraph(f"2. Search {counted(count_of(plan.grids), 'configuration')}, in at most {searching}."),
+        Paragraph(f"3. {_confirmation(plan)}"),
+        Heading("Each configuration has one choice from each line of a group"),
+    ]
+    for grid in plan.grids:
+        axes = [[grid.fixed]] * bool(grid.fixed.settings) + grid.axes
+        blocks.append(
+            Code("\n".join(" | ".join(c.name or name_by_values(c) or "as given" for c in axis) for axis in axes))
+        )
+    return Document("", [*blocks, Heading("The command as given"), Code(record.configurations[0].command)])
