@@ -37,6 +37,7 @@ bench: .venv/dev-installed build/hta/ready
 	$(BIN)/python benchmarks/traces.py $(TRACES)
 	$(BIN)/python -m benchmarks.onsets
 	$(BIN)/python -m benchmarks.watching
+	$(BIN)/python -m benchmarks.search
 
 build/hta/ready:
 	$(PYTHON) -m venv build/hta
