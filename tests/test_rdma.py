@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -239,3 +240,28 @@ def test_ctrl_c_ends_the_ranks_over_real_ssh(guests):
     wait_until(lambda: Path("status").exists() and Path("status").read_text(), limit_s=900)
     assert Path("status").read_text() == "130\n"
     assert [guests.kit("run", name, "pgrep -cxf 'sleep 987' || true") for name in NAMES] == ["0\n", "0\n"]
+
+
+def test_tune_turns_debians_fallback_into_rdma_and_says_what_it_measured(guests):
+    guests.set_faults()
+    report = guests.report("tune", "--out", "t", "--runs", "6", "--", *guests.job(STOCK))
+    tuning = report["tuning"]
+    before, after = (
+        (tuning[name]["verdict"], tuning[name]["basis"]) for name in ("transport_before", "transport_after")
+    )
+    assert (before, after) == (("tcp", "counters"), ("rdma", "counters"))
+    pick = next(row for row in report["configurations"] if row["name"] == tuning["pick"])
+    packets = guests.rdma_packets()
+    subprocess.run(pick["command"], shell=True, env=guests.env, stdin=subprocess.DEVNULL, check=True)
+    assert guests.rdma_packets() - packets >= JOB_PACKETS
+    # Emulated RDMA is not faster, so the report must follow the figures.
+    text = " ".join(guests.tool("rank", "t").stdout.split())
+    assert f"{'slower' if pick['change'] < 0 else 'fast'}" in text and pick["command"] in text
+    assert (tuning["command"] is not None) == (pick["change_interval"][0] > 0)
+
+
+def test_tune_spends_nothing_on_a_host_without_a_device(guests):
+    guests.set_faults(on_b=["no-device"])
+    done = guests.tool("tune", "--out", "t", "--", *guests.job(UCX))
+    assert "no option can cure this" in done.stderr and "node-b" in done.stderr
+    assert len(list(Path("t/runs").iterdir())) == 1

@@ -23,6 +23,7 @@ _COMMANDS = {
     "run": "run a job under its launcher, record it and diagnose it",
     "env": "print the variables to set by hand, under a launcher that cannot be wrapped",
     "bench": "a tf_cnn_benchmarks-like training job, to start with mpirun",
+    "tune": "diagnose a job, try its cures, search its options, and prove the gain",
     "sweep": "try MCA, NCCL and Horovod options on a job, and rank them",
     "rank": "rank a sweep, run folders or timelines",
     "scale": "find at which size a job stops scaling",
@@ -33,7 +34,7 @@ _MPIRUN_HELP = """usage: hvd-mpirun MPIRUN_ARGUMENTS...
 
 Runs mpirun, records the job in a new folder under hvd-runs/, and diagnoses it.
 For options of its own, and for other launchers, see `hvd-timeline run --help`."""
-_TAKE_A_LAUNCHER = {"run", "sweep", "scale", "doctor"}
+_TAKE_A_LAUNCHER = {"run", "tune", "sweep", "scale", "doctor"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

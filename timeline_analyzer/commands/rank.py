@@ -73,7 +73,11 @@ def _breaches(results: Results, most_share: float) -> Iterator[str]:
 def show_ranking(results: Results, args: argparse.Namespace) -> None:
     from ..reports.ranking import ranking_document
     from ..reports.ranking_data import ranking_csv, ranking_json
+    from ..reports.tuning import tuning_document, tuning_json
 
     if args.format == "csv":
         sys.stdout.write(ranking_csv(results))
-    print_report(args, ranking_document(results), ranking_json(results))
+    if results.record and results.record.tuning:
+        print_report(args, tuning_document(results), tuning_json(results))
+    else:
+        print_report(args, ranking_document(results), ranking_json(results))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ..experiments.grid import count_of, name_by_values
 from ..experiments.searching import runs_before_confirming
+from ..experiments.tuning.options import FAMILIES
 from ..model import counted
 from ..store.sweep import SearchPlan, SweepRecord
-from .document import Block, Code, Document, Heading, Paragraph
+from .document import Block, Code, Document, Heading, Paragraph, Table
 
 
 def _confirmation(plan: SearchPlan) -> str:
@@ -30,3 +31,30 @@ def search_plan(record: SweepRecord) -> Document:
             Code("\n".join(" | ".join(c.name or name_by_values(c) or "as given" for c in axis) for axis in axes))
         )
     return Document("", [*blocks, Heading("The command as given"), Code(record.configurations[0].command)])
+
+
+def tuning_plan(record: SweepRecord) -> Document:
+    plan = record.search
+    assert plan
+    rows = [
+        [family.when, ", ".join(dict.fromkeys(name for axis in family.axes for s in axis for name in s.mca | s.env))]
+        for family in FAMILIES
+    ]
+    steps = [
+        "Diagnose one run of the command as given, and measure the links if they may matter.",
+        "Try each cure that the findings offer, in one run: the transport, the interface, the binding, the cycle.",
+        "Search the settings that can act on what carries the gradients, unless no option can help.",
+        _confirmation(plan),
+    ]
+    return Document(
+        "",
+        [
+            Heading(f"The plan, in at most {counted(plan.runs, 'run')}"),
+            *(Paragraph(f"{number}. {step}") for number, step in enumerate(steps, 1)),
+            Paragraph(f"Steps 2 and 3 share {counted(runs_before_confirming(plan) - 1, 'run')}."),
+            Heading("The settings that may be searched"),
+            Table(["when", "settings"], rows),
+            Heading("The command as given"),
+            Code(record.configurations[0].command),
+        ],
+    )

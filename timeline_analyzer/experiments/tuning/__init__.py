@@ -1,0 +1,1 @@
+"""`tune`: from one diagnosed run, through its cures and a search, to a confirmed command."""

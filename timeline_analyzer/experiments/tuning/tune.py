@@ -1,0 +1,161 @@
+"""The steps of a tuning. Each is stored when it is done, so the same command resumes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+from ...analysis import Study
+from ...comparison.racing import BASELINE, score
+from ...jobs.recorder import uses_a_torch_launcher
+from ...launchers.script import Script
+from ...model import Finding, InputError
+from ...store.sweep import DIAGNOSED, Configuration, Grid, TriedCure, Tuning
+from ..checkup import check_hosts, usual_timeout_s
+from ..grid import key_of, merged
+from ..results import is_lower_better
+from ..searching import confirm, runs_before_confirming, runs_to_reserve, search
+from ..situation import situation_of
+from ..sweep import diagnose_the_baseline, in_its_folder
+from ..trials import OutOfBudget, TrialRunner, launch_of
+from .cures import Cure, cures_for, incurable, is_compute_bound, is_of_the_hosts, obstacle
+from .options import axes_for
+
+# Of doctor's findings, only these add to what a wrapped run shows.
+_OF_THE_LINKS = ("faster-interface", "slow-host", "slow-link")
+# One run's figure must move by this share to count as faster or slower.
+_NOISE = 0.03
+_FEWEST_RUNS_TO_SEARCH = 4
+
+
+def run_tuning(runner: TrialRunner, force: bool) -> None:
+    """With `force`, it searches even where the diagnosis says that no option will help."""
+    with in_its_folder(runner):
+        if not (baseline := diagnose_the_baseline(runner)):
+            return
+        assert runner.record.search
+        is_reconsidered = force and not runner.record.search.grids and not runner.record.search.pick
+        if is_reconsidered or (runner.record.search.grids is None and runner.record.search.pick is None):
+            _tell(runner, baseline.analysis.findings, baseline)
+            _check_the_links(runner, baseline)
+            _try_cures(runner, baseline)
+            _plan_the_search(runner, force)
+        if runner.record.search.grids:
+            search(runner, lambda _: None)
+        confirm(runner)
+
+
+def _tuning(runner: TrialRunner) -> Tuning:
+    assert runner.record.tuning
+    return runner.record.tuning
+
+
+def _tell(runner: TrialRunner, findings: list[Finding], study: Study) -> None:
+    """On one core, the recording itself makes rank 0 late."""
+    beyond_options = [f for f in incurable(findings) if is_of_the_hosts(f) or not study.context.rank0_on_one_core]
+    for finding in findings:
+        if finding in beyond_options:
+            runner.listener.say(f"no option can cure this: {finding.summary} {finding.advice}")
+        elif finding.severity != "note" and not finding.caused_by:
+            runner.listener.say(f"found: {finding.summary}")
+
+
+def _check_the_links(runner: TrialRunner, baseline: Study) -> None:
+    launch = runner.launch
+    can_measure = not isinstance(launch, Script) and not uses_a_torch_launcher(launch) and not launch.runs_only_here()
+    may_matter = not is_compute_bound(baseline) and not obstacle(baseline, [])
+    if _tuning(runner).checkup is not None or not can_measure or not may_matter:
+        return
+    runner.listener.say("measuring the links between the hosts")
+    try:
+        checkup = check_hosts(launch, runner.limits.timeout_s or usual_timeout_s(launch))
+    except InputError as error:
+        runner.listener.say(f"the links were not measured: {error}")
+        findings = []
+    else:
+        findings = [finding for finding in checkup.findings if finding.id in _OF_THE_LINKS]
+    runner.update(tuning=replace(_tuning(runner), checkup=findings))
+    known = {finding.id for finding in baseline.analysis.findings}
+    _tell(runner, [finding for finding in findings if finding.id not in known], baseline)
+
+
+def _try_cures(runner: TrialRunner, study: Study) -> None:
+    """A cure can bring the next fault to light, so the run of each one that is kept offers the next."""
+    plan, checkup = runner.record.search, _tuning(runner).checkup or []
+    assert plan
+    cured, tried, seen = BASELINE, list[TriedCure](), {key_of(Configuration(name=""))}
+    offered = list(cures_for(study, checkup, runner.launch))
+    with suppress(OutOfBudget):
+        while offered and len(tried) + 1 < runs_before_confirming(plan):
+            cure, before = offered.pop(0), runner.record.configurations[cured]
+            name = cure.change.name if cured == BASELINE else f"{before.name} {cure.change.name}"
+            configuration = merged([before, cure.change], name)
+            if key_of(cure.change) in seen or key_of(configuration) == key_of(before):
+                continue
+            seen.add(key_of(cure.change))
+            index = runner.index_of(configuration)
+            runner.trial(
+                index, DIAGNOSED, runs_left=plan.runs - len(runner.done), reserve=runs_to_reserve(runner, plan)
+            )
+            after = runner.study_of(index, DIAGNOSED)
+            tried.append(_judged(runner, cure, (cured, study), (index, after)))
+            if tried[-1].is_kept:
+                cured, study, offered = index, after, list(cures_for(after, checkup, runner.launch))
+            elif tried[-1].change is not None:
+                offered = [*_second_halves(cure, after, runner), *offered]
+            runner.update(tuning=replace(_tuning(runner), cures=tried, cured=cured))
+
+
+def _second_halves(cure: Cure, after: Study, runner: TrialRunner) -> list[Cure]:
+    """A fallback can have several causes, of which the log shows one at a time."""
+    return [
+        Cure(cure.fault, merged([cure.change, more.change], f"{cure.change.name} {more.change.name}"))
+        for more in cures_for(after, [], runner.launch)
+        if more.fault.id == cure.fault.id == "tcp-fallback"
+    ]
+
+
+def _judged(runner: TrialRunner, cure: Cure, before: tuple[int, Study], after: tuple[int, Study]) -> TriedCure:
+    """A move to RDMA is kept whatever its speed, so that the confirmation measures it."""
+    old, new = (runner.done[index, DIAGNOSED][0] for index, _ in (before, after))
+    tried = TriedCure(
+        fault=cure.fault,
+        name=cure.change.name,
+        configuration=after[0],
+        is_kept=False,
+        is_gone=False,
+        change=None,
+        reason=new.reason,
+    )
+    if old.value is None or new.value is None:
+        return tried
+    lower_is_better = is_lower_better(runner.record)
+    gain = score(new.value, lower_is_better) - score(old.value, lower_is_better)
+    had, has = (any(found.id == cure.fault.id for found in study.analysis.findings) for _, study in (before, after))
+    if cure.fault.id == "tcp-fallback":
+        is_gone = is_kept = new.transport == "rdma"
+    else:
+        is_gone = not has and (had or gain > _NOISE)
+        is_kept = gain > _NOISE or (is_gone and gain > -_NOISE)
+    return replace(tried, is_kept=is_kept, is_gone=is_gone, change=new.value / old.value - 1)
+
+
+def _plan_the_search(runner: TrialRunner, force: bool) -> None:
+    plan, tuning = runner.record.search, _tuning(runner)
+    assert plan
+    study, cured = runner.study_of(tuning.cured, DIAGNOSED), runner.record.configurations[tuning.cured]
+    axes = axes_for(situation_of(study, launch_of(runner.launch, cured)), runner.launch.has_mca)
+    why_not = None
+    if not force and (fault := obstacle(study, tuning.checkup or [])):
+        why_not = f"no option can cure the {fault.id} fault. Mend it first, or add --force"
+    elif not force and is_compute_bound(study):
+        why_not = "communication does not lengthen the step by much"
+    elif not axes:
+        why_not = "none is known to act on what carries this job's gradients"
+    elif runs_before_confirming(plan) - len(runner.done) < _FEWEST_RUNS_TO_SEARCH:
+        why_not = f"--runs {plan.runs} leaves too few runs"
+    fixed = merged([cured], "" if tuning.cured == BASELINE else cured.name)
+    plan = (
+        replace(plan, pick=tuning.cured) if why_not else replace(plan, grids=[Grid(axes=axes, fixed=fixed)], pick=None)
+    )
+    runner.update(search=plan, tuning=replace(tuning, why_no_search=why_not))
