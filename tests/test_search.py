@@ -166,3 +166,11 @@ def test_labels_show_what_differs():
         *("baseline", "CYCLE_TIME=1 ALGO=R", "CYCLE_TIME=5 ALGO=R", "CYCLE_TIME=5 ALGO=T")
     ]
     assert distinct_labels(names, 10) == ["1 R", "5 R", "5 T"]
+
+
+def test_names_that_only_change_together_share_one_effect():
+    choices = [({}, 100), ({"rules": "1", "way": "ring"}, 110), ({"rules": "1", "way": "parts", "size": "8"}, 90)]
+    samples = [Sample(values, number, figure) for values, figure in choices for number in (1, 2)]
+    [effect] = effects_of(samples, {}, [values for values, _ in choices])
+    assert (effect.name, effect.together_with) == ("way", ["rules", "size"])
+    assert [entry.change for entry in effect.values] == approx([0, 0.1, -0.1])

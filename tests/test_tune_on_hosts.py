@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.real, pytest.mark.usefixtures("stack")]
 
 def tuned(hosts, mpirun, *options):
     job = [STACK / "python", JOBS / "train_long.py", "steps=12", *options]
-    done = hosts.run(TOOL, "tune", "--out=t", "--runs=8", "--format=json", "--", *mpirun, *job)
+    done = hosts.run(TOOL, "tune", "--out=t", "--runs=10", "--format=json", "--", *mpirun, *job)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 

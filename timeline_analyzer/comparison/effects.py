@@ -46,31 +46,40 @@ def effects_of(samples: Sequence[Sample], own: dict[str, str], order: Sequence[d
 
     A value whose effect the runs cannot tell from another's is left out.
     """
-    groups: dict[tuple[int, ...], list[str]] = {}
-    columns: dict[str, list[str | None]] = {}
-    for name in dict.fromkeys(name for sample in samples for name in sample.values):
-        columns[name] = [sample.values.get(name, own.get(name)) for sample in samples]
-        numbers = {value: number for number, value in enumerate(dict.fromkeys(columns[name]))}
-        if len(numbers) > 1:
-            groups.setdefault(tuple(map(numbers.__getitem__, columns[name])), []).append(name)
-    if not groups:
+    names = dict.fromkeys(name for sample in samples for name in sample.values)
+    columns = {name: [sample.values.get(name, own.get(name)) for sample in samples] for name in names}
+    followers = _followers(columns)
+    if not followers:
         return []
     rounds = np.array([sample.round for sample in samples])
-    design = [rounds == number for number in np.unique(rounds)]
-    first_column = {}
-    for pattern in groups:
-        first_column[pattern] = len(design)
-        design += [np.array(pattern) == number for number in range(max(pattern) + 1)]
+    design, places = [rounds == number for number in np.unique(rounds)], dict[str, dict[str | None, int]]()
+    for name in followers:
+        places[name] = {value: len(design) + n for n, value in enumerate(dict.fromkeys(columns[name]))}
+        design += [np.array([entry == value for entry in columns[name]]) for value in places[name]]
     fit = _Fit(np.column_stack(design).astype(np.float64), np.log([sample.figure for sample in samples]))
 
     effects = []
-    for pattern, names in groups.items():
-        for name in names:
-            place = {value: first_column[pattern] + n for value, n in zip(columns[name], pattern, strict=True)}
-            given = dict.fromkeys([own.get(name), *(values.get(name, own.get(name)) for values in order)])
-            if values := _compared({value: place[value] for value in given if value in place}, fit):
-                effects.append(Effect(name, values, [other for other in names if other != name]))
+    for name, place in places.items():
+        given = dict.fromkeys([own.get(name), *(values.get(name, own.get(name)) for values in order)])
+        if values := _compared({value: place[value] for value in given if value in place}, fit):
+            runs = [columns[name].index(entry.value) for entry in values]
+            together = [other for other in followers[name] if len({columns[other][run] for run in runs}) > 1]
+            effects.append(Effect(name, values, together))
     return sorted(effects, key=lambda effect: -effect.factor)
+
+
+def _followers(columns: dict[str, list[str | None]]) -> dict[str, list[str]]:
+    """For each name that varies by itself, the names whose value follows from its own."""
+    leaders: dict[str, list[str]] = {}
+    varying = [name for name in columns if len(set(columns[name])) > 1]
+    for name in sorted(varying, key=lambda name: -len(set(columns[name]))):
+        pairs = {leader: set(zip(columns[leader], columns[name], strict=True)) for leader in leaders}
+        followed = [leader for leader in leaders if len(pairs[leader]) == len(set(columns[leader]))]
+        for leader in followed:
+            leaders[leader].append(name)
+        if not followed:
+            leaders[name] = []
+    return leaders
 
 
 class _Fit:

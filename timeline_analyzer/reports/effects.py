@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,7 @@ _AS_GIVEN = "as given"
 
 def effect_blocks(results: Results) -> Iterator[Block]:
     """With one setting and no search, the ranking says the same."""
-    effects = _once_each(results.effects)
+    effects = results.effects
     if not effects:
         return
     rows = [(effect, entry) for effect in effects for entry in effect.values][:_MOST_ROWS]
@@ -34,14 +34,6 @@ def effect_blocks(results: Results) -> Iterator[Block]:
     yield Picture(
         "effects", "Settings", draw, f"{caption} Bars are 95% intervals.", 1.0 + 0.27 * (len(rows) + len(effects))
     )
-
-
-def _once_each(effects: Sequence[Effect]) -> list[Effect]:
-    shown: list[Effect] = []
-    for effect in effects:
-        if not any(effect.name in other.together_with for other in shown):
-            shown.append(effect)
-    return shown
 
 
 def _name(effect: Effect) -> str:

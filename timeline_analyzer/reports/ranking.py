@@ -13,13 +13,12 @@ from ..model import PHASES, counted, format_figure, format_gbit_s, format_ms, fo
 from .analysis import describe_transport, story_callouts, verdict
 from .document import Block, Code, Document, Heading, Paragraph, Table
 from .effects import effect_blocks
-from .labels import distinct_labels
 from .pictures import PHASE_LABELS
 from .ranking_pictures import ranking_pictures
 
 # From this factor on, a gain is written as "2.5 times as fast".
 _TIMES_FROM = 2
-_SEARCHED_SHOWN, _NAME_WIDTH = 5, 90
+_SEARCHED_SHOWN, _NAME_WIDTH = 5, 40
 _MEASURES = {
     "metric": "--metric",
     "throughput": "the job's own throughput",
@@ -138,10 +137,9 @@ def _table(rows: list[Row], results: Results) -> Table:
             return ""
         return "best" if row is rows[0] else "tied" if row.tied_with_best and results.ranking.confirmed else ""
 
-    names = distinct_labels([row.entry.name for row in rows], _NAME_WIDTH)
     cells = [
         [
-            name + " (baseline)" * (row.baseline and row.entry.name != "baseline"),
+            row.entry.name + " (baseline)" * (row.baseline and row.entry.name != "baseline"),
             format_figure(row.value or 0),
             " to ".join(map(format_figure, row.interval)) if row.interval else "none",
             "" if row.change is None else f"{row.change:+.1%}",
@@ -149,7 +147,7 @@ def _table(rows: list[Row], results: Results) -> Table:
             standing(row),
             row.entry.transport + " (fell back)" * row.entry.fell_back,
         ]
-        for name, row in zip(names, rows, strict=True)
+        for row in rows
     ]
     header = ["configuration", results.unit or "value", "95% interval", "change", "runs", "", "transport"]
     return Table(header, cells, [1, 2, 3, 4])
@@ -193,7 +191,9 @@ def _what_changed(results: Results) -> Iterator[Block]:
     if not (results.baseline and results.challenger and results.challenger_name):
         return
     before, after = _figures(results.baseline), _figures(results.challenger)
-    names = distinct_labels([results.ranking.baseline.entry.name, results.challenger_name], _NAME_WIDTH // 2)
+    names = [results.ranking.baseline.entry.name, results.challenger_name]
+    if results.record and len(names[1]) > _NAME_WIDTH:
+        names[1] = "the pick" if results.record.search else "the best other one"
     rows = [[name, before.get(name, ""), after.get(name, "")] for name in before | after]
     yield Heading("Where the time moved, in one diagnosed run of each")
     yield Table(["", *names], [row for row in rows if row[1:] != ["0 ms", "0 ms"]], [1, 2])

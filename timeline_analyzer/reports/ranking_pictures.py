@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -30,6 +31,10 @@ def ranking_pictures(results: Results) -> Iterator[Picture]:
         )
         caption = caption if results.ranking.confirmed else "Single runs have no intervals; the line is the baseline."
         caption += " The recommended one is coloured."
+        if any(row.is_searched for row in rows):
+            caption += " Grey marks are from the search, and were not compared."
+        if len(names := dict.fromkeys(re.findall(r"(\S+?)=\S*", " ".join(row.entry.name for row in rows)))) > 1:
+            caption += f" A short label gives the values that differ, of: {', '.join(names)}."
         caption += f" The first {_MOST_ROWS} of {len(ranked)}." * (len(ranked) > len(rows))
         yield Picture("ranking", "Configurations", partial(_intervals, results, rows), caption, 1.1 + 0.32 * len(rows))
     else:
@@ -57,7 +62,7 @@ def _intervals(results: Results, rows: list[Row], figure: Figure) -> None:
     axes = figure.subplots()
     values = [row.value or 0 for row in rows]
     for place, (row, value) in enumerate(zip(rows, values, strict=True)):
-        colour = ACCENT if row is results.ranking.recommended else INK
+        colour = ACCENT if row is results.ranking.recommended else FAINT if row.is_searched else INK
         if row.interval:
             axes.plot(row.interval, [place, place], color=colour)
         axes.plot(value, place, "o", color=colour, markerfacecolor=colour if row.tied_with_best else "white")

@@ -12,7 +12,7 @@ from ..comparison.ranking import Row
 from ..diagnosis.merge import stories_of
 from ..diagnosis.pricing import NOTE_SHARE
 from ..experiments.confirming import unconfirmed_leader
-from ..experiments.grid import name_by_values, values_of
+from ..experiments.grid import values_of
 from ..experiments.results import Results
 from ..experiments.tuning.cures import incurable
 from ..forecasts.answers import Answer, forecast
@@ -85,8 +85,10 @@ def tuning_document(results: Results) -> Document:
     if len(results.ranking.rows) > 1:
         blocks += ranking_details(results)
     if suggestions := _suggestions(results):
-        yield_of = [f"{answer.name}: about {answer.throughput_ratio - 1:+.0%} throughput" for answer in suggestions]
-        blocks += [Heading("Not tried, since they change what the job computes"), *map(Paragraph, yield_of)]
+        lines = [
+            f"With {a.name}, the throughput would rise by about {a.throughput_ratio - 1:.0%}." for a in suggestions
+        ]
+        blocks += [Heading("Not tried, since they change what the job computes"), *map(Paragraph, lines)]
     blocks += [Heading("What was wrong"), *_what_was_wrong(results)]
     if record.state != "baseline-failed":
         blocks += _conclusion(results)
@@ -127,8 +129,11 @@ def _changes(record: SweepRecord, pick: Configuration) -> Iterator[Block]:
             yield Paragraph(f"{cure.name}, for {cure.fault.id}")
     of_the_cures = values_of(record.configurations[record.tuning.cured])
     searched = {name: value for name, value in values_of(pick).items() if of_the_cures.get(name) != value}
-    if searched:
-        yield Paragraph(f"{name_by_values(Configuration(name='', args=searched))}, from the search")
+    words = [f"{name}={value}" for name, value in searched.items()]
+    if pick.unbinds and not record.configurations[record.tuning.cured].unbinds:
+        words.append("--bind-to none")
+    if words:
+        yield Paragraph(f"{' '.join(words)}, from the search")
 
 
 def _conclusion(results: Results) -> Iterator[Block]:
@@ -136,9 +141,13 @@ def _conclusion(results: Results) -> Iterator[Block]:
     pick = record.configurations[record.search.pick] if record.search and record.search.pick else None
     row = next((row for row in ranking.rows if pick and row.entry.name == pick.name), None)
     if pick:
-        yield Heading("What fixed it" if row is ranking.recommended else "What was tried")
+        is_fixed = any(cure.is_kept and cure.is_gone for cure in tuning.cures)
+        helped = "What fixed it" if is_fixed else "What made it faster"
+        yield Heading(helped if row is ranking.recommended else "What was tried")
         yield from _changes(record, pick)
         yield from _change_of_transport(results)
+        if (after := results.challenger) and any(finding.severity != "note" for finding in after.analysis.findings):
+            yield Paragraph(f"This remains: {verdict(after.analysis)}")
     yield Heading("The gain" if row and row is ranking.recommended else "The result")
     if tuning.why_no_search:
         yield Paragraph(f"No {'further ' * bool(tuning.cures)}settings were searched: {tuning.why_no_search}.")

@@ -9,22 +9,22 @@ from ...analysis import Study
 from ...comparison.racing import BASELINE, score
 from ...jobs.recorder import uses_a_torch_launcher
 from ...launchers.script import Script
-from ...model import Finding, InputError
+from ...model import Finding, InputError, Settings
 from ...store.sweep import DIAGNOSED, Configuration, Grid, TriedCure, Tuning
 from ..checkup import check_hosts, usual_timeout_s
-from ..grid import key_of, merged
+from ..grid import changes_something, key_of, merged, values_of
 from ..results import is_lower_better
 from ..searching import confirm, runs_before_confirming, runs_to_reserve, search
 from ..situation import situation_of
 from ..sweep import diagnose_the_baseline, in_its_folder
 from ..trials import OutOfBudget, TrialRunner, launch_of
-from .cures import Cure, cures_for, incurable, is_compute_bound, is_of_the_hosts, obstacle
+from .cures import BOUND, Cure, cures_for, incurable, is_compute_bound, is_of_the_hosts, obstacle
 from .options import axes_for
 
 # Of doctor's findings, only these add to what a wrapped run shows.
 _OF_THE_LINKS = ("faster-interface", "slow-host", "slow-link")
-# One run's figure must move by this share to count as faster or slower.
-_NOISE = 0.03
+# One run's figure must move by this share to count as faster or slower, and by the second one to be sure.
+_NOISE, _CLEAR_CHANGE = 0.03, 0.1
 _FEWEST_RUNS_TO_SEARCH = 4
 
 
@@ -134,10 +134,30 @@ def _judged(runner: TrialRunner, cure: Cure, before: tuple[int, Study], after: t
     had, has = (any(found.id == cure.fault.id for found in study.analysis.findings) for _, study in (before, after))
     if cure.fault.id == "tcp-fallback":
         is_gone = is_kept = new.transport == "rdma"
+    elif cure.change.unbinds:
+        is_gone, is_kept = True, gain > _NOISE
     else:
         is_gone = not has and (had or gain > _NOISE)
         is_kept = gain > _NOISE or (is_gone and gain > -_NOISE)
     return replace(tried, is_kept=is_kept, is_gone=is_gone, change=new.value / old.value - 1)
+
+
+def _cures_in_doubt(runner: TrialRunner, axes: list[list[Configuration]]) -> list[list[Configuration]]:
+    """One run can hide a small gain, so a cure that was dropped without a clear loss becomes an axis of the search."""
+    record, tuning = runner.record, _tuning(runner)
+    taken = values_of(merged([record.configurations[tuning.cured], *(choice for axis in axes for choice in axis)]))
+    added = []
+    for cure in tuning.cures:
+        if cure.is_kept or cure.change is None or abs(cure.change) > _CLEAR_CHANGE or cure.fault.id == "tcp-fallback":
+            continue
+        tried = record.configurations[cure.configuration]
+        mca, env = (
+            {n: v for n, v in part.items() if n not in taken} for part in (tried.settings.mca, tried.settings.env)
+        )
+        choice = Configuration(name=cure.name, settings=Settings(mca, env), unbinds=cure.fault.id == BOUND.id)
+        if changes_something(choice):
+            added.append([Configuration(name=""), choice])
+    return added
 
 
 def _plan_the_search(runner: TrialRunner, force: bool) -> None:
@@ -145,6 +165,7 @@ def _plan_the_search(runner: TrialRunner, force: bool) -> None:
     assert plan
     study, cured = runner.study_of(tuning.cured, DIAGNOSED), runner.record.configurations[tuning.cured]
     axes = axes_for(situation_of(study, launch_of(runner.launch, cured)), runner.launch.has_mca)
+    axes += _cures_in_doubt(runner, axes)
     why_not = None
     if not force and (fault := obstacle(study, tuning.checkup or [])):
         why_not = f"no option can cure the {fault.id} fault. Mend it first, or add --force"
