@@ -12,7 +12,10 @@ from timeline_analyzer.experiments.grid import expand
 from timeline_analyzer.model import Settings
 from timeline_analyzer.store.sweep_file import read_sweep_file
 
+from .mock_launcher import HERE, program
+
 FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
+FORMAT_2 = FORMAT_1.with_name("format-2")
 
 
 def test_a_run(cli):
@@ -111,3 +114,18 @@ def test_a_summary_or_samples_in_another_form_are_named(cli, tmp_path, name):
     (folder / name).write_bytes(gzip.compress(b"".join(b",".join(line.split(b",")[::-1]) + b"\n" for line in lines)))
     notes = [found["summary"] for found in cli("analyze", folder, "--format", "json").json["findings"]]
     assert any(f"{name} is damaged" in note for note in notes)
+
+
+def test_a_tuning(cli):
+    report = cli("rank", FORMAT_2 / "tuning", "--format", "json").json
+    assert [row["value"] for row in report["configurations"]] == approx([163.5, 889.2], abs=0.1)
+    assert report["tuning"]["command"].startswith("mpirun --mca btl_tcp_if_include fast0")
+    assert report["tuning"]["faults"][0]["id"] == report["tuning"]["cures"][0]["fault"] == "faster-interface"
+
+
+def test_an_unfinished_search_resumes(cli, mock_launcher):
+    shutil.copytree(FORMAT_2 / "search", "s")
+    program("job", 'echo x >> started; echo "total images/sec: $((1000 + 100 * ${A:-0} + $2 + RANDOM % 5))"')
+    grid = [*(f"--env=A={value}" for value in "012"), "--arg=size=10", "--arg=size=50"]
+    report = cli("sweep", "--out=s", *grid, "--runs=18", "--format=json", "--", *HERE, "./job", "--size", "0").json
+    assert (report["recommended"], len(Path("started").read_text().split())) == ("A=2 size=50", 12)
