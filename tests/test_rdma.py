@@ -244,7 +244,7 @@ def test_ctrl_c_ends_the_ranks_over_real_ssh(guests):
 
 def test_tune_turns_debians_fallback_into_rdma_and_says_what_it_measured(guests):
     guests.set_faults()
-    report = guests.report("tune", "--out", "t", "--runs", "6", "--", *guests.job(STOCK))
+    report = guests.report("tune", "--out", "t", "--runs", "7", "--", *guests.job(STOCK))
     tuning = report["tuning"]
     before, after = (
         (tuning[name]["verdict"], tuning[name]["basis"]) for name in ("transport_before", "transport_after")

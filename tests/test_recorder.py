@@ -124,7 +124,7 @@ def with_changed_recorder(hosts, change, *options):
     install_here(RecorderOrder(str(folder), (6, 18)))
     change(folder)
     done = hosts.run(*TORCHRUN, TRAIN, *options, env={"PYTHONPATH": str(folder)})
-    return loss_of(done), read_step_logs(sorted(folder.glob("out/*.steps")))
+    return loss_of(done), read_step_logs(sorted(folder.glob("out/*.steps")))[0]
 
 
 def replacing(name, old, new):

@@ -64,6 +64,7 @@ def train(rank, world):
         print(f"loss {loss.item():.9f}", flush=True)
     dist.barrier()
     dist.destroy_process_group()
+    time.sleep(0.3)  # a Gloo thread that frees its last tensors while Python exits aborts the process
 
 
 def interrupt(rank):

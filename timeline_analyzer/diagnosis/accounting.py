@@ -30,7 +30,8 @@ _PART_WORDS = {
 }
 _TIMELINE_ADVICE = (
     "Check that the hosts have cores to spare for Horovod's thread, and look at one step in a trace viewer: "
-    "`hvd-timeline trim`. A process set without rank 0 also holds Horovod up unseen."
+    "`hvd-timeline trim TIMELINE --steps 10:11 -o step.json`. "
+    "A process set without rank 0 also holds Horovod up unseen."
 )
 _PROFILE_ADVICE = "Check that the hosts have cores to spare, and look at one step of each rank's trace in Perfetto."
 

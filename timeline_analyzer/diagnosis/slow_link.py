@@ -173,7 +173,7 @@ def _when_full(evidence: Evidence) -> str:
 
 def _when_underused(evidence: Evidence) -> str:
     meter = link_meter(evidence.context)
-    return f"The link can do more: check it with {meter}, then try options with `hvd-timeline sweep`."
+    return f"The link can do more: check it with {meter}, then run `hvd-timeline tune --out DIR -- COMMAND`."
 
 
 def _fewer_bytes(evidence: Evidence, replay: Replay) -> str:

@@ -112,7 +112,9 @@ def _require_a_fair_measure(record: SweepRecord) -> None:
 def _tell_of_the_baseline(runner: TrialRunner, baseline: Study) -> None:
     for finding in baseline.analysis.findings:
         if finding.id == "tcp-fallback":
-            runner.listener.say(f"the baseline: {finding.summary} {finding.advice} `hvd-timeline tune` tries that")
+            runner.listener.say(
+                f"the baseline: {finding.summary} {finding.advice} `hvd-timeline tune --out DIR -- COMMAND` tries that"
+            )
     if baseline.analysis.transport.verdict == "unknown":
         runner.listener.say("the baseline's log does not show its transport, so no configuration is skipped")
 

@@ -114,7 +114,7 @@ def _with_culprit(finding: Finding, evidence: Evidence, replay: Replay, cost: Es
             finding,
             summary="One rank is slower than the others, which wait for it. This timeline does not show which one.",
             advice="Record again with Horovod's response cache off, and the rank is named: "
-            "`hvd-timeline run --name-late-ranks`, or",
+            "`hvd-timeline run --name-late-ranks -- COMMAND`, or",
             settings=Settings(env={"HOROVOD_CACHE_CAPACITY": "0"}),
         )
     group, ranks = _culprits(delays, cost.ms * 1e3 * len(replay.table.steps))

@@ -10,7 +10,7 @@ from ..evidence import Evidence
 from ..transport.fabrics import NVLINK
 from ..transport.libraries import is_rccl
 
-_MEASURE = "That can be faster or slower, so measure: `hvd-timeline sweep nccl`."
+_MEASURE = "That can be faster or slower, so measure: `hvd-timeline sweep nccl --out DIR -- COMMAND`."
 
 
 def detect(evidence: Evidence) -> Iterator[Finding]:

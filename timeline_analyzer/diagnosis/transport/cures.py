@@ -13,7 +13,7 @@ MEMLOCK_ADVICE = (
 )
 QUEUES_ADVICE = (
     "Remove btl_openib_receive_queues, or correct it and give every rank the same value; "
-    "`hvd-timeline sweep --dry-run --mca btl_openib_receive_queues=...` checks a value."
+    "`hvd-timeline sweep --dry-run --mca btl_openib_receive_queues=VALUE -- COMMAND` checks a value."
 )
 VERBS_ADVICE = (
     "Install the RDMA user-space libraries where the ranks run, inside the container if there is one "
