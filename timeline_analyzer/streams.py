@@ -22,7 +22,16 @@ COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 _LARGEST_WHOLE_BYTES = 4 << 20
 # A compressed stream is read in parts of this size, because the part in which it breaks is lost.
 _UNPACKED_BYTES = 2048
-_ZIP = b"PK\x03\x04"
+_ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_WORKBOOKS, _IN_A_WORKBOOK = (".xlsx", ".xlsm", ".ods", ".numbers"), (b"[Content_Types].xml", b"opendocument", b"xl/")
+_WORKBOOK = "a workbook, which cannot be read: save its sheet as CSV"
+# It stands for each byte that is not UTF-8.
+UNREADABLE = "\ufffd"
+
+
+def text_of(data: bytes) -> str:
+    """The one way in which the bytes of users' files and programs become text."""
+    return data.decode(errors="replace")
 
 
 def plain_or_compressed(path: Path) -> Path | None:
@@ -72,7 +81,10 @@ class Source:
         while len(first) < len(_ZIP) and (block := next(blocks, b"")):
             first += block
         if first.startswith(_ZIP):
-            raise InputError(f"{self.name} is a zip archive: unpack it first")
+            is_workbook = self._path.lower().endswith(_WORKBOOKS) or any(part in first for part in _IN_A_WORKBOOK)
+            raise InputError(f"{self.name} is {_WORKBOOK if is_workbook else 'a zip archive: unpack it first'}")
+        if first.startswith(_OLD_WORKBOOK):
+            raise InputError(f"{self.name} is {_WORKBOOK}")
         if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             decoder = codecs.getincrementaldecoder("utf-16")("replace")
             yield decoder.decode(first).encode()
@@ -81,14 +93,14 @@ class Source:
             yield first.removeprefix(codecs.BOM_UTF8)
             yield from blocks
 
-    def whole(self) -> bytes | None:
-        """All of a file that people write by hand, or None if it is too large to be one."""
+    def text(self) -> str:
+        """All of a file that people write by hand."""
         content = b""
         for block in self.blocks(1 << 16):
             content += block
             if len(content) > _LARGEST_WHOLE_BYTES:
-                return None
-        return content
+                raise InputError(f"{self.name} is too large: a table or a file of settings has 4 MiB at most")
+        return text_of(content)
 
     def _stored_blocks(self, size: int) -> Iterator[bytes]:
         from xopen import xopen

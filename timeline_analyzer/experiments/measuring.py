@@ -17,7 +17,7 @@ from ..model import InputError, Settings
 from ..options.intent import asks_for_tcp, rdma_requests
 from ..store.run import LOG
 from ..store.sweep import Measure
-from ..streams import Source, plain_or_compressed
+from ..streams import Source, plain_or_compressed, text_of
 
 _TAIL_BYTES = 16_384
 _STOPS_A_JOB = ("memlock-limit", "queues-rejected")
@@ -81,7 +81,7 @@ def log_tail(folder: Path, count: int = 40) -> list[str]:
         with suppress(InputError):
             for block in line_blocks(Source(log)):
                 tail = (tail + block)[-_TAIL_BYTES:]
-    lines = tail.decode(errors="replace").splitlines()
+    lines = text_of(tail).splitlines()
     return [line[:200] for line in lines if not _NO_CLUE.search(line)][-count:]
 
 

@@ -10,6 +10,8 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+from ..streams import text_of
+
 _PART = re.compile(r"hvd-timeline-probe (\w+) (\d+)/(\d+) ([A-Za-z0-9+/=]+);")
 _MOST_UNFINISHED = 10_000
 
@@ -23,7 +25,7 @@ class Reports:
 
     def take(self, line: bytes) -> None:
         with self._lock:
-            for sender, number, count, text in _PART.findall(line.decode(errors="replace")):
+            for sender, number, count, text in _PART.findall(text_of(line)):
                 parts = self._parts.setdefault(sender, {})
                 parts[int(number)] = text
                 if len(parts) == int(count):

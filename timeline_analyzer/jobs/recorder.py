@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..launchers.horovodrun import Horovodrun
 from ..launchers.launch import Launch
-from ..launchers.nested import own_program, starts_agents, text_of
+from ..launchers.nested import own_program, script_text, starts_agents
 from ..launchers.torch import TorchLaunch
 from .remote import shell_script
 
@@ -68,7 +68,7 @@ def may_use_torch(launch: Launch) -> bool:
     if isinstance(launch, Horovodrun) or not program:
         return False
     is_interpreter = os.path.basename(program[0]).startswith(("python", "sh", "bash", "zsh", "uv", "conda", "pixi"))
-    script = next(filter(None, map(text_of, program[is_interpreter:4])), "")
+    script = next(filter(None, map(script_text, program[is_interpreter:4])), "")
     text = "\n".join([script, *program])
     imports = set(_IMPORTS.findall(text))
     is_another = "horovod" in imports or (imports and "torch" not in imports) or _NO_PYTHON_SCRIPT.search(text)

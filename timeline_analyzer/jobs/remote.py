@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..launchers.launch import Command, Launch
+from ..streams import text_of
 
 USUAL_LIMIT_S = 60.0
 _POLL_S, _GRACE_S = 0.05, 2.0
@@ -152,7 +153,7 @@ class _Output:
 
     @property
     def complaint(self) -> str:
-        return " ".join(word for word in self._errors.decode(errors="replace").split() if word.strip("-"))[:400]
+        return " ".join(word for word in text_of(self._errors).split() if word.strip("-"))[:400]
 
 
 def _end_session(process: subprocess.Popen[bytes]) -> None:

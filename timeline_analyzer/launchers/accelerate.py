@@ -8,6 +8,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..model import InputError
+from ..streams import Source
 from .hosts import Host
 from .launch import Command, option
 from .torch import TorchLaunch, whole_number
@@ -33,8 +35,8 @@ class Accelerate(TorchLaunch):
 
     def _config(self) -> str:
         """YAML or JSON."""
-        with contextlib.suppress(OSError):
-            return self._config_file().read_text(encoding="utf-8-sig", errors="replace")
+        with contextlib.suppress(InputError):
+            return Source(self._config_file()).text()
         return ""
 
     def _size(self, name: str) -> int | None:

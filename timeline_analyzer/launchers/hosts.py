@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import socket
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from ..model import InputError
+from ..streams import Source
 
 _MOST_HOSTS = 100_000
 
@@ -39,9 +39,9 @@ def format_host_list(hosts: Sequence[Host]) -> str:
 def read_host_file(path: str) -> list[Host]:
     """Lines of `a slots=4`, `a:4` or `a`."""
     try:
-        text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot read the host file {path}: {error.strerror}") from error
+        text = Source(path).text()
+    except InputError as error:
+        raise InputError(f"cannot read the host file: {error}") from error
     hosts = []
     for line in text.splitlines():
         if words := line.partition("#")[0].split():

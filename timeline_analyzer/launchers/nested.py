@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..model import InputError
+from ..streams import text_of
 from .accelerate import Accelerate
 from .deepspeed import Deepspeed
 from .hosts import Host
@@ -38,12 +39,12 @@ def inner_launch(launch: Launch) -> TorchLaunch | None:
     return kind.parse(program, launch.env) if kind else None
 
 
-def text_of(path: str) -> str:
+def script_text(path: str) -> str:
     """The start of a script that a command names. Empty if that is no file."""
     with contextlib.suppress(OSError, ValueError):
         if os.path.isfile(path):
-            with open(path, errors="replace") as file:
-                return file.read(_SCRIPT_BYTES)
+            with open(path, "rb") as file:
+                return text_of(file.read(_SCRIPT_BYTES))
     return ""
 
 
@@ -53,7 +54,7 @@ def starts_agents(launch: Launch) -> bool:
     if isinstance(launch, TorchLaunch) or not program:
         return False
     in_a_shell = os.path.basename(program[0]) in ("sh", "bash", "zsh") or program[0].endswith(".sh")
-    texts = [*program, *map(text_of, program[:3])] if in_a_shell else []
+    texts = [*program, *map(script_text, program[:3])] if in_a_shell else []
     lines = [line for text in texts for line in text.splitlines() if not line.lstrip().startswith("#")]
     return inner_launch(launch) is not None or any(map(_NAMES_ONE.search, lines))
 

@@ -9,6 +9,8 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ..streams import text_of
+
 _PARAMETER = re.compile(r"(?m)^[ \t]*(?:--?mca[ \t]+)?(\w+)[ \t]*[= \t][ \t]*(.*?)[ \t]*$")
 
 
@@ -19,13 +21,13 @@ def file_parameters(executable: str, shell: Mapping[str, str], mca: Mapping[str,
     usual += [folder / "openmpi-mca-params.conf" for folder in _system_folders(executable, shell)]
     parameters: dict[str, str] = {}
     for path in map(Path, re.split("[,:]", named)) if named else usual:
-        parameters = {name: value.strip('"') for name, value in _PARAMETER.findall(_text_of(path))} | parameters
+        parameters = {name: value.strip('"') for name, value in _PARAMETER.findall(_content_of(path))} | parameters
     return parameters
 
 
 def has_default_hosts(executable: str, shell: Mapping[str, str]) -> bool:
     names = ("openmpi-default-hostfile", "prte-default-hostfile")
-    texts = (_text_of(folder / name) for folder in _system_folders(executable, shell) for name in names)
+    texts = (_content_of(folder / name) for folder in _system_folders(executable, shell) for name in names)
     return any(re.search(r"(?m)^[ \t]*[^#\s]", text) for text in texts)
 
 
@@ -35,7 +37,7 @@ def _system_folders(executable: str, shell: Mapping[str, str]) -> Iterator[Path]
         yield Path("/etc/openmpi") if prefix == "/usr" else Path(prefix, "etc")
 
 
-def _text_of(path: Path) -> str:
+def _content_of(path: Path) -> str:
     with contextlib.suppress(OSError):
-        return path.read_text(errors="replace")
+        return text_of(path.read_bytes())
     return ""

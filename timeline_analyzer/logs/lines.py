@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ..streams import text_of
 from .facts import Line
 
 # No message that matters is longer. Of a longer line only the two ends are read, which bounds every pattern's work.
@@ -41,7 +42,7 @@ class Splitter:
 
     def lines_of_block(self, block: bytes, first_number: int) -> Iterator[Line]:
         """Lines are numbered as `grep -n` does it."""
-        for number, row in enumerate(block.decode(errors="replace").split("\n"), first_number):
+        for number, row in enumerate(text_of(block).split("\n"), first_number):
             for part in row.split("\r"):
                 yield from self.lines_of_row(part, number)
 

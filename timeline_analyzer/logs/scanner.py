@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
+from ..streams import text_of
 from .facts import Line
 from .lines import Splitter
 from .parser import Parser
@@ -41,7 +42,7 @@ class Scanner:
         for start, end, parsers in self._rows(block.replace(b"\r", b"\n") + b"\n"):
             self._number += block.count(b"\n", counted_to, start)
             counted_to = start
-            for line in self._splitter.lines_of_row(block[start:end].decode(errors="replace"), self._number):
+            for line in self._splitter.lines_of_row(text_of(block[start:end]), self._number):
                 self._show(line, parsers)
         self._number += block.count(b"\n", counted_to)
 

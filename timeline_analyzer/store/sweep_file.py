@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from ..model import InputError, Settings
-from ..streams import Source
+from ..streams import UNREADABLE, Source
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -83,14 +83,14 @@ def read_sweep_file(name: str) -> SweepFile:
     )
     if path is None:
         raise InputError(f"{name}: no such file. The shipped sweeps are {', '.join(shipped_files())}")
-    if (content := Source(path).whole()) is None:
-        raise InputError(f"{name} is too large to be a sweep file")
+    text = Source(path).text()
+    if UNREADABLE in text:
+        line = text.count("\n", 0, text.index(UNREADABLE)) + 1
+        raise InputError(f"{name} is not UTF-8 text (line {line}): save it as UTF-8")
     try:
-        fields = tomllib.loads(content.decode())
+        fields = tomllib.loads(text)
         if isinstance(fields.get("format"), int) and fields["format"] > FORMAT:
             raise InputError(f"{name} has format {fields['format']}, from a newer hvd-timeline: upgrade to read it")
         return msgspec.convert(fields, SweepFile)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name} is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
         raise InputError(f"{name} is not a valid sweep file: {error}. docs/sweep.md gives the layout") from error

@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 
 from ...model import InputError
+from ...streams import text_of
 from .events import (
     BEGIN,
     CYCLE,
@@ -54,7 +55,7 @@ def tensor_name(written: bytes) -> str:
             return str(orjson.loads(b'"' + written + b'"')).translate(_ESCAPES)
         except orjson.JSONDecodeError:
             pass
-    return written.decode(errors="replace").translate(_ESCAPES)
+    return text_of(written).translate(_ESCAPES)
 
 
 def decode(piece: Piece) -> Decoded:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ...model import InputError
-from ...streams import Source
+from ...streams import Source, text_of
 
 PIECE_BYTES = 1 << 20
 # No event is this long. Nor is what comes before the events, although it can hold a log.
@@ -61,7 +61,7 @@ class TraceFile:
         if not found:
             return None
         try:
-            return json.JSONDecoder().raw_decode(self._outside[found.end() :].decode(errors="replace"))[0]
+            return json.JSONDecoder().raw_decode(text_of(self._outside[found.end() :]))[0]
         except (ValueError, RecursionError):
             return None
 
