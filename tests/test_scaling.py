@@ -59,7 +59,7 @@ def test_accelerate_behind_a_slow_pcie_link(scale):
 def test_xlm_has_a_longer_epoch_but_no_slowdown(scale):
     report = scale('hosts,ranks,seconds,samples\n1,1,2342,"300,000"\n1,2,2716,600000\n').json
     assert (column(report, "speedup"), column(report, "efficiency")) == ([1, 1.72], [1, 0.86])
-    assert ids(report) == ["longer-not-slower"]
+    assert ids(report) == ["loss-inside-host", "longer-not-slower"] and report["findings"][0]["severity"] == "note"
 
 
 def test_a_loss_with_no_full_host_to_compare_with_is_not_placed(scale):
@@ -121,3 +121,83 @@ def test_a_slow_host_is_not_taken_for_a_slow_link():
 def test_the_ladder(cli, options, rungs):
     out = cli("scale", "--dry-run", "--", "mpirun", *options.split(), "--bind-to", "none", "train", "-np").out
     assert out.splitlines()[1::2] == [f"mpirun -np {rung} --bind-to none train -np" for rung in rungs]
+
+
+# Each is the same job: 1 host of 4 ranks at 1,200 samples a second, and 2 hosts at 1,800.
+@pytest.mark.parametrize(
+    "content",
+    [
+        "nodes,gpus,images/s\n1,4,1200\n2,8,1800\n",
+        "nodes,gpus,throughput (per GPU)\n1,4,300\n2,8,225\n",
+        "nodes,gpus,throughput\n,,img/s per GPU\n1,4,300\n2,8,225\n",
+        "nodes,gpus,tokens/sec/GPU\n1,4,300\n2,8,225\n",
+        "nodes,gpus,throughput\n1,4,300 img/s per GPU\n2,8,225 img/s per GPU\n",
+        "nodes,gpus (per node),samples per second per node\n1,4,1200\n2,4,900\n",
+        "nnodes,nproc_per_node,img/s per GPU,total img/s\n1,4,300,1200\n2,4,225,1800\n",
+        "GPUs,GPUs/node,Throughput,Ideal throughput\n4,4,1.2k,1200\n8,4,1.8k,2400\n",
+        "| GPU | Nodes | GPUs | Throughput |\n|-|-|-|-|\n| A100 | 1 | 4 | ~1,200 tok/s |\n| A100 | 2 | 8 | "
+        "**1,800 tok/s** |",
+        "Results:\n\nNodes   World size   Speed (samples/s)\n1       4            1200 +/- 8\n2       8         "
+        "   1800 (1.5x)\n",
+        "hosts,ranks,time (min),samples per GPU\n1,4,1,18000\n2,8,1,13500\n",
+    ],
+)
+def test_a_table_as_people_post_it(scale, content):
+    report = scale(content).json
+    assert (column(report, "ranks"), column(report, "throughput")) == ([4, 8], [1200, 1800])
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "seconds", "shown"),
+    [
+        ("time", ("7 days", "4 days 12 hours"), [604_800, 388_800], "4 d 12 h"),
+        ("Training time", ("1h 20 mins", "45 minutes"), [4_800, 2_700], "1 h 20 min"),
+        ("real time", ("3m58.350s", "0m51.772s"), [238.35, 51.77], "51.8 s"),
+        ("Elapsed", ("1-02:00:00", "14:30:00"), [93_600, 52_200], "14 h 30 min"),
+        ("time per epoch (min)", ("90", "47.5"), [5_400, 2_850], "47 min 30 s"),
+        ("hours", ('"1,5"', "1"), [5_400, 3_600], "1 h 30 min"),
+    ],
+)
+def test_times_are_read_and_shown_as_times(scale, heading, cells, seconds, shown):
+    content = f"hosts,ranks,{heading}\n1,4,{cells[0]}\n2,8,{cells[1]}\n"
+    assert column(scale(content).json, "seconds") == seconds
+    out = scale(content, "--format", "text").out
+    assert shown in out and "runs/s" not in out
+
+
+@pytest.mark.parametrize(
+    "columns", ["it/s\n1,4,2\n2,8,1.6", "step time (ms)\n1,4,500\n2,8,625", "s/it\n1,4,0.5\n2,8,0.625"]
+)
+def test_steps_are_each_ranks_own(scale, columns):
+    report = scale(f"hosts,ranks,{columns}\n").json
+    assert column(report, "efficiency") == [1, 0.8] and "batch size" in report["findings"][-1]["summary"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("hosts,ranks,img/s,tok/s\n1,1,5,6\n1,2,7,9\n", "two columns for throughput"),
+        ("hosts,ranks,time\n1,1,2 h\n1,2,70\n", "has no unit"),
+        ("hosts,ranks,time\n1,1,2 h\n1,2,9 steps\n", "not a time"),
+        (RATES + "1,1,900 img/s\n1,2,800 img/s/GPU\n", "in one unit"),
+        (RATES + "1,1,900-950\n1,2,1700\n", "line 2"),
+        ("gpus,throughput\n1,900\n2,1700\n", "has only ranks and throughput"),
+        (b"PK\x03\x04....[Content_Types].xml", "save its sheet as CSV"),
+    ],
+)
+def test_a_table_that_leaves_doubt(scale, content, cause):
+    result = scale(content)
+    assert result.code == 2 and cause in result.err
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("1,1,100\n1,2,176\n1,4,310\n2,8,600", ("loss-inside-host", "warning")),
+        ("1,4,400\n2,8,700\n4,16,1220\n8,32,2150", ("loss-between-hosts", "warning")),
+        ("1,4,400\n2,8,720", ("loss-between-hosts", "note")),
+    ],
+)
+def test_a_gradual_loss_gets_a_place_and_a_next_step(scale, rows, expected):
+    [found] = scale(f"{RATES}{rows}\n").json["findings"]
+    assert (found["id"], found["severity"]) == expected and "hvd-timeline run" in found["advice"]

@@ -49,7 +49,7 @@ def test_a_ladder_that_failed_and_stopped_says_both(cli, tmp_path):
         (ladder / record).write_text(json.dumps(json.loads((ladder / record).read_text()) | change))
     findings = {found["id"]: found for found in cli("scale", ladder, "--format", "json").json["findings"]}
     assert "exit status 1" in findings["rung-failed"]["summary"]
-    assert "1 rung unmeasured" in findings["ladder-unfinished"]["summary"]
+    assert "1 size unmeasured" in findings["ladder-unfinished"]["summary"]
 
 
 def test_a_sweep_file():

@@ -200,3 +200,17 @@ def format_ranks(ranks: Sequence[int]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def format_duration(seconds: float) -> str:
+    """A job's time, as in "51.8 s" or "1 h 20 min"."""
+    if seconds < 120:
+        return format_ms(1000 * seconds) if seconds < 10 else f"{_three_digits(seconds)} s"
+    if seconds >= 2 * 86_400:
+        large, large_s, small, small_s = "d", 86_400, "h", 3_600
+    elif seconds >= 3_600:
+        large, large_s, small, small_s = "h", 3_600, "min", 60
+    else:
+        large, large_s, small, small_s = "min", 60, "s", 1
+    wholes, rest = divmod(round(seconds / small_s), large_s // small_s)
+    return f"{wholes:,} {large}" + (f" {rest} {small}" if rest else "")

@@ -5,12 +5,22 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+import pytimeparse2
+
 _NUMBER_THEN_UNIT = re.compile(r"(\+?[\d.,' \u2019]*\d\.?(?:[eE][-+]?\d{1,2})?) *([^\W\d][^\d]*)?", re.ASCII)
 _GROUPED = r"[1-9]\d{{0,2}}(?:{0}\d{{3}})+"
 
 
+def bare(cell: str) -> str:
+    """Without Markdown's emphasis, a sign for "about", a spread after it, or a remark in brackets."""
+    cell = re.sub(r"[*`]", "", cell).lstrip("'")
+    cell = re.sub(r"^(?:[~\u2248]|(?:about|approx\.?|ca\.) )\s*", "", cell, flags=re.IGNORECASE)
+    cell = re.sub(r"\s*(?:\u00b1|\+/?-)\s*[\d.,]+%?", "", cell) if not cell.startswith("+") else cell
+    return re.sub(r"\s+\((?:[\d.,]+ ?[x%\u00d7]|baseline)\)$", "", cell, flags=re.IGNORECASE).strip()
+
+
 def split_unit(cell: str) -> tuple[str, str]:
-    match = _NUMBER_THEN_UNIT.fullmatch(cell.lstrip("'"))
+    match = _NUMBER_THEN_UNIT.fullmatch(cell)
     return (match[1].lstrip("+"), match[2] or "") if match else (cell, "")
 
 
@@ -47,3 +57,13 @@ def read_number(text: str, mark: str | None, *, whole: bool, plain: bool) -> flo
     if not re.fullmatch(r"\d{0,18}(\.\d{1,30})?([eE][-+]?\d+)?", number) or not number or not float(number) > 0:
         raise ValueError("is not a number above 0")
     return float(number)
+
+
+def seconds_in(duration: str) -> float:
+    """Of a time such as `1h 20 mins`, `0m51.772s` or `1:02:03`. Slurm's `1-02:00:00` has days first."""
+    spelt = re.sub(r"^(\d+)-(?=\d+:\d+:)", r"\1 days, ", duration).replace(" and ", " ")
+    spelt = re.sub(r"(?<=\d),(?=\d{1,2}\D)", ".", spelt)
+    seconds = pytimeparse2.parse(spelt) if len(spelt) < 60 and not re.search(r"\d,\d", spelt) else None
+    if not isinstance(seconds, (int, float)) or not 0 < seconds < 1e18:
+        raise ValueError("is not a time above 0: write it as in 90 s, 1h 20 min or 1:20:00")
+    return float(seconds)

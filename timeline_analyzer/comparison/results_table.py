@@ -1,138 +1,182 @@
-"""Reads a user's own scaling figures from CSV, as spreadsheets save it."""
+"""Reads a user's own scaling figures, and converts them to those of the whole job."""
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 import statistics
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..model import InputError
 from ..streams import Source
-from .numbers import decimal_mark, read_number, split_unit
+from .headings import Column, Role, counts_steps, share_in, without_share
+from .numbers import bare, decimal_mark, read_number, seconds_in, split_unit
 from .scaling import Measurement
+from .table_text import RawTable, Row, find_table
 
-_COLUMNS = {
-    "hosts": ("hosts", "host", "nodes", "node"),
-    "ranks": ("ranks", "rank", "gpus", "gpu"),
-    "throughput": ("throughput",),
-    "seconds": ("seconds",),
-    "samples": ("samples",),
-}
-_COUNTING_WORDS = {"number", "of", "num", "no", "n", "count", "total"}
-_SECONDS_IN = {"": 1, "s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "min": 60, "minutes": 60, "h": 3600, "hours": 3600}
-_LAYOUT = "it needs the columns hosts, ranks, and either throughput or seconds (with samples, unless the work is equal)"
-
-_Row = tuple[int, list[str]]
+# The unit of a table that has only times.
+RUNS_A_SECOND = "runs/s"
+_PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6}
 
 
 @dataclass(frozen=True)
 class ResultsTable:
     measurements: list[Measurement]
     unit: str
-    equal_work_assumed: bool
+    equal_work_assumed: bool  # it has times alone, so every row is taken to have done the same work
+    counts_steps: bool  # so each rank is taken to keep its batch size
+    conversions: list[str]  # sentences on the columns that were multiplied
 
 
 def read_results_table(path: str) -> ResultsTable:
     source = Source(path)
     try:
-        delimiter, columns, rows = _find_table(_text(source))
-        return _table(delimiter, columns, rows)
+        return _Reader(find_table(unicodedata.normalize("NFKC", source.text()).replace("\0", ""))).table()
     except ValueError as error:
         raise InputError(f"{source.name}: {error}") from error
 
 
-def _text(source: Source) -> str:
-    if (content := source.whole()) is None:
-        raise ValueError(f"too large for a table of results; {_LAYOUT}")
-    try:
-        text = content.decode()
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", "replace")
-    return unicodedata.normalize("NFKC", text).replace("\0", "")
+class _Reader:
+    """Its methods raise ValueError."""
 
+    def __init__(self, raw: RawTable) -> None:
+        self._raw = replace(raw, rows=[(line, list(map(bare, cells))) for line, cells in raw.rows])
+        self._rate = self._place("throughput")
+        self._time = self._place("seconds") if self._rate is None else None
+        self._samples = self._place("samples") if self._rate is None else None
+        if self._samples is not None and not any(self._cells(self._samples)):
+            self._samples = None
+        self._ranks, self._hosts = self._place("ranks"), self._place("hosts")
+        self._each_host = next((p for p, c in raw.columns.items() if c.role == "ranks" and c.per), None)
+        used = {self._rate, self._time, self._samples, self._ranks, self._hosts}
+        self._mark = decimal_mark(
+            split_unit(cell)[0] for place in used if place is not None for cell in self._cells(place)
+        )
 
-def _column_of(heading: str) -> str | None:
-    bare = re.sub(r"\(.*|\[.*", "", heading.lower())
-    words = [word for word in re.findall(r"[a-z]+", bare) if word not in _COUNTING_WORDS]
-    return next((name for name, spellings in _COLUMNS.items() if len(words) == 1 and words[0] in spellings), None)
+    def table(self) -> ResultsTable:
+        measured = self._column(self._rate if self._rate is not None else self._time)
+        repeats: dict[tuple[int, int], list[tuple[float, float | None]]] = {}
+        for row in self._raw.rows:
+            hosts, ranks = self._size(row)
+            repeats.setdefault((hosts, ranks), []).append(self._rate_and_time(row, hosts, ranks, measured))
+        if len(repeats) < 2:
+            raise ValueError("scaling needs rows for at least two different sizes")
+        has_times = self._time is not None and bool(measured.unit or self._has_units(self._time))
+        measurements = [
+            Measurement(
+                hosts=hosts,
+                ranks=ranks,
+                throughput=statistics.median(rate for rate, _ in runs),
+                seconds=statistics.median(seconds or 0 for _, seconds in runs) if has_times else None,
+            )
+            for (hosts, ranks), runs in repeats.items()
+        ]
+        is_of_steps = measured.is_of_steps and self._samples is None
+        is_equal_work = self._time is not None and self._samples is None and not is_of_steps
+        if self._rate is not None:
+            unit = without_share(measured.unit)
+        else:
+            unit = RUNS_A_SECOND if is_equal_work else "steps/s" if is_of_steps else "samples/s"
+        used = [self._raw.columns[place] for place in (self._ranks, self._samples) if place is not None]
+        conversions = [
+            f"The column {column.heading!r} counts one {column.per}, so it was multiplied by the number of "
+            f"{column.per}s."
+            for column in (*used, measured)
+            if column.per and not column.is_of_steps
+        ]
+        return ResultsTable(measurements, unit, is_equal_work, is_of_steps, conversions)
 
+    def _place(self, role: Role) -> int | None:
+        """Of several columns, the one for the whole job. A column of words, such as a GPU's model, does not count."""
+        places = [place for place, column in self._raw.columns.items() if column.role == role]
+        places = [p for p in places if any(re.match(r"[+\d.]", cell) for cell in self._cells(p))] or places
+        best = min((self._doubts(self._raw.columns[place]) for place in places), default=None)
+        places = [place for place in places if self._doubts(self._raw.columns[place]) == best]
+        if len({tuple(self._cells(place)) for place in places}) > 1:
+            first, second = (self._raw.columns[place].heading for place in places[:2])
+            raise ValueError(f"there are two columns for {role}, {first!r} and {second!r}: remove one")
+        return places[0] if places else None
 
-def _find_table(text: str) -> tuple[str, dict[str, int], list[_Row]]:
-    """The header is the first row that has the columns, under whichever delimiter gives one."""
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    @staticmethod
+    def _doubts(column: Column) -> tuple[bool, bool, bool]:
+        """A column that has our own name wins over one whose name we only recognise."""
+        is_ours = re.fullmatch(rf"(?:{column.role}|nodes|gpus)\s*(?:[(\[].*)?", column.heading, re.IGNORECASE)
+        return column.is_of_steps, column.per is not None, not is_ours
+
+    def _cells(self, place: int) -> list[str]:
+        return [cells[place] for _, cells in self._raw.rows]
+
+    def _has_units(self, place: int) -> bool:
+        return any(re.search(r"[:A-DF-Za-df-z]", cell) for cell in self._cells(place))
+
+    def _column(self, place: int | None) -> Column:
+        """With what its cells' units add to its heading."""
+        assert place is not None
+        column, units = self._raw.columns[place], [_split_prefix(split_unit(cell)[1])[1] for cell in self._cells(place)]
+        named = list(dict.fromkeys(filter(None, units)))
+        if column.role == "seconds":
+            return replace(column, is_of_steps=column.is_of_steps or any(map(counts_steps, named)))
+        if len(named) > 1:
+            raise ValueError(f"{column.heading!r} is in {named[0]} and in {named[1]}: write every row in one unit")
+        unit = named[0] if named else column.unit
+        return replace(column, unit=unit, per=column.per or share_in(unit), is_of_steps=counts_steps(unit))
+
+    def _number(self, row: Row, place: int) -> float:
+        (line, cells), column = row, self._raw.columns[place]
+        digits, unit = split_unit(cells[place])
+        is_count = column.role in ("hosts", "ranks", "samples")
         try:
-            rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error:
-            continue
-        for index, (line, cells) in enumerate(rows):
-            names = list(map(_column_of, cells))
-            if {"hosts", "ranks"} <= set(names) and {"throughput", "seconds"} & set(names):
-                if twice := [name for name in _COLUMNS if names.count(name) > 1]:
-                    raise ValueError(f"line {line} has two columns for {twice[0]}: remove one")
-                body = _data_rows(rows[index + 1 :], names)
-                return delimiter, {name: names.index(name) for name in names if name}, body
-    raise ValueError(f"no header row was found; {_LAYOUT}")
-
-
-def _data_rows(rows: list[_Row], names: list[str | None]) -> list[_Row]:
-    """Without blank rows, comments, rules, rows of units and a total."""
-    kept = []
-    for line, cells in rows:
-        if any(cells[len(names) :]) and not cells[0].startswith("#"):
-            raise ValueError(f"line {line} has more cells than the header: put numbers that hold a comma in quotes")
-        cells = cells + [""] * (len(names) - len(cells))
-        has_figure = any(re.search(r"\d", cell) for cell, name in zip(cells, names, strict=False) if name)
-        is_summary = re.match(r"#|(grand )?total|sum\b|average|mean\b", next(filter(None, cells), ""), re.IGNORECASE)
-        if has_figure and not is_summary:
-            kept.append((line, cells))
-    return kept
-
-
-def _table(delimiter: str, columns: dict[str, int], rows: list[_Row]) -> ResultsTable:
-    if "throughput" in columns:
-        columns = {name: columns[name] for name in ("hosts", "ranks", "throughput")}
-    elif "samples" in columns and not any(cells[columns["samples"]] for _, cells in rows):
-        del columns["samples"]
-    mark = decimal_mark([split_unit(cells[index])[0] for _, cells in rows for index in columns.values()])
-    units: dict[str, str] = {}
-
-    def figure(line: int, cells: list[str], name: str) -> float:
-        text = cells[columns[name]]
-        digits, unit = split_unit(text)
-        try:
-            value = read_number(digits, mark, whole=name in ("hosts", "ranks", "samples"), plain=delimiter == ",")
+            if column.role == "seconds":
+                return self._seconds(cells[place], place)
+            factor = _split_prefix(unit)[0]
+            return factor * self._read(digits, is_count and factor == 1)
         except ValueError as error:
-            raise ValueError(f"line {line}: {name} is {text!r}, which {error}") from error
-        if name == "seconds":
-            if unit.lower() not in _SECONDS_IN:
-                raise ValueError(f"line {line}: seconds is {text!r}: write seconds, or a number with min or h")
-            return value * _SECONDS_IN[unit.lower()]
-        if re.match(r"[kKM]\b", unit) or (unit and name == "throughput" and units.setdefault(name, unit) != unit):
-            raise ValueError(f"line {line}: {name} is {text!r}: write every row in full and in one unit")
-        return value
+            raise ValueError(f"line {line}: {column.heading} is {cells[place]!r}, which {error}") from error
 
-    repeats: dict[tuple[int, int], list[tuple[float, float | None]]] = {}
-    for line, cells in rows:
-        values = {name: figure(line, cells, name) for name in columns}
-        hosts, ranks, seconds = values["hosts"], values["ranks"], values.get("seconds")
+    def _read(self, digits: str, is_count: bool = False) -> float:
+        """A table that is typed, and not saved by a spreadsheet, is in English unless its other numbers say not."""
+        is_typed = self._raw.delimiter not in ",;\t"
+        mark = self._mark or ("." if is_typed and not is_count else None)
+        return read_number(digits, mark, whole=is_count, plain=self._raw.delimiter == ",")
+
+    def _seconds(self, cell: str, place: int) -> float:
+        digits, unit = split_unit(cell)
+        if not unit and re.search(r"[:A-DF-Za-df-z]", cell):
+            return seconds_in(cell)
+        unit = re.sub(r"\s*(?:/|per ).*", "", unit) or self._raw.columns[place].unit
+        if not unit and self._has_units(place):
+            raise ValueError("has no unit, although other rows have one")
+        return self._read(digits) * seconds_in(f"1 {unit or 's'}")
+
+    def _size(self, row: Row) -> tuple[int, int]:
+        assert self._ranks is not None
+        ranks = self._number(row, self._ranks)
+        if self._hosts is not None:
+            hosts = self._number(row, self._hosts)
+        else:
+            assert self._each_host is not None
+            hosts = max(ranks / self._number(row, self._each_host), 1)
+        if self._raw.columns[self._ranks].per:
+            ranks *= hosts
         if hosts % 1 or ranks % 1 or ranks < hosts:
             raise ValueError(
-                f"line {line}: hosts and ranks must be whole numbers, and ranks those of all hosts together"
+                f"line {row[0]}: hosts and ranks must be whole numbers, and ranks those of all hosts together. "
+                "If the column counts one host's, name it `ranks per host`"
             )
-        rate = values.get("samples", 1.0) / seconds if seconds else values["throughput"]
-        repeats.setdefault((int(hosts), int(ranks)), []).append((rate, seconds))
-    if len(repeats) < 2:
-        raise ValueError("scaling needs rows for at least two different sizes")
-    measurements = [
-        Measurement(
-            hosts=hosts, ranks=ranks, throughput=statistics.median(rate for rate, _ in runs), seconds=runs[0][1]
-        )
-        for (hosts, ranks), runs in repeats.items()
-    ]
-    equal_work = "seconds" in columns and "samples" not in columns
-    unit = "runs/s" if equal_work else "samples/s" if "samples" in columns else units.get("throughput", "")
-    return ResultsTable(measurements, unit, equal_work)
+        return int(hosts), int(ranks)
+
+    def _rate_and_time(self, row: Row, hosts: int, ranks: int, measured: Column) -> tuple[float, float | None]:
+        """All ranks make each step together, so a rate of steps is that of one rank."""
+        factors = {"rank": ranks, "host": hosts, None: 1}
+        if self._rate is not None:
+            return self._number(row, self._rate) * factors["rank" if measured.is_of_steps else measured.per], None
+        assert self._time is not None
+        seconds = self._number(row, self._time)
+        if self._samples is None:
+            return (ranks if measured.is_of_steps else 1) / seconds, seconds
+        return self._number(row, self._samples) * factors[self._raw.columns[self._samples].per] / seconds, seconds
+
+
+def _split_prefix(unit: str) -> tuple[float, str]:
+    """The `k` of `4.8k tok/s`."""
+    return (_PREFIXES[unit[0]], unit[1:].strip()) if re.match(r"[kKM]\b", unit) else (1, unit)

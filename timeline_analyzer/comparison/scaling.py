@@ -1,27 +1,30 @@
-"""Reads a table of throughput by size: at which rung does the loss appear?"""
+"""Reads a table of throughput by size: at which size does the loss appear?"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..model import Finding, Severity, counted, format_names
+from ..model import Finding, Severity, counted, format_duration, format_figure, format_names
 
-# A rung under the first share of the one before is a loss; under the second, 30% of the time is lost.
+# An efficiency under the first share is a warning, and from the second down it is critical.
 _LOSS, _GRAVE_LOSS = 0.8, 0.7
+# From this efficiency on, there is no loss worth placing.
+_NEARLY_IDEAL = 0.95
 
 _ADVICE = {
-    "loss-between-hosts": "Check the transport first: run it under hvd-mpirun, which shows whether the gradients "
-    "travel by RDMA or TCP, and measure the links with `hvd-timeline doctor -- mpirun ...`.",
-    "loss-inside-host": "Check the PCIe links with `hvd-timeline doctor`, peer-to-peer access with "
-    "`nvidia-smi topo -m`, and whether CPUs and disks can feed that many ranks. 100% GPU use proves nothing: NCCL's "
-    "waiting counts as use.",
-    "loss-unplaced": "Add a rung that changes only one of the two, such as one full host.",
+    "loss-between-hosts": "Check the transport first. Record the job with `hvd-timeline run -- COMMAND`, which shows "
+    "whether the gradients travel by RDMA or TCP. `hvd-timeline doctor -- mpirun ...` measures the links.",
+    "loss-inside-host": "Record the job with `hvd-timeline run -- COMMAND`, which shows late ranks, uneven work and "
+    "slow input. Check the PCIe links with `hvd-timeline doctor`, and peer-to-peer access with `nvidia-smi topo -m`. "
+    "100% GPU use proves nothing: NCCL's waiting counts as use.",
+    "loss-unplaced": "Measure one full host as well. That tells the two apart.",
 }
 _PLACES = {
-    "loss-between-hosts": "The loss is between hosts",
-    "loss-inside-host": "The loss is inside the host",
-    "loss-unplaced": "There is a loss, but these figures cannot tell whether inside the hosts or between them",
+    "loss-between-hosts": "between hosts",
+    "loss-inside-host": "inside the host",
+    "loss-unplaced": "inside the hosts or between them, and these figures do not show which",
 }
 
 
@@ -51,6 +54,7 @@ class Point:
     speedup: float
     efficiency: float
     efficiency_vs_previous: float | None
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -72,13 +76,15 @@ def read_scaling(measurements: Sequence[Measurement]) -> Reading:
             speedup=rung.throughput / rungs[0].throughput,
             efficiency=rung.per_rank / rungs[0].per_rank,
             efficiency_vs_previous=rung.per_rank / previous.per_rank if previous else None,
+            seconds=rung.seconds,
         )
         for rung, previous in pairs
     ]
     steps = [(rung, previous) for rung, previous in pairs if previous]
     losses = sorted([*_slow_hosts(rungs), *_losses(steps, rungs)], key=lambda loss: loss[0])
+    losses = losses or list(_gradual_loss(rungs))
     findings = [finding for _, finding, _ in losses] + list(_longer_but_not_slower(steps))
-    return Reading(points, findings, losses[0][2] if losses else None)
+    return Reading(points, findings, losses[0][2] if losses and findings[0].severity != "note" else None)
 
 
 def _previous(rung: Measurement, rungs: list[Measurement]) -> Measurement | None:
@@ -105,7 +111,15 @@ def _severity(share: float) -> Severity:
 
 
 def _figures(*rungs: Measurement) -> str:
-    return "; ".join(f"{rung}: {rung.throughput:,.6g}" for rung in rungs)
+    def figure(rung: Measurement) -> str:
+        return format_duration(rung.seconds) if rung.seconds else format_figure(rung.throughput)
+
+    return "; ".join(f"{rung}: {figure(rung)}" for rung in rungs)
+
+
+def _place(rung: Measurement, previous: Measurement) -> str:
+    same_load = rung.ranks * previous.hosts <= previous.ranks * rung.hosts or bool(rung.host_names)
+    return "loss-inside-host" if rung.hosts == 1 else "loss-between-hosts" if same_load else "loss-unplaced"
 
 
 def _slow_hosts(rungs: list[Measurement]) -> Iterator[tuple[float, Finding, Measurement]]:
@@ -136,21 +150,47 @@ def _losses(
         share = rung.per_rank / previous.per_rank
         if share >= _LOSS:
             continue
-        same_load = rung.ranks * previous.hosts <= previous.ranks * rung.hosts or bool(rung.host_names)
-        place = "loss-inside-host" if rung.hosts == 1 else "loss-between-hosts" if same_load else "loss-unplaced"
-        speedup = rung.throughput / previous.throughput
-        change = f"are slower than {previous} ({speedup:.2f}x)" if speedup < 1 else f"give {speedup:.2f}x of {previous}"
+        place, speedup = _place(rung, previous), rung.throughput / previous.throughput
+        change = "are slower than" if speedup < 1 else f"are only {speedup:.2f} times as fast as"
+        evidence = [_figures(previous, rung)]
+        if previous != rungs[0]:
+            evidence.append(f"against the smallest size, {rungs[0]}, it is {rung.per_rank / rungs[0].per_rank:.0%}")
         finding = Finding(
             id=place,
             severity=_severity(share),
-            summary=f"{_PLACES[place]}: {rung} {change}, {share:.0%} of ideal.",
-            evidence=[
-                _figures(previous, rung),
-                f"against {rungs[0]}, efficiency is {rung.per_rank / rungs[0].per_rank:.0%}",
-            ],
+            summary=f"The loss is {_PLACES[place]}. {rung} {change} {previous}. Against that size, the efficiency is "
+            f"{share:.0%}.",
+            evidence=evidence,
             advice=_ADVICE[place],
         )
         yield share, finding, rung
+
+
+def _gradual_loss(rungs: list[Measurement]) -> Iterator[tuple[float, Finding, Measurement]]:
+    """Efficiencies multiply. So each step's part of the whole loss is its part of the logarithm."""
+    if len(rungs) < 2 or (efficiency := rungs[-1].per_rank / rungs[0].per_rank) >= _NEARLY_IDEAL:
+        return
+    by_place: dict[str, list[tuple[float, Measurement, Measurement]]] = {}
+    rung = rungs[-1]
+    while (previous := _previous(rung, rungs)) and previous.ranks < rung.ranks:
+        loss = max(math.log(previous.per_rank / rung.per_rank), 0)
+        by_place.setdefault(_place(rung, previous), []).append((loss, rung, previous))
+        rung = previous
+    totals = {place: sum(loss for loss, _, _ in steps) for place, steps in by_place.items()}
+    if not any(totals.values()):
+        return
+    place = max(totals, key=totals.__getitem__)
+    _, rung, previous = max(by_place[place], key=lambda step: step[0])
+    part = totals[place] / sum(totals.values())
+    how_much = "All of the loss" if part > 0.995 else f"The largest part of the loss, {part:.0%},"
+    finding = Finding(
+        id=place,
+        severity="warning" if efficiency < _LOSS else "note",
+        summary=f"The efficiency falls to {efficiency:.0%} at {rungs[-1]}. {how_much} is {_PLACES[place]}.",
+        evidence=[f"it falls most from {previous} to {rung}"],
+        advice=_ADVICE[place],
+    )
+    yield efficiency, finding, rung
 
 
 def _longer_but_not_slower(steps: list[tuple[Measurement, Measurement]]) -> Iterator[Finding]:
@@ -166,7 +206,7 @@ def _longer_but_not_slower(steps: list[tuple[Measurement, Measurement]]) -> Iter
                 severity="note",
                 summary=f"{rung} take longer than {previous}, but do more work: "
                 f"{rung.throughput / previous.throughput:.2f}x the samples a second. That is no slowdown.",
-                evidence=[f"{previous.seconds:,.6g} s, then {rung.seconds:,.6g} s"],
+                evidence=[_figures(previous, rung)],
                 advice="For a shorter epoch, give each rank its own share of the data.",
             )
             return

@@ -23,6 +23,8 @@ from .results import Trials, damage_notes, study_if_whole
 from .sweep import in_its_folder
 from .trials import OutOfBudget, TrialRunner
 
+_STEPS_SUMMARY = "The figures count steps. So each rank is taken to keep its batch size as the job grows."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scaling:
@@ -117,11 +119,11 @@ def ladder_results(folder: SweepFolder) -> Scaling:
     ]
     notes = [plain_note("incomplete-run", note) for note in damage_notes(folder)]
     if record.state in ("unfinished", "out-of-budget"):
-        missing = counted(len(record.configurations) - len(reading.points), "rung")
+        missing = counted(len(record.configurations) - len(reading.points), "size")
         notes.append(
             plain_note(
                 "ladder-unfinished",
-                f"The ladder stopped early, with {missing} unmeasured.",
+                f"The measurement stopped early, with {missing} unmeasured.",
                 "Repeat its command to resume.",
             )
         )
@@ -129,14 +131,15 @@ def ladder_results(folder: SweepFolder) -> Scaling:
         notes.append(
             plain_note(
                 "single-runs",
-                "Each rung ran once, so a figure near 80% may be noise.",
+                "Each size ran once, so a figure near 80% may be noise.",
                 "Repeat its command with --repeats 3 to take medians.",
             )
         )
     if record.measure == "step-rate":
-        summary = "The figures count each rank's steps. So each rank is taken to keep its batch size as the job grows."
         notes.append(
-            plain_note("equal-work-assumed", summary, "If it does not, print samples a second and give --metric.")
+            plain_note(
+                "equal-work-assumed", _STEPS_SUMMARY, "If it does not, print samples a second and give --metric."
+            )
         )
     diagnosed = [path for (_, number), (_, path) in trials.items() if number == DIAGNOSED]
     return Scaling(
@@ -151,11 +154,13 @@ def ladder_results(folder: SweepFolder) -> Scaling:
 def table_results(path: str) -> Scaling:
     table = read_results_table(path)
     reading = read_scaling(table.measurements)
-    assumption = plain_note(
-        "equal-work-assumed",
-        "With seconds alone, every row is taken to have done the same work.",
-        "If each rank runs its own epoch, time per epoch misleads: add a samples column with all ranks' total.",
-    )
-    return Scaling(
-        name=path, reading=reading, unit=table.unit, findings=reading.findings + [assumption] * table.equal_work_assumed
-    )
+    notes = [plain_note("table-converted", sentence) for sentence in table.conversions]
+    if table.equal_work_assumed:
+        summary = "The table has only times, so every row is taken to have done the same work."
+        advice = (
+            "If each rank runs its own epoch, that is wrong. Then add a samples column, with the total of all ranks."
+        )
+        notes.append(plain_note("equal-work-assumed", summary, advice))
+    if table.counts_steps:
+        notes.append(plain_note("equal-work-assumed", _STEPS_SUMMARY, "If it does not, give samples a second instead."))
+    return Scaling(name=path, reading=reading, unit=table.unit, findings=reading.findings + notes)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ..comparison.results_table import RUNS_A_SECOND
 from ..experiments.ladder import Scaling
 from ..launchers.quoting import quote
-from ..model import format_figure, format_names
+from ..model import format_duration, format_figure, format_names
 from .analysis import SCHEMA, analysis_json, describe_transport, story_callouts, verdict
 from .document import Block, Document, Heading, Paragraph, Picture, Table
 from .findings import finding_callout
@@ -33,22 +34,11 @@ def scaling_document(scaling: Scaling) -> Document:
     alarms = [callout for callout in callouts if callout.severity != "note"]
     blocks: list[Block] = [*alarms]
     if not alarms and len(points) > 1:
-        largest = f"{points[-1].speedup:.2f}x on {points[-1].ranks} ranks, {points[-1].efficiency:.0%} of ideal"
-        blocks.append(Paragraph(f"No rung falls under 80% of the one before: {largest}.", strong=True))
+        largest = points[-1]
+        summary = f"{largest.ranks:,} ranks are {largest.speedup:.2f} times as fast as {points[0].ranks:,}."
+        blocks.append(Paragraph(f"{summary} The efficiency is {largest.efficiency:.0%}.", strong=True))
     if points:
-        header = ["hosts", "ranks", scaling.unit or "throughput", "speed-up", "efficiency", "of the rung before"]
-        rows = [
-            [
-                format_names(point.host_names, 2) or str(point.hosts),
-                str(point.ranks),
-                format_figure(point.throughput),
-                f"{point.speedup:.2f}x",
-                f"{point.efficiency:.0%}",
-                "" if point.efficiency_vs_previous is None else f"{point.efficiency_vs_previous:.0%}",
-            ]
-            for point in points
-        ]
-        blocks.append(Table(header, rows, [1, 2, 3, 4, 5]))
+        blocks.append(_table(scaling))
     draw = partial(_against_ideal, scaling) if len(points) > 1 else None
     blocks.append(Picture("scaling", "Measured against ideal", draw, "" if draw else "It needs figures for two sizes."))
     blocks += callouts[len(alarms) :]
@@ -66,8 +56,28 @@ def scaling_document(scaling: Scaling) -> Document:
     return Document(f"hvd-timeline: scaling of {scaling.name}", blocks)
 
 
+def _table(scaling: Scaling) -> Table:
+    """A rate that was only made from the times is not shown."""
+    points = scaling.reading.points
+    columns = {
+        "hosts": [format_names(point.host_names, 2) or str(point.hosts) for point in points],
+        "ranks": [str(point.ranks) for point in points],
+    }
+    if all(point.seconds for point in points):
+        columns["time"] = [format_duration(point.seconds or 0) for point in points]
+    if scaling.unit != RUNS_A_SECOND:
+        columns[scaling.unit or "throughput"] = [format_figure(point.throughput) for point in points]
+    columns["speed-up"] = [f"{point.speedup:.2f}x" for point in points]
+    columns["efficiency"] = [f"{point.efficiency:.0%}" for point in points]
+    shares = [point.efficiency_vs_previous for point in points]
+    columns["efficiency vs previous size"] = ["" if share is None else f"{share:.0%}" for share in shares]
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), range(1, len(columns)))
+
+
 def _against_ideal(scaling: Scaling, figure: Figure) -> None:
     axes, points = figure.subplots(), scaling.reading.points
+    if scaling.unit == RUNS_A_SECOND:
+        points = [replace(point, throughput=point.speedup) for point in points]
     best = {point.ranks: point for point in sorted(points, key=lambda point: point.throughput)}
     line = [best[ranks] for ranks in sorted(best)]
     per_rank = points[0].throughput / points[0].ranks
@@ -79,6 +89,7 @@ def _against_ideal(scaling: Scaling, figure: Figure) -> None:
     for point in line[1:][-4:]:
         axes.annotate(f"{point.efficiency:.0%}", (point.ranks, point.throughput), (4, -14), textcoords="offset points")
     unit = label(scaling.unit) or "the job's own unit"
-    axes.set(xlabel="ranks (number)", ylabel=f"throughput ({unit})", xlim=(0, line[-1].ranks * 1.1), ylim=(0, None))
+    quantity = "speed-up (smallest size = 1)" if scaling.unit == RUNS_A_SECOND else f"throughput ({unit})"
+    axes.set(xlabel="ranks (number)", ylabel=quantity, xlim=(0, line[-1].ranks * 1.1), ylim=(0, None))
     axes.locator_params(axis="x", integer=True)
     axes.legend(loc="upper left")
