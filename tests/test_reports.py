@@ -25,7 +25,7 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
-        self.sources += [value for name, value in attrs if name in ("src", "href")]
+        self.sources += [value for name, value in attrs if name in ("src", "href") and value[0] != "#"]
 
     def handle_data(self, data):
         self.text += data
@@ -169,3 +169,11 @@ def test_the_page_in_a_browser_at_phone_width(cli, tmp_path, awkward_run):
     seen = json.loads(Page(subprocess.run(command, capture_output=True, text=True, timeout=120).stdout).text)
     assert (seen["overflow"], seen["drawn"], seen["scripts"]) == (0, [True] * 4, 0)
     assert "The link is too slow" in seen["first"]
+
+
+def test_a_long_page_has_contents_and_sets_code_as_code(cli, tmp_path):
+    cli("analyze", SAMPLES / "tcp-fallback", "--html", tmp_path / "r.html")
+    html = (tmp_path / "r.html").read_text()
+    assert "<code>ibv_devinfo</code>" in html and "`" not in Page(html).text
+    targets = re.findall(r'href="#([\w-]+)"', html)
+    assert len(targets) >= 5 and targets == re.findall(r'<h2 id="([\w-]+)"', html)

@@ -59,6 +59,7 @@ class Picture:
     draw: Callable[[Figure], None] | None  # None: there is no data, and `caption` says how to record it
     caption: str = ""
     height_in: float = 3.2
+    redact: Callable[[str], str] = str  # for each label
 
 
 Block = Heading | Paragraph | Code | Table | Callout | Picture
@@ -81,3 +82,8 @@ def printable(text: str) -> str:
 
 def printable_lines(text: str) -> str:
     return "\n".join(printable(line) for line in text.split("\n"))
+
+
+def split_code(text: str, is_advice: bool = False) -> list[str]:
+    """Plain text and code in turn. Advice is all ours. Elsewhere backticks may be the user's, unless we are named."""
+    return re.split(r"`([^`]+)`" if is_advice else r"`((?:hvd-timeline|analyze|doctor|run)\b[^`]*)`", text)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from .document import Picture, printable
@@ -43,6 +45,8 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
 }
 
+_redact: ContextVar[Callable[[str], str]] = ContextVar("redact", default=str)
+
 
 def is_narrow(figure: Figure) -> bool:
     """Whether it is the version for a phone."""
@@ -50,8 +54,8 @@ def is_narrow(figure: Figure) -> bool:
 
 
 def label(text: str, limit: int = 40) -> str:
-    """A user's text, short enough for an axis."""
-    text = printable(text)
+    """A user's text, short enough for an axis. It is redacted first, since half of a name is not recognised."""
+    text = printable(_redact.get()(text))
     return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-(limit // 2) :]}"
 
 
@@ -65,7 +69,11 @@ def render_png(picture: Picture, titled: bool = False, narrow: bool = False) -> 
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=size_in, dpi=_DPI, layout="constrained")
-        picture.draw(figure)
+        previous = _redact.set(picture.redact)
+        try:
+            picture.draw(figure)
+        finally:
+            _redact.reset(previous)
         if titled:
             figure.suptitle(printable(picture.title))
         figure.savefig(buffer, format="png")

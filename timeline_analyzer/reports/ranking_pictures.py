@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_ROWS = 30
+# The axis reaches this far beyond the figures, so that noise does not look like a difference.
+_LEAST_MARGIN = 0.1
 
 
 def ranking_pictures(results: Results) -> Iterator[Picture]:
@@ -74,7 +76,8 @@ def _intervals(results: Results, rows: list[Row], figure: Figure) -> None:
         xlabel=f"{label(results.unit) or 'value of --metric'} ({direction} is better)", ylim=(len(rows) - 0.5, -0.5)
     )
     left, right = axes.get_xlim()  # two runs can give an interval that would flatten all the others
-    axes.set_xlim(max(left, min(values) / 2), min(right, max(values) * 2))
+    left, right = max(left, min(values) / 2), min(right, max(values) * 2)
+    axes.set_xlim(min(left, min(values) * (1 - _LEAST_MARGIN)), max(right, max(values) * (1 + _LEAST_MARGIN)))
     transports = [row.entry.transport + ", fell back" * row.entry.fell_back for row in rows]
     side = axes.secondary_yaxis("right")
     side.set_yticks(range(len(rows)), transports)
