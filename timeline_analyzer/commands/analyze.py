@@ -13,7 +13,7 @@ from .arguments import (
     positive_integer,
     step_range,
 )
-from .output import add_report_arguments, print_document, print_json, write_pictures
+from .output import add_report_arguments, print_report
 from .progress import reading_progress
 from .reading import prepare_for_reading
 
@@ -56,12 +56,9 @@ def execute(args: argparse.Namespace) -> int:
             link_is_ethernet=names_ethernet(args.link or ""),
             progress=progress,
         )
-    if args.format == "json":
-        print_json(analysis_json(result))
-    else:
-        print_document(analysis_document(result, detailed=args.format == "markdown"), args.format)
-    if args.html or args.plots:
-        write_pictures(analysis_document(result, detailed=True), args.html, args.plots)
+    document = analysis_document(result, detailed=args.format == "markdown")
+    page = analysis_document(result, detailed=True) if args.html or args.plots else None
+    print_report(args, result, document, analysis_json(result), page=page)
     return int(any(fails(finding, args.fail_on) for finding in result.analysis.findings))
 
 

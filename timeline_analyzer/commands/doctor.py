@@ -44,5 +44,5 @@ def execute(args: argparse.Namespace) -> int:
             return stop.exit_code
     else:
         checkup = check_this_host()
-    print_report(args, checkup_document(checkup), checkup_json(checkup))
+    print_report(args, checkup, checkup_document(checkup), checkup_json(checkup))
     return 0

@@ -93,5 +93,5 @@ def execute(args: argparse.Namespace) -> int:
     with reading_progress() as progress:
         recorded = study(args.paths, ranks=args.ranks, progress=progress)
     result = forecast(recorded, question, args.ranks_per_host)
-    print_report(args, forecast_document(recorded.name, result), forecast_json(result))
+    print_report(args, recorded, forecast_document(recorded.name, result), forecast_json(result))
     return 0

@@ -7,12 +7,15 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from ..model import InputError
 from ..reports.document import Document, Picture, printable_lines
+
+if TYPE_CHECKING:
+    from ..reports.redaction import Redactor
 
 # Longer lines are hard to read, however wide the terminal.
 _WIDEST_TEXT = 120
@@ -22,9 +25,26 @@ def add_report_arguments(
     parser: argparse.ArgumentParser, formats: Sequence[str] = ("text", "json", "markdown"), pictures: bool = True
 ) -> None:
     parser.add_argument("--format", choices=formats, default="text", help="what to print (default: text)")
+    add_redact_argument(parser)
     if pictures:
         parser.add_argument("--html", type=Path, metavar="FILE", help="also write a self-contained page")
         parser.add_argument("--plots", type=Path, metavar="DIR", help="also write the page's pictures as PNG")
+
+
+def add_redact_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--redact", action="store_true", help="replace host names, addresses, user names and paths in the report"
+    )
+
+
+def redactor_for(args: argparse.Namespace, *subjects: object) -> Redactor | None:
+    """None without --redact. The subjects are what the report is made from."""
+    if not args.redact:
+        return None
+    from ..reports.redaction import Redactor
+
+    given = [getattr(args, name, None) for name in ("path", "out", "log")] + getattr(args, "paths", [])
+    return Redactor(*subjects, *(Path(path) for path in given if isinstance(path, (str, Path))))
 
 
 def say(message: str) -> None:
@@ -78,13 +98,27 @@ def print_json(report: dict[str, Any]) -> None:
     print(json.dumps(report, indent=2, allow_nan=False))
 
 
-def print_report(args: argparse.Namespace, document: Document, report: dict[str, Any]) -> None:
-    """Carry out the flags of `add_report_arguments`."""
+def print_report(
+    args: argparse.Namespace,
+    subject: object,
+    document: Document,
+    report: dict[str, Any],
+    *,
+    page: Document | None = None,
+    csv: Callable[[Callable[[str], str]], str] | None = None,
+) -> None:
+    """Carry out the flags of `add_report_arguments`. `page` is a fuller document, for --html and --plots."""
+    page = page or document
+    if redactor := redactor_for(args, subject):
+        report = redactor.data(report)  # this comes first, so that all formats get the same aliases
+        document, page = redactor.document(document), redactor.document(page)
     if args.format == "json":
         print_json(report)
-    elif args.format in ("text", "markdown"):
+    elif args.format == "csv" and csv:
+        sys.stdout.write(csv(redactor.text if redactor else str))
+    else:
         print_document(document, args.format)
-    write_pictures(document, getattr(args, "html", None), getattr(args, "plots", None))
+    write_pictures(page, getattr(args, "html", None), getattr(args, "plots", None))
 
 
 def write_pictures(document: Document, html: Path | None, plots: Path | None) -> None:

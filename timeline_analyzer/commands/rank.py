@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING
 
-from ..launchers.quoting import quote
-from ..model import InputError
 from .arguments import add_metric_arguments, check_metric, share
 from .output import add_report_arguments, print_report, say
 
@@ -34,20 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..experiments.comparing import path_results
-    from ..experiments.results import sweep_results
-    from ..store.sweep import SweepFolder
+    from ..experiments.comparing import results_of
 
     check_metric(args)
-    sweeps = [folder for folder in (SweepFolder(Path(path)) for path in args.paths) if folder.exists()]
-    if sweeps and len(args.paths) > 1:
-        raise InputError(f"{sweeps[0].path} is a sweep, which is ranked on its own: give it alone")
-    if sweeps and args.metric not in (None, sweeps[0].read().metric):
-        raise InputError(
-            f"{sweeps[0].path} chose its runs by its own measure; for another, give `rank` its runs: "
-            f"{quote(str(sweeps[0].path))}/runs/c*-r*"
-        )
-    results = sweep_results(sweeps[0]) if sweeps else path_results(args.paths, args.metric, args.lower_is_better)
+    results = results_of(args.paths, args.metric, args.lower_is_better)
     show_ranking(results, args)
     breaches = [] if args.max_slowdown is None else list(_breaches(results, args.max_slowdown))
     for breach in breaches:
@@ -71,13 +58,7 @@ def _breaches(results: Results, most_share: float) -> Iterator[str]:
 
 
 def show_ranking(results: Results, args: argparse.Namespace) -> None:
-    from ..reports.ranking import ranking_document
-    from ..reports.ranking_data import ranking_csv, ranking_json
-    from ..reports.tuning import tuning_document, tuning_json
+    from ..reports.ranking_data import ranking_csv
+    from ..reports.tuning import document_of, json_of
 
-    if args.format == "csv":
-        sys.stdout.write(ranking_csv(results))
-    if results.record and results.record.tuning:
-        print_report(args, tuning_document(results), tuning_json(results))
-    else:
-        print_report(args, ranking_document(results), ranking_json(results))
+    print_report(args, results, document_of(results), json_of(results), csv=partial(ranking_csv, results))

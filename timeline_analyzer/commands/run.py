@@ -18,7 +18,7 @@ from ..reports.document import Document
 from ..store.run import RunRecord, claim_folder, is_filed
 from ..store.run_parts import claim_part, parts_in, unfinished_parts
 from .arguments import add_fail_on_argument, fails, seconds
-from .output import print_document, say, silence
+from .output import add_redact_argument, print_document, redactor_for, say, silence
 from .progress import reading_progress
 
 _REPORT_LIMIT_S = 5
@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             flag, action="append", default=[], type=_assignment, metavar="NAME=VALUE", help=f"set {what} on every rank"
         )
     add_fail_on_argument(parser)
+    add_redact_argument(parser)
     parser.add_argument("--dry-run", action="store_true", help="print the command that would run")
 
 
@@ -129,7 +130,7 @@ def execute(args: argparse.Namespace) -> int:
         whole = args.out if is_part and args.out else folder
         if whole != folder and not ended.signal and ended.record.outcome.succeeded:
             _wait_for_other_hosts(whole)
-        findings, document, remarks = _diagnosis(whole, folder, ended.record)
+        findings, document, remarks = _diagnosis(args, whole, folder, ended.record)
         _report(document, remarks, is_awaited)
     except (OSError, KeyboardInterrupt):
         silence(sys.stderr)
@@ -144,7 +145,7 @@ def _wait_for_other_hosts(folder: Path) -> None:
 
 
 def _diagnosis(
-    folder: Path, own_folder: Path, record: RunRecord
+    args: argparse.Namespace, folder: Path, own_folder: Path, record: RunRecord
 ) -> tuple[list[Finding] | None, Document | None, list[str]]:
     """`own_folder` is this host's part of the run, or all of it."""
     findings, document, remarks = None, None, []
@@ -158,7 +159,8 @@ def _diagnosis(
 
         with reading_progress() as progress:
             result = study(folder, progress=progress)
-        findings, document = result.analysis.findings, analysis_document(result)
+        findings, whole, redactor = result.analysis.findings, analysis_document(result), redactor_for(args, result)
+        document = redactor.document(whole) if redactor else whole
     except Exception as error:
         remarks.append(f"{record.outcome.reason}, but it could not be analysed: {error}")
     if not is_filed(own_folder, record):  # otherwise the report shows them

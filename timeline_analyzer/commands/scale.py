@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..model import InputError
@@ -27,9 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..experiments.ladder import ladder_results, table_results
+    from ..experiments.ladder import scaling_of
     from ..reports.scaling import scaling_document, scaling_json
-    from ..store.sweep import SweepFolder
 
     if (args.path is None) == (not args.command):
         raise InputError(
@@ -37,13 +35,8 @@ def execute(args: argparse.Namespace) -> int:
         )
     if args.command and ((code := _climb(args)) or args.dry_run):
         return code
-    folder = SweepFolder(args.out if args.command else Path(args.path))
-    if folder.path.is_dir() and not folder.exists():
-        raise InputError(
-            f"{folder.path} has no sweep.json: give a folder that `hvd-timeline scale --out` made, or a CSV file"
-        )
-    scaling = ladder_results(folder) if folder.path.is_dir() else table_results(args.path)
-    print_report(args, scaling_document(scaling), scaling_json(scaling))
+    scaling = scaling_of(str(args.out) if args.command else args.path)
+    print_report(args, scaling, scaling_document(scaling), scaling_json(scaling))
     breach = None if args.min_efficiency is None else _breach(scaling, args.min_efficiency)
     if breach:
         say(f"--min-efficiency: {breach}")

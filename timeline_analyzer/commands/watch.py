@@ -12,6 +12,7 @@ from ..model import InputError, JobContext, names_ethernet, parse_gbit_s
 from ..store.run import RECORD
 from ..store.run_parts import parts_in
 from .arguments import add_fail_on_argument, add_link_argument, fails, positive_integer
+from .output import add_redact_argument, redactor_for
 from .reading import prepare_for_reading
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="text is a live view on a terminal, and plain lines otherwise; json is one object a line",
     )
     add_fail_on_argument(parser)
+    add_redact_argument(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -47,12 +49,14 @@ def execute(args: argparse.Namespace) -> int:
     link_gbit_s = None if args.link is None else parse_gbit_s(args.link)
     hints = JobContext(link_gbit_s=link_gbit_s, link_is_ethernet=names_ethernet(args.link or ""), ranks=args.ranks)
     source = _source(args.path, args.log)
-    watcher, output = Watcher(source, hints), choose_output(args.format, str(args.path))
+    watcher, output = Watcher(source, hints), choose_output(args.format, str(args.path), redactor_for(args))
     with contextlib.closing(output):
         source.refresh()
         while not source.ending:
             began, cpu_s = time.monotonic(), time.process_time()
             state = watcher.look()
+            if state.news or state.stories or state.host_load:
+                output.learn(state, source.inputs, source.facts() if state.news else None)
             output.show(state, source.context.spelling)
             if any(fails(finding, args.fail_on) for story in state.stories for finding in story):
                 return 1
@@ -98,6 +102,7 @@ def _conclude(source: Source, hints: JobContext, output: Output, args: argparse.
         link_is_ethernet=hints.link_is_ethernet,
         ranks=hints.ranks,
     )
+    output.learn(result)
     output.end(source.ending, result)
     has_failed = any(fails(finding, args.fail_on) for finding in result.analysis.findings)
     return int(has_failed or (source.is_lost and args.fail_on is not None))

@@ -11,6 +11,7 @@ from typing import Any
 from ..analysis import Study
 from ..reports.analysis import SCHEMA, analysis_document, analysis_json
 from ..reports.document import Document, Paragraph
+from ..reports.redaction import Redactor
 from ..reports.watch import live_view, news_blocks, news_json, status_in_words, status_json
 from ..timeline.course import time_of_day
 from ..watching.watcher import State
@@ -22,18 +23,31 @@ _STATUS_EVERY_S = 30
 class Output:
     """Plain lines. Each begins with the time at which it was seen."""
 
-    def __init__(self) -> None:
-        self._status_time, self._had_steps = -math.inf, False
+    def __init__(self, redactor: Redactor | None) -> None:
+        self._status_time, self._had_steps, self._redactor = -math.inf, False, redactor
+
+    def learn(self, *subjects: object) -> None:
+        """With --redact, their names are hidden from now on."""
+        if self._redactor:
+            self._redactor.learn(*subjects)
+
+    def _redacted(self, document: Document) -> Document:
+        return self._redactor.document(document) if self._redactor else document
 
     def show(self, state: State, launcher: str | None) -> None:
         blocks = [block for news in state.news for block in news_blocks(news, launcher)]
         for block in blocks + [Paragraph(status_in_words(state))] * self._is_status_due(state):
-            print(time.strftime("%H:%M:%S"), as_text(Document("", [block]), width=10_000), end="", flush=True)
+            print(
+                time.strftime("%H:%M:%S"),
+                as_text(self._redacted(Document("", [block])), width=10_000),
+                end="",
+                flush=True,
+            )
 
     def end(self, reason: str, result: Study) -> None:
         print_document(Document("", [Paragraph(f"Watching has ended: {reason}. This is the report of the whole run.")]))
         print()
-        print_document(analysis_document(result))
+        print_document(self._redacted(analysis_document(result)))
 
     def close(self) -> None:
         pass
@@ -55,16 +69,17 @@ class _JsonLines(Output):
         self._print({"event": "end", "reason": reason, "analysis": analysis_json(result)})
 
     def _print(self, event: dict[str, Any]) -> None:
+        event = self._redactor.data(event) if self._redactor else event
         print(json.dumps({"schema": SCHEMA, "time": time_of_day(time.time()), **event}, allow_nan=False), flush=True)
 
 
 class _LiveView(Output):
     """News scrolls up in full, and the present state stays below it."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, redactor: Redactor | None) -> None:
         from rich.live import Live
 
-        super().__init__()
+        super().__init__(redactor)
         self._name, self._live = name, Live(auto_refresh=False, transient=True, redirect_stdout=False)
         self._live.start()
 
@@ -72,16 +87,16 @@ class _LiveView(Output):
         from rich.text import Text
 
         for news in state.news:
-            text = as_text(Document("", list(news_blocks(news, launcher))))
+            text = as_text(self._redacted(Document("", list(news_blocks(news, launcher)))))
             self._live.console.print(Text.from_ansi(text + "\n"), soft_wrap=True)
         view = live_view(self._name, state, launcher, has_unicode=sys.stdout.encoding.lower().startswith("utf"))
-        self._live.update(Text.from_ansi(as_text(view)), refresh=True)
+        self._live.update(Text.from_ansi(as_text(self._redacted(view))), refresh=True)
 
     def close(self) -> None:
         self._live.stop()
 
 
-def choose_output(form: str, name: str) -> Output:
+def choose_output(form: str, name: str, redactor: Redactor | None) -> Output:
     if form == "json":
-        return _JsonLines()
-    return _LiveView(name) if is_capable_terminal(sys.stdout) else Output()
+        return _JsonLines(redactor)
+    return _LiveView(name, redactor) if is_capable_terminal(sys.stdout) else Output(redactor)

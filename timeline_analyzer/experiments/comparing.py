@@ -5,20 +5,37 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from ..analysis import Study, study
 from ..comparison.ranking import Entry, rank
 from ..launchers.launch import Command, command_of
+from ..launchers.quoting import quote
 from ..model import InputError, Settings
 from ..store.run import RunRecord
-from ..store.sweep import Measure
+from ..store.sweep import Measure, SweepFolder
 from .differences import differences_between
 from .grid import settings_key
 from .measuring import available_measure, failure_of, fell_back, figure_of
-from .results import Results, one_transport
+from .results import Results, one_transport, sweep_results
 
 
-def path_results(paths: Sequence[str], metric: str | None, lower_is_better: bool) -> Results:
+def results_of(paths: Sequence[str], metric: str | None, lower_is_better: bool) -> Results:
+    """Of one sweep folder, or of runs."""
+    if not paths:
+        raise InputError("there is nothing to rank: give a sweep folder, or run folders or timelines")
+    sweeps = [folder for folder in (SweepFolder(Path(path)) for path in paths) if folder.exists()]
+    if sweeps and len(paths) > 1:
+        raise InputError(f"{sweeps[0].path} is a sweep, which is ranked on its own: give it alone")
+    if sweeps and metric not in (None, sweeps[0].read().metric):
+        raise InputError(
+            f"{sweeps[0].path} chose its runs by its own measure; for another, give `rank` its runs: "
+            f"{quote(str(sweeps[0].path))}/runs/c*-r*"
+        )
+    return sweep_results(sweeps[0]) if sweeps else _path_results(paths, metric, lower_is_better)
+
+
+def _path_results(paths: Sequence[str], metric: str | None, lower_is_better: bool) -> Results:
     """The first is the baseline. Runs with equal commands, settings and versions are repeats, unless all are."""
     runs: dict[str, tuple[str, Study]] = {}
     for path in paths:

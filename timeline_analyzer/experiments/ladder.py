@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..analysis import Study
 from ..comparison.racing import BASELINE, Race
@@ -99,6 +100,16 @@ def _read(record: SweepRecord, trials: Trials) -> Reading:
             ranks_left_out = sum(rung.hosts.values()) if record.unit.endswith(PER_RANK) else 1
             measurements.append(_measurement(rung.hosts, statistics.median(values) * ranks_left_out))
     return read_scaling(measurements)
+
+
+def scaling_of(path: str) -> Scaling:
+    """Of a ladder's folder, or of a table."""
+    folder = SweepFolder(Path(path))
+    if folder.path.is_dir() and not folder.exists():
+        raise InputError(
+            f"{folder.path} has no sweep.json: give a folder that `hvd-timeline scale --out` made, or a CSV file"
+        )
+    return ladder_results(folder) if folder.path.is_dir() else table_results(path)
 
 
 def ladder_results(folder: SweepFolder) -> Scaling:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -54,15 +55,15 @@ def ranking_json(results: Results) -> dict[str, Any]:
     }
 
 
-def _as_text_cell(value: object) -> object:
+def _as_text_cell(value: object, redact: Callable[[str], str]) -> object:
     """A spreadsheet runs a cell that starts like a formula; a leading apostrophe keeps it text."""
     if not isinstance(value, str):
         return value
-    text = printable(value)
+    text = printable(redact(value))
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def ranking_csv(results: Results) -> str:
+def ranking_csv(results: Results, redact: Callable[[str], str] = str) -> str:
     records = []
     for row in results.ranking.rows:
         record = _row_json(row)
@@ -72,7 +73,7 @@ def ranking_csv(results: Results) -> str:
         record |= {"low": low, "high": high, "unit": results.unit, "recommended": row is results.ranking.recommended}
         flags = " ".join(f"{name}={value}" for name, value in row.entry.args.items())
         record |= {"args": flags, "change": later["change"], "searched": later["searched"]}
-        records.append({name: _as_text_cell(value) for name, value in record.items()})
+        records.append({name: _as_text_cell(value, redact) for name, value in record.items()})
     buffer = io.StringIO()
     # Quoted throughout, so that a semicolon starts no new cell where that is the separator.
     writer = csv.DictWriter(buffer, list(records[0]), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")

@@ -22,7 +22,7 @@ from ..store.sweep import Configuration, SweepRecord, TriedCure, Tuning
 from .analysis import describe_transport, verdict
 from .document import Block, Code, Document, Heading, Paragraph, Table
 from .findings import story_callout
-from .ranking import ranking_details, speed_in_words, unconfirmed_commands
+from .ranking import ranking_details, ranking_document, speed_in_words, unconfirmed_commands
 from .ranking_data import ranking_json
 
 
@@ -56,7 +56,7 @@ def _suggestions(results: Results) -> list[Answer]:
     return [answer for answer in answers if answer.throughput_ratio >= 1 + NOTE_SHARE]
 
 
-def tuning_json(results: Results) -> dict[str, Any]:
+def _tuning_json(results: Results) -> dict[str, Any]:
     (record, tuning), ranking = _parts(results), results.ranking
     faults, pick = _faults(results), record.search and record.search.pick
     is_improved = ranking.recommended is not None and not ranking.recommended.baseline
@@ -79,7 +79,16 @@ def tuning_json(results: Results) -> dict[str, Any]:
     }
 
 
-def tuning_document(results: Results) -> Document:
+def document_of(results: Results) -> Document:
+    """A tuning's, or else a ranking's."""
+    return _tuning_document(results) if results.record and results.record.tuning else ranking_document(results)
+
+
+def json_of(results: Results) -> dict[str, Any]:
+    return _tuning_json(results) if results.record and results.record.tuning else ranking_json(results)
+
+
+def _tuning_document(results: Results) -> Document:
     record, tuning = _parts(results)
     blocks: list[Block] = [*map(Paragraph, results.notes), *_cures_table(tuning)]
     if len(results.ranking.rows) > 1:

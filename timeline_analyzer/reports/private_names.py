@@ -1,0 +1,80 @@
+"""Finds the names of hosts, users and files in what a report is made from."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+
+from ..hosts.facts import HostFacts
+
+_HOST_FIELDS = ("host", "hosts", "host_names", "source", "target")
+_PATH_FIELDS = ("command", "files", "file")
+_NAME = r"[A-Za-z][\w.-]*\w"
+# Where commands and logs name a host. The group may hold a list, with slots, ports or Slurm's ranges.
+_HOSTS_IN_TEXT = re.compile(
+    rf"(?:(?<!\S)(?:-H|-w|--?hosts?|--nodelist|--master[-_]addr|--rdzv[-_]endpoint|--main_process_ip)|MASTER_ADDR)"
+    rf"[= ]'?([A-Za-z][\w.,:\[\]-]*)"
+    rf"|\[({_NAME}):\d+(?::\d+)?\]|\b({_NAME}):\d+:\d+ \[\d+\]|\b({_NAME}(?<!_))<\d+>"
+    rf"|(?i:\b(?:on node|(?:local |remote |peer )?host(?:name)? *:|node name:) +({_NAME}))"
+    rf"|(?i:\b(?:host|node|connect(?:ing|ion)? to) +(?=[\w.-]*\d)({_NAME}))"
+)
+_USERS_IN_TEXT = re.compile(
+    r"/(?:home\w*|[uU]sers?|people)/([A-Za-z][\w.-]*)|(?<![\w.-])([A-Za-z][\w.-]*)@([A-Za-z][\w.-]*\w)"
+)
+_MOST_TEXT = 10_000
+
+
+@dataclass
+class PrivateNames:
+    hosts: set[str] = field(default_factory=set)
+    users: set[str] = field(default_factory=set)
+    paths: set[str] = field(default_factory=set)  # relative ones; an absolute path is known by its form
+
+    def find_in(self, subject: object) -> None:
+        """It looks through all fields, however deep, so that a new field cannot be forgotten."""
+        for name, text in _texts(subject, "", set()):
+            if name in _HOST_FIELDS:
+                self.hosts.add(text)
+            if name in _PATH_FIELDS:
+                self.add_paths(text)
+            self.find_in_text(text[:_MOST_TEXT])
+
+    def find_in_text(self, text: str) -> None:
+        for found in _HOSTS_IN_TEXT.finditer(text):
+            listed = re.sub(r"\[[\d,-]*\]", "0", found[found.lastindex or 0])
+            self.hosts.update(entry.partition(":")[0] for entry in listed.split(","))
+        for home, user, host in _USERS_IN_TEXT.findall(text):
+            self.users.add(home or user)
+            self.hosts.add(host)
+
+    def add_paths(self, words: str) -> None:
+        for word in re.split(r"[\s='\",]+", words):
+            if re.match(r"(?:\.{1,2}/)*[A-Za-z_.][^/]*/", word):
+                self.paths.add(os.path.normpath(word))
+
+
+def _texts(subject: object, name: str, seen: set[int]) -> Iterator[tuple[str, str]]:
+    """Each text, with the name of the field that holds it."""
+    if isinstance(subject, (str, os.PathLike)):
+        yield name, os.fspath(subject)
+    if isinstance(subject, (str, bytes, int, float)) or subject is None or id(subject) in seen:
+        return
+    seen.add(id(subject))
+    parts: list[tuple[str, object]] = []
+    if isinstance(subject, HostFacts):
+        yield "host", subject.name
+    if is_dataclass(subject):
+        parts = [(entry.name, getattr(subject, entry.name, None)) for entry in fields(subject)]
+    elif isinstance(subject, tuple) and hasattr(subject, "_fields"):
+        parts = list(zip(subject._fields, subject, strict=True))
+    elif isinstance(subject, Mapping):
+        by_host = name == "hosts" and all(isinstance(key, str) for key in subject)
+        parts = [(name, key) for key in subject] if by_host else [(name, value) for value in subject.values()]
+    elif isinstance(subject, (list, tuple, set, frozenset)):
+        parts = [(name, value) for value in subject]
+        if name == "command" and all(isinstance(word, str) for word in subject):
+            yield "", " ".join(subject)
+    for part_name, part in parts:
+        yield from _texts(part, part_name, seen)
