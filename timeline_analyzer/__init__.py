@@ -11,18 +11,31 @@ from typing import TYPE_CHECKING, Any
 from .model import VERSION, Finding, InputError
 
 if TYPE_CHECKING:
-    from .analysis import Analysis, analyze
-    from .timeline.frames import Timeline, load_timeline
+    from .api.diagnosing import Analysis, analyze
+    from .api.frames import Forecast, Ranking, Scaling, forecast, load_timeline, rank, scale
+    from .timeline.frames import Timeline
 
 __version__ = VERSION
-__all__ = ["Analysis", "Finding", "InputError", "Timeline", "analyze", "load_timeline"]
+__all__ = [
+    "Analysis",
+    "Finding",
+    "Forecast",
+    "InputError",
+    "Ranking",
+    "Scaling",
+    "Timeline",
+    "analyze",
+    "forecast",
+    "load_timeline",
+    "rank",
+    "scale",
+]
 
 # Imported on first use: NumPy and pandas would delay every command's start.
 _MODULES = {
-    "Analysis": "analysis",
-    "analyze": "analysis",
+    **dict.fromkeys(["Analysis", "analyze"], "api.diagnosing"),
+    **dict.fromkeys(["Forecast", "Ranking", "Scaling", "forecast", "load_timeline", "rank", "scale"], "api.frames"),
     "Timeline": "timeline.frames",
-    "load_timeline": "timeline.frames",
 }
 
 

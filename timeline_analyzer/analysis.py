@@ -74,19 +74,6 @@ class Study:
     pulse: Pulse | None = None
 
 
-def analyze(
-    path: PathLike | Sequence[PathLike] | None = None,
-    *,
-    logs: Sequence[PathLike] = (),
-    link_gbit_s: float | None = None,
-    ranks: int | None = None,
-    metric: str | None = None,
-    steps: tuple[int, int | None] | None = None,
-) -> Analysis:
-    """Diagnose a timeline, profiler traces or a run folder; a job's logs; or both. Raises InputError for bad input."""
-    return study(path, logs=logs, link_gbit_s=link_gbit_s, ranks=ranks, metric=metric, steps=steps).analysis
-
-
 def study(
     path: PathLike | Sequence[PathLike] | None = None,
     *,
@@ -98,8 +85,8 @@ def study(
     link_is_ethernet: bool = False,
     progress: Progress | None = None,
 ) -> Study:
-    paths = _as_list(path)
-    inputs = find_inputs(paths, _as_list(logs))
+    paths = as_list(path)
+    inputs = find_inputs(paths, as_list(logs))
     facts = read_logs(inputs.logs, metric, progress)
     if not (inputs.timeline or inputs.traces or inputs.record):
         _require_a_readable_log(facts)
@@ -182,7 +169,7 @@ def _chosen_steps(
     return recording, course
 
 
-def _as_list(names: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
+def as_list(names: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
     return [names] if isinstance(names, (str, os.PathLike)) else list(names or ())
 
 

@@ -74,6 +74,14 @@ def analysis_document(study: Study, detailed: bool = False) -> Document:
     return Document(f"hvd-timeline: {study.name}", blocks)
 
 
+def brief_document(analysis: Analysis, launcher: str | None) -> Document:
+    """The findings and the step's breakdown, for a notebook."""
+    callouts = list(story_callouts(analysis, launcher, detailed=False))
+    is_alarmed = any(callout.severity != "note" for callout in callouts)
+    blocks: list[Block] = [] if is_alarmed else [Paragraph(_without_alarm(analysis), strong=True)]
+    return Document("hvd-timeline", [*blocks, *callouts, *_breakdown(analysis, detailed=True)])
+
+
 def describe_transport(transport: Transport) -> str:
     words = _VERDICTS[transport.verdict]
     if transport.basis == "bandwidth":

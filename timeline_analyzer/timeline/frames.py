@@ -14,6 +14,11 @@ from .horovod.activities import CARRIERS
 from .horovod.reader import read_trace
 from .horovod.steps import find_steps
 from .horovod.trace import Trace
+from .operations import OPERATIONS
+from .recording import Recording
+from .steps import Steps
+
+_COLUMNS = ("step", "operation", "library", "tensors", "bytes", "requested_ms", "begin_ms", "end_ms", "transfer_ms")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +29,14 @@ class Timeline:
     collectives: pd.DataFrame
     steps: pd.DataFrame
 
+    def _repr_html_(self) -> str:
+        counts = f"{len(self.steps):,} steps and {len(self.collectives):,} collectives"
+        return (
+            f"<p>A timeline of {counts}. Its steps:</p>{self.steps.to_html(max_rows=10, float_format='{:.1f}'.format)}"
+        )
 
-def load_timeline(path: str | os.PathLike[str], *, spans: bool = False) -> Timeline:
-    """Read a timeline. Every span is kept only with `spans=True`, as that takes memory in proportion to the file."""
+
+def frames_of_horovod(path: str | os.PathLike[str], spans: bool) -> Timeline:
     trace = read_trace(path, keep_spans=spans)
     division, collectives = find_steps(trace), trace.collectives
     steps = division.steps
@@ -53,18 +63,42 @@ def load_timeline(path: str | os.PathLike[str], *, spans: bool = False) -> Timel
                 "transfer_ms": collectives.transfer_us.astype(float) / 1e3,
             }
         ),
-        steps=pd.DataFrame(
-            {
-                "begin_ms": ms(steps.begin_us),
-                "end_ms": ms(steps.end_us),
-                "duration_ms": steps.length_us / 1e3,
-                "bytes": steps.bytes,
-                "measured": steps.measured,
-                **{f"{phase}_ms": steps.phase_us[:, column] / 1e3 for column, phase in enumerate(PHASES)},
-            },
-            index=steps.number if trace.gaps else None,
-        ).rename_axis("step"),
+        steps=_steps(steps, trace.begin_us, is_numbered=bool(trace.gaps)),
     )
+
+
+def frames_of_a_profile(recording: Recording) -> Timeline:
+    """It has the collectives of the measured steps, joined across the ranks."""
+    table, origin_us = recording.table, recording.begin_us
+    columns: dict[str, object] = {name: [] for name in _COLUMNS}
+    if table:
+        rows = table.rows
+        columns = {
+            "step": pd.Series(table.steps.number[rows.step], dtype="Int64").mask(~rows.is_gradient),
+            "operation": pd.Categorical(np.array(OPERATIONS)[rows.operation]),
+            "library": pd.Categorical([recording.carrier] * len(rows)),
+            "tensors": rows.tensors,
+            "bytes": rows.bytes,
+            "requested_ms": (rows.requested_at_us - origin_us) / 1e3,
+            "begin_ms": (rows.start_at_us - origin_us) / 1e3,
+            "end_ms": (rows.end_at_us - origin_us) / 1e3,
+            "transfer_ms": rows.link_us.astype(float) / 1e3,
+        }
+    return Timeline(
+        spans=None, collectives=pd.DataFrame(columns), steps=_steps(recording.steps, origin_us, is_numbered=True)
+    )
+
+
+def _steps(steps: Steps, origin_us: int, is_numbered: bool) -> pd.DataFrame:
+    columns = {
+        "begin_ms": (steps.begin_us - origin_us) / 1e3,
+        "end_ms": (steps.end_us - origin_us) / 1e3,
+        "duration_ms": steps.length_us / 1e3,
+        "bytes": steps.bytes,
+        "measured": steps.measured,
+        **{f"{phase}_ms": steps.phase_us[:, column] / 1e3 for column, phase in enumerate(PHASES)},
+    }
+    return pd.DataFrame(columns, index=steps.number if is_numbered else None).rename_axis("step")
 
 
 def _spans(trace: Trace) -> pd.DataFrame | None:

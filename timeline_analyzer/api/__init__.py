@@ -1,0 +1,1 @@
+"""The public Python API. `timeline_analyzer` hands out its names."""
