@@ -25,7 +25,7 @@ def test_small_faults_add_up_in_the_headline(cli, tmp_path):
     analysis = analyze(path)
     assert alarms(analysis) == []
     assert analysis.steps.lost_ms == approx(analysis.steps.mean_ms - step_ms(tmp_path, style="nccl", fuse=3), abs=3)
-    assert cli("analyze", path).out.startswith("Small losses add up to 3")
+    assert cli("analyze", path).out.startswith("There is no large fault. Small losses add up to 3")
 
 
 def test_a_wait_that_no_fault_explains_is_reported(tmp_path):
@@ -42,7 +42,7 @@ def test_costs_are_withheld_when_the_replay_misses_the_step(cli, tmp_path):
     assert alarms(analysis) == ["unexplained-wait", "negotiation-delay"]
     assert (analysis.steps.lost_ms, finding(analysis, "negotiation-delay").cost_ms_per_step) == (None, None)
     refused = cli("forecast", path)
-    assert refused.code == 2 and "the replay misses" in refused.err
+    assert refused.code == 2 and "is off by" in refused.err
 
 
 @pytest.mark.parametrize(("was_wrapped", "expected"), [(False, "cycle-unknown"), (True, "compute-bound")])

@@ -75,7 +75,7 @@ def test_hierarchical_allreduce_is_judged_by_its_mpi_stage(run):
     analysis = run(style="hierarchical", ranks=16, gbit_s=1, link_gbit_s=1.1)
     assert analysis.bandwidth.link_gbit_s == approx(1, rel=0.01)
     assert analysis.transport.carrier == "mpi"
-    assert "The link is full" in finding(analysis, "slow-transfer").advice
+    assert "a full link" in finding(analysis, "slow-transfer").advice
 
 
 def test_adasum_gives_no_suspicion_since_its_span_includes_arithmetic(run):
@@ -93,7 +93,7 @@ def test_a_slow_peer_is_not_taken_for_a_slow_link(run):
 def test_equal_sizes_cannot_tell_link_from_peer(run):
     analysis = run(style="nccl", sizes=(4 * MB,) * 6, gbit_s=0.5, link_gbit_s=100)
     assert alarms(analysis) == ["queue-stall"]
-    assert analysis.findings[0].cause is None and "cannot tell" in analysis.findings[0].summary
+    assert analysis.findings[0].cause is None and "does not show whether" in analysis.findings[0].summary
 
 
 @pytest.mark.parametrize(("style", "expected"), [("nccl", "queue-stall"), ("mpi", "slow-steps")])
@@ -156,7 +156,7 @@ def test_a_late_rank_does_not_vanish_behind_a_slow_link(run, late_ms):
     assert (late.ranks, late.cost_ms_per_step) == ([1], true_cost(run, analysis, **job))
     assert analysis.steps.lost_ms == true_cost(run, analysis, fuse=6)
     # Ranks can leave the transfer of 384 ms as far apart.
-    assert ("Or the ranks only leave" in late.summary) == (late_ms < 384)
+    assert ("This is uncertain" in late.summary) == (late_ms < 384)
 
 
 @pytest.mark.parametrize("seed", range(5))

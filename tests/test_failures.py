@@ -191,7 +191,7 @@ def test_a_files_name_gives_the_rank(tmp_path):
 
 def test_two_errors_with_no_times_are_both_shown(read):
     evidence = first_alarm(read(traceback("KeyError: 7"), traceback("TypeError: 8"))).evidence
-    assert "KeyError" in evidence[0] and "no time shows" in evidence[1] and "TypeError" in evidence[1]
+    assert "KeyError" in evidence[0] and "no timestamp" in evidence[1] and "TypeError" in evidence[1]
 
 
 @pytest.mark.parametrize(

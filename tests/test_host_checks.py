@@ -223,7 +223,7 @@ def test_an_ethernet_ports_rate_only_tells_whether_the_link_is_full(tree, tmp_pa
     write_hosts(tmp_path, [tree.raw(), tree.raw(name="b")])
     analysis = analyze(tmp_path)
     assert (analysis.transport.verdict, analysis.transport.fallback) == ("tcp", False)
-    assert "The link is full" in finding(analysis, "slow-transfer").advice
+    assert "a full link" in finding(analysis, "slow-transfer").advice
 
 
 def test_without_a_launcher_this_host_is_checked_with_no_mpi():

@@ -112,7 +112,7 @@ def test_runs_with_equal_commands_are_repeats(cli, runs):
 
 def test_noise_is_not_shown_to_differ(cli, runs):
     out = cli("rank", *runs("ring", 100, 110, 90), *runs("tree", 104, 93, 112)).out
-    assert "Keep the baseline" in out and "not shown to differ" in " ".join(out.split())
+    assert "not shown to be more than noise" in " ".join(out.split())
     assert "no difference" not in out.lower()
 
 

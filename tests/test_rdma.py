@@ -79,7 +79,7 @@ WRONG_SETTINGS = {
         INFINIBAND,
         ALLOWED | Settings({"btl_openib_receive_queues": "P,128,32,64:S,65536,256"}),
         "queues-rejected",
-        "The value below is sound",
+        "The value below works",
     ),
     "ucx-on-tcp": ([], UCX | Settings(env={"UCX_TLS": "tcp,self"}), "ucx-restricted", "UCX_TLS"),
 }

@@ -82,5 +82,6 @@ def test_frames():
 
 
 def test_the_public_api():
-    names = ["Analysis", "Finding", "InputError", "Timeline", "analyze", "load_timeline"]
+    classes = ["Analysis", "Finding", "Forecast", "InputError", "Ranking", "Scaling", "Timeline"]
+    names = [*classes, "analyze", "forecast", "load_timeline", "rank", "scale"]
     assert timeline_analyzer.__all__ == [getattr(timeline_analyzer, name).__name__ for name in names]

@@ -152,7 +152,7 @@ def test_another_framework_is_wrapped_on_each_host_for_its_counters(hosts):
     meeting = {"MASTER_ADDR": hosts.a, "MASTER_PORT": "29566", "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "fast0"}
     wrapper = [TOOL, "run", "--per-host", "--out", "run", "--", TORCH / "python", "-c", code]
     jobs = [hosts.start(*wrapper, host=host, env=meeting | {"RANK": str(n)}) for n, host in enumerate(hosts.names)]
-    assert all("Transport" in job.communicate()[1] for job in jobs)
+    assert all("over TCP" in job.communicate()[1] for job in jobs)
     transport = analyze("run").transport
     assert (transport.basis, transport.hosts) == ("counters", dict.fromkeys(hosts.names, "tcp"))
 

@@ -95,14 +95,14 @@ def test_passes_under_no_sync_are_part_of_one_step(tmp_path):
 def test_with_one_rank_a_slow_link_and_a_late_rank_are_not_told_apart(tmp_path, fault):
     analysis = analyze(GpuJob(**fault).write(tmp_path, only=[0]))
     found = analysis.findings[0]
-    assert found.severity != "note" and found.cause is None and "cannot tell" in found.summary
+    assert found.severity != "note" and found.cause is None and "does not show whether" in found.summary
     assert analysis.profile.missing_ranks == [1, 2, 3] and "ranks 1, 2, 3" in finding(analysis, "missing-ranks").summary
 
 
 def test_the_late_ranks_own_trace_gives_no_all_clear(cli, tmp_path):
     GpuJob(late_rank=3, late_ms={"backward": 60}).write(tmp_path, only=[3])
     assert "compute-bound" not in [found.id for found in analyze(tmp_path).findings]
-    assert "they may be the ones that the other ranks wait for" in cli("analyze", tmp_path).out
+    assert "other ranks may be waiting for them" in cli("analyze", tmp_path).out
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3])

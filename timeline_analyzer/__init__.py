@@ -1,4 +1,4 @@
-"""Find out why a Horovod job gets slower on a second host.
+"""Find out why a Horovod or PyTorch job gets slower on a second host.
 
 The names in `__all__` are the whole public API; the package's modules are not part of it.
 """

@@ -67,7 +67,7 @@ def hvd_mpirun(argv: Sequence[str]) -> int:
 
 def _dispatch(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
-        prog="hvd-timeline", description="Find out why a Horovod job gets slower on a second host."
+        prog="hvd-timeline", description="Find out why a Horovod or PyTorch job gets slower on a second host."
     )
     parser.add_argument("--version", action="version", version=f"hvd-timeline {VERSION}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

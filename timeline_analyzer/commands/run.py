@@ -30,7 +30,9 @@ _SMALLEST_TIMELINE_BYTES, _USUAL_TIMELINE_BYTES = 10**6, 10**9
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- mpirun|srun|torchrun ...\n       %(prog)s [options] -- SCRIPT ..."
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run folder (default: a new one under hvd-runs/)")
-    parser.add_argument("--name-late-ranks", action="store_true", help="turn the response cache off; it hides them")
+    parser.add_argument(
+        "--name-late-ranks", action="store_true", help="name late ranks, by turning Horovod's response cache off"
+    )
     parser.add_argument("--no-timeline", action="store_true", help="record the log alone; the timeline slows rank 0")
     parser.add_argument(
         "--profile-steps", type=_window, metavar="A:B", help="PyTorch: profile from step A up to B (default: 6:18)"

@@ -23,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_series_arguments(parser, repeats=10)
     add_metric_arguments(parser)
-    parser.add_argument("--force", action="store_true", help="search even where the diagnosis says that it is in vain")
+    parser.add_argument(
+        "--force", action="store_true", help="search even if the diagnosis says that no option will help"
+    )
     add_report_arguments(parser, FORMATS)
 
 

@@ -135,7 +135,8 @@ def _slow_hosts(rungs: list[Measurement]) -> Iterator[tuple[float, Finding, Meas
             summary=f"The loss is on {names}: alone, {slow[0].host_names[0]} reaches {share:.0%} of "
             f"{best.host_names[0]}.",
             evidence=[_figures(*slow[:4], best)],
-            advice="Every job that includes it runs at its pace. Compare the hosts with `hvd-timeline doctor -- mpirun "
+            advice="Every job that includes it runs at its speed. Compare the hosts with `hvd-timeline doctor "
+            "-- mpirun "
             "...`, look for other processes on it, or leave it out.",
         )
         yield share, finding, slow[0]

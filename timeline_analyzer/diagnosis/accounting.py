@@ -31,7 +31,7 @@ _PART_WORDS = {
 _TIMELINE_ADVICE = (
     "Check that the hosts have cores to spare for Horovod's thread, and look at one step in a trace viewer: "
     "`hvd-timeline trim TIMELINE --steps 10:11 -o step.json`. "
-    "A process set without rank 0 also holds Horovod up unseen."
+    "A process set without rank 0 can also cause this, since the timeline does not show its collectives."
 )
 _PROFILE_ADVICE = "Check that the hosts have cores to spare, and look at one step of each rank's trace in Perfetto."
 
@@ -100,9 +100,9 @@ def _compute_bound(replay: Replay, lost: Estimate) -> Finding:
     return Finding(
         id="compute-bound",
         severity="note",
-        summary="The step's time goes to compute or the input pipeline: tuning the network will not help.",
+        summary="The step's time goes to compute or the input pipeline. Tuning the network will not help.",
         evidence=[f"communication adds {format_ms(adds_ms)} to a step of {format_ms(table.mean_ms)}"],
-        advice=f"If the job is too slow all the same, {tool}, and try synthetic input.",
+        advice=f"If the job is still too slow, {tool}, and try synthetic input.",
     )
 
 
@@ -114,11 +114,11 @@ def _unexplained_wait(replay: Replay, explained: Scenario, unexplained_ms: float
         for part, words in _PART_WORDS.items()
         if part not in explained.without
     }
-    parts_ms["pass while a collective is ready but does not start"] = replay.missing_ms
+    parts_ms["are lost between a collective being ready and its start"] = replay.missing_ms
     largest_first = sorted(parts_ms.items(), key=lambda entry: -entry[1])
     evidence = [f"{format_ms(ms)} {words}" for words, ms in largest_first if ms >= _LISTED_SHARE * step_ms]
     if not replay.is_reliable:
-        evidence.append(f"the replay misses the measured step by {replay.error:.0%}, so no other cost is given")
+        evidence.append(f"our model of the step is off by {replay.error:.0%} for this job, so no other cost is given")
     is_one_large_part = largest_first[0][1] >= WARNING_SHARE * step_ms or not replay.is_reliable
     return Finding(
         id="unexplained-wait",

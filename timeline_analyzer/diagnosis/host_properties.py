@@ -111,5 +111,6 @@ def differences(hosts: Sequence[HostFacts]) -> Iterator[Finding]:
                 f"{name}: " + "; ".join(f"{value} on {format_names(names)}" for value, names in groups.items())
                 for name, groups in differing.items()
             ],
-            advice="A job runs at the pace of its weakest host: make them alike, or leave the odd one out.",
+            advice="A job runs at the speed of its slowest host. Make the hosts alike, or leave out the one "
+            "that differs.",
         )

@@ -59,11 +59,11 @@ def _with_fallback_cost(findings: list[Finding], is_suspicion: bool) -> list[Fin
     if slow is None:
         evidence = fallback.evidence
         if not _first(findings, "queue-stall", "slow-transfer", "slow-peer", "unexplained-wait"):
-            evidence = [*evidence, "in this recording the link's speed hardly lengthens the step"]
+            evidence = [*evidence, "in this recording, a faster link would hardly shorten the step"]
         return _swapped(findings, fallback, replace(fallback, severity="warning", evidence=evidence))
     is_critical = slow.severity == fallback.severity == "critical" and not is_suspicion
     priced = replace(_with_cost_of(fallback, slow), severity="critical" if is_critical else "warning")
-    effect = replace(slow, caused_by=fallback.id, advice="Cure the fallback first: no tuning will make up for it.")
+    effect = replace(slow, caused_by=fallback.id, advice="Fix the fallback to TCP first.")
     return _swapped(_swapped(findings, fallback, priced), slow, effect)
 
 

@@ -40,13 +40,17 @@ def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Fi
     summary, advice = _summary(evidence, table), _link_advice(evidence, replay, rated_gbit_s)
     link = judge_link(evidence.load, table) if evidence.transport.verdict != "single-host" else None
     if link:
-        summary, lines = f"{summary} {link.words}", [*link.evidence, *lines]
+        lines = [*link.evidence, *lines]
+        if link.state == "lossy":
+            summary = f"{summary} {link.words}"
+        else:
+            summary = summary.replace("The link is too slow", link.words)
         advice = link.advice or (_when_full if link.state == "full" else _when_underused)(evidence)
     advice = " ".join(filter(None, [advice, _fewer_bytes(evidence, replay)]))
     if not is_large(cost.ms, replay):
         share = table.per_step_ms(table.rows.link_us) / table.mean_ms
         summary = (
-            f"Transfers run for {share:.0%} of the step. They seem hidden behind compute, but may still cost time."
+            f"Transfers run for {share:.0%} of the step. They seem to overlap with compute, but may still cost time."
         )
         advice = "`hvd-timeline scale` measures the whole loss, by running each host alone."
     return Finding(
@@ -103,24 +107,26 @@ def _summary(evidence: Evidence, table: StepTable) -> str:
     subject = "Transfers inside the host are" if evidence.transport.verdict == "single-host" else "The link is"
     operation, own_ms = _own_calls_ms(table)
     if own_ms > table.per_step_ms(table.exposed_us()) / 2:
-        return f"{subject} too slow: the program waits {format_ms(own_ms)} a step for its own {operation} calls."
+        return f"{subject} too slow: the program waits {format_ms(own_ms)} per step for its own {operation} calls."
     size = format_bytes(float(table.steps.bytes.mean()))
     if not evidence.bandwidth:
-        return f"{subject} too slow for {size} of gradients a step."
+        return f"{subject} too slow for {size} of gradients per step."
     stage = " in the MPI stage" if is_hierarchical(table.rows) else ""
     rate = format_gbit_s(evidence.bandwidth.link_gbit_s)
-    return f"{subject} too slow: {size} of gradients a step travel at {rate}{stage}."
+    return f"{subject} too slow: in each step, {size} of gradients travel at {rate}{stage}."
 
 
 def _what_costs(table: StepTable, replay: Replay) -> Iterator[str]:
     transfers_ms = table.per_step_ms(table.rows.link_us + table.rows.inside_us)
     exposed_ms = table.per_step_ms(table.exposed_us())
-    yield f"transfers take {format_ms(transfers_ms)} a step, and the program waits for {format_ms(exposed_ms)} of that"
+    yield (
+        f"transfers take {format_ms(transfers_ms)} per step, and the program waits for {format_ms(exposed_ms)} of that"
+    )
     exit_ms = table.per_step_ms(table.rows.exit_us[table.segments().first_row])
     if is_large(exit_ms, replay):
-        yield f"other ranks leave those transfers later than rank 0, which adds {format_ms(exit_ms)}"
+        yield f"other ranks finish these transfers after rank 0, and waiting for them adds {format_ms(exit_ms)}"
     if replay.link.follows_size:
-        yield "a collective's duration follows its size"
+        yield "larger collectives take longer, which points to the link and not to a slow rank"
 
 
 def _against_rate(
@@ -130,10 +136,11 @@ def _against_rate(
     if not bandwidth or not replay.link.rate_is_known or evidence.transport.verdict == "single-host":
         return
     if not rated_gbit_s:
-        yield f"that rate fits {bandwidth.link_class}"
+        yield f"this rate is typical of {bandwidth.link_class}"
         return
     line = (
-        f"the gradients' rate is {bandwidth.link_gbit_s / rated_gbit_s:.1%} of the link's {format_gbit_s(rated_gbit_s)}"
+        f"the gradients travel at {bandwidth.link_gbit_s / rated_gbit_s:.1%} of the link's "
+        f"{format_gbit_s(rated_gbit_s)}"
     )
     yield line + (f"; at the full rate, the step would be {format_ms(saving_ms)} shorter" if saving_ms else "")
 
@@ -142,10 +149,10 @@ def _doubts(cost: Estimate, replay: Replay) -> Iterator[str]:
     table, rows = replay.table, replay.table.rows
     large_ms = WARNING_SHARE * table.mean_ms
     if cost.high_ms - cost.ms >= large_ms and table.library_polls and not rows.on_stream.all():
-        yield "the cost is at the top of its range if MPI's polling takes cores from compute, which no timeline shows"
+        yield "the cost is higher if MPI's polling takes cores from compute; a timeline does not show that"
     assumed_ms = table.per_step_ms(rows.link_us[(rows.waits >= PROBABLY_WAITS) & (rows.waits < WAITS)])
     if cost.ms - cost.low_ms >= large_ms and assumed_ms >= large_ms:
-        yield "the cost is at the bottom of its range if the program computes on while its own calls run"
+        yield "the cost is lower if the program keeps computing during its own collective calls"
 
 
 def _link_advice(evidence: Evidence, replay: Replay, rated_gbit_s: float | None) -> str:
@@ -155,11 +162,14 @@ def _link_advice(evidence: Evidence, replay: Replay, rated_gbit_s: float | None)
     if evidence.transport.verdict == "single-host":
         return "Check PCIe links and peer-to-peer access (`hvd-timeline doctor`)."
     if not evidence.context.ranks:
-        return "Give --ranks to see its rate."
+        return "Give --ranks, so that the link's rate can be worked out."
     if not evidence.bandwidth or not replay.link.rate_is_known:
         return f"Measure the link with {meter}, and check that the job uses the fastest one."
     if not rated_gbit_s:
-        return f"If the hosts have a faster link, the job is not using it: {meter} measures it, and --link compares."
+        return (
+            f"Check whether the hosts have a faster link: {meter} measures their links. If you know the "
+            "rate, give --link."
+        )
     if evidence.bandwidth.link_gbit_s >= FULL_SHARE * rated_gbit_s:
         return _when_full(evidence)
     return _when_underused(evidence)
@@ -168,12 +178,12 @@ def _link_advice(evidence: Evidence, replay: Replay, rated_gbit_s: float | None)
 def _when_full(evidence: Evidence) -> str:
     if not _fewest_ports(evidence) and any(len(host.active_ports) > 1 for host in evidence.hosts):
         return "That fills one port, but the hosts have several. Check that the job uses all of them."
-    return "The link is full, and no option will help. Send fewer bytes, or get a faster link."
+    return "No option can speed up a full link. Send fewer bytes, or get a faster link."
 
 
 def _when_underused(evidence: Evidence) -> str:
     meter = link_meter(evidence.context)
-    return f"The link can do more: check it with {meter}, then run `hvd-timeline tune --out DIR -- COMMAND`."
+    return f"Measure the link with {meter}. Then run `hvd-timeline tune --out DIR -- COMMAND`."
 
 
 def _fewer_bytes(evidence: Evidence, replay: Replay) -> str:

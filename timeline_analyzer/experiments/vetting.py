@@ -48,7 +48,7 @@ def check_configurations(configurations: Sequence[Configuration], launch: Launch
         raise InputError("\n".join(list(problems)[:5]))
     unknown = unknown_mca(everything.mca, launch)
     if unknown and not force:
-        raise InputError("\n".join(unknown) + ". --force tries it all the same")
+        raise InputError("\n".join(unknown) + ". --force tries it anyway")
     warnings = unknown + unknown_variables(everything.env)
     if "HOROVOD_AUTOTUNE" in own.env:
         warnings.append("HOROVOD_AUTOTUNE changes fusion and the cycle during each run, which blurs a sweep")

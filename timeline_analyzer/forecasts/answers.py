@@ -70,7 +70,8 @@ def _replay_of(study: Study, ranks_per_host: int | None) -> Replay:
         raise InputError(f"{study.name} {lack}: record at least 20 steps, as `hvd-timeline run` does")
     if not replay.is_reliable:
         raise InputError(
-            f"{study.name}: the replay misses the measured step by {replay.error:.0%}, so a forecast would be a guess; "
+            f"{study.name}: our model of the step is off by {replay.error:.0%} for this job, so a forecast "
+            "would be a guess; "
             "`hvd-timeline analyze` shows what is unexplained"
         )
     if not ranks_per_host:

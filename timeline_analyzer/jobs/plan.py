@@ -137,8 +137,9 @@ def plan_run(launch: Launch, folder: Path, wishes: Wishes | None = None) -> tupl
     remarks += placing
     if plan.timeline and plan.record.rank0_on_one_core:
         remarks.append(
-            "rank 0 is bound to one core, and the timeline's writer takes a whole one, so recording will slow it. "
-            "Lift the binding (mpirun: --bind-to none)"
+            "rank 0 is bound to one core, and the thread that writes the timeline needs a whole core, so "
+            "recording will slow it. "
+            "Remove the binding (mpirun: --bind-to none)"
         )
     return plan, remarks
 

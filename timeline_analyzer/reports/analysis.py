@@ -31,6 +31,7 @@ from .traffic import paths_in_words, traffic_table
 
 SCHEMA = 1
 _LATEST_RANKS_SHOWN, _HOSTS_SHOWN = 8, 64
+_NAME_THE_TRANSPORT = ("tcp-fallback", "tcp-in-use", "transport-unknown")
 _VERDICTS = {
     "rdma": "RDMA",
     "tcp": "TCP",
@@ -124,15 +125,15 @@ def _without_alarm(analysis: Analysis) -> str:
     if any(finding.id == "cycle-unknown" for finding in analysis.findings):
         return "No communication fault shows, but a long cycle cannot be ruled out."
     if steps and steps.measured and _may_lack_ranks(analysis):
-        return "The recorded ranks wait little. But they may be the ones that the other ranks wait for."
+        return "The recorded ranks hardly wait. But the other ranks may be waiting for them."
     if steps and 0 < steps.measured < FEW_STEPS and analysis.profile:
         return f"No large fault shows in {counted(steps.measured, 'step')}, but that is too few to be sure."
     if steps and steps.measured >= FEW_STEPS and steps.mean_ms and steps.lost_ms is not None:
         high_ms = steps.lost_range_ms[1] if steps.lost_range_ms else steps.lost_ms
         if high_ms - steps.lost_ms >= WARNING_SHARE * steps.mean_ms:
-            loss = f"{format_range_ms(steps.lost_ms, high_ms)} of a {format_ms(steps.mean_ms)} step"
-            return f"The timeline leaves doubt: communication costs {loss}."
-        return f"Small losses add up to {of_step(steps.lost_ms, steps.mean_ms)}."
+            loss = f"{format_range_ms(steps.lost_ms, high_ms)} of each {format_ms(steps.mean_ms)} step"
+            return f"The timeline does not show the exact cost of communication. It is {loss}."
+        return f"There is no large fault. Small losses add up to {of_step(steps.lost_ms, steps.mean_ms)}."
     if analysis.timeline:
         return "No diagnosis: the timeline holds too few steps."
     if any(finding.id == "damaged-log" for finding in analysis.findings):
@@ -144,7 +145,7 @@ def _without_alarm(analysis: Analysis) -> str:
     known = analysis.transport.verdict != "unknown"
     source = "log and the counters show" if analysis.transport.basis == "counters" else "log shows"
     return (
-        f"The {source} no fault; only a timeline shows where the time goes."
+        f"The {source} no fault. Only a timeline shows where the time goes."
         if known
         else "No diagnosis: too little evidence."
     )
@@ -160,34 +161,43 @@ def story_callouts(analysis: Analysis, launcher: str | None, detailed: bool) -> 
     return (story_callout(story, step_ms, launcher, detailed) for story in stories_of(analysis.findings))
 
 
-def _facts(study: Study) -> Iterator[str]:
-    analysis, parts = study.analysis, []
-    steps, transport = analysis.steps, analysis.transport
-    if study.context.ranks:
-        parts.append(counted(study.context.ranks, "rank"))
+def _the_job(study: Study) -> Iterator[str]:
+    """Sentences on its size and its pace."""
+    analysis, ranks = study.analysis, study.context.ranks
+    steps, bandwidth, throughput = analysis.steps, analysis.bandwidth, analysis.throughput
+    source = "profile" if analysis.profile else "timeline"
     if steps and steps.mean_ms and steps.median_ms:
-        parts.append(
-            f"{counted(steps.count, 'step')} of {format_ms(steps.mean_ms)} (median {format_ms(steps.median_ms)})"
-        )
-        parts.append(f"{format_bytes(steps.bytes or 0)} a step")
-    elif analysis.timeline:
-        parts.append(counted(analysis.timeline.collectives, "collective"))
-    if analysis.bandwidth:
-        parts.append(f"bus bandwidth {format_gbit_s(analysis.bandwidth.bus_gbit_s)}")
-    if analysis.throughput:
-        parts.append(f"{analysis.throughput.value:,.6g} {analysis.throughput.unit or 'by --metric'}")
-    if parts:
-        yield ", ".join(parts)
+        mean, median = format_ms(steps.mean_ms), format_ms(steps.median_ms)
+        yield f"The {source} has {counted(steps.count, 'step')}" + (f" on {counted(ranks, 'rank')}." if ranks else ".")
+        average = "Over the whole run, a" if analysis.stretches and not analysis.profile else "A"
+        yield f"{average} step takes {mean}" + ("." if mean == median else f" on average (median {median}).")
+        if not any(finding.id == "slow-transfer" and finding.cause == "link" for finding in analysis.findings):
+            rate = f", at a bus bandwidth of {format_gbit_s(bandwidth.bus_gbit_s)}" if bandwidth else ""
+            yield f"It sends {format_bytes(steps.bytes or 0)} of gradients{rate}."
+    else:
+        if ranks:
+            yield f"The job has {counted(ranks, 'rank')}."
+        if analysis.timeline:
+            yield f"The {source} has {counted(analysis.timeline.collectives, 'collective')}."
+    if throughput:
+        yield f"The log reports {throughput.value:,.6g} {throughput.unit or 'for --metric'}."
+
+
+def _facts(study: Study) -> Iterator[str]:
+    analysis, transport = study.analysis, study.analysis.transport
+    if sentences := list(_the_job(study)):
+        yield " ".join(sentences)
     library = f" ({library_name(transport, study.facts)})" if transport.carrier else ""
     is_sound = transport.verdict in ("rdma", "single-host") or (transport.fabric and transport.fallback is False)
     proof = f"; {transport.evidence[0]}" if is_sound else ""
-    yield f"Transport{library}: {describe_transport(transport)}{proof}"
+    if not any(finding.id in _NAME_THE_TRANSPORT for finding in analysis.findings):
+        yield f"Transport{library}: {describe_transport(transport)}{proof}"
     yield from paths_in_words(transport)
     yield from recorder_in_words(analysis.recorder)
     if study.pulse:
         yield running_in_words(study.pulse)
     elif study.record and not study.record.outcome.succeeded:
-        yield f"The run did not finish well: {study.record.outcome.reason}."
+        yield f"The run failed or was stopped: {study.record.outcome.reason}."
 
 
 def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
@@ -200,7 +210,7 @@ def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
             [str(row.rank), format_ms(row.late_ms_per_step), f"{row.late_steps} of {analysis.steps.measured}"]
             for row in analysis.rank_lateness[: _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN]
         ]
-        yield Table(["rank", "late, a step", "steps late"], rows, numeric=[0, 1, 2])
+        yield Table(["rank", "delay per step", "late steps"], rows, numeric=[0, 1, 2])
 
 
 def _breakdown(analysis: Analysis, detailed: bool) -> Iterator[Block]:
@@ -211,16 +221,33 @@ def _breakdown(analysis: Analysis, detailed: bool) -> Iterator[Block]:
     if detailed:
         yield Heading("Where the step's time goes")
         rows = [[PHASE_LABELS[phase], format_ms(ms), f"{ms / steps.mean_ms:.0%}"] for phase, ms in phases]
-        yield Table(["phase", "a step", "share"], rows, numeric=[1, 2])
+        yield Table(["phase", "time per step", "share"], rows, numeric=[1, 2])
+        yield from map(Paragraph, _why_the_phases_differ(analysis))
         return
     shown = [(phase, ms) for phase, ms in phases if ms >= steps.mean_ms / 100]
-    yield Paragraph("The step: " + ", ".join(f"{PHASE_LABELS[phase]} {format_ms(ms)}" for phase, ms in shown))
+    yield Paragraph(
+        "Time per step: " + ", ".join(f"{PHASE_LABELS[phase]} {format_ms(ms)}" for phase, ms in shown) + "."
+    )
+    yield from map(Paragraph, _why_the_phases_differ(analysis))
     if analysis.tensors and any(finding.id == "slow-transfer" for finding in analysis.findings):
         top = analysis.tensors[0]
         name = top.name if len(top.name) <= 50 else f"...{top.name[-47:]}"
         yield Paragraph(
-            f"Costliest tensor: {name} ({format_bytes(top.bytes_per_step)}, {format_ms(top.transfer_ms_per_step)})"
+            f"The most transfer time goes to {name} ({format_bytes(top.bytes_per_step)}, "
+            f"{format_ms(top.transfer_ms_per_step)})."
         )
+
+
+def _why_the_phases_differ(analysis: Analysis) -> Iterator[str]:
+    """A phase's time is not its cost, which can look like a contradiction."""
+    steps, ids = analysis.steps, {finding.id for finding in analysis.findings if finding.severity != "note"}
+    if not steps or not steps.breakdown_ms or not steps.mean_ms or steps.lost_ms is None:
+        return
+    large_ms = WARNING_SHARE * steps.mean_ms
+    if steps.mean_ms - steps.breakdown_ms["outside"] - steps.lost_ms >= large_ms:
+        yield "Some of this communication runs beside compute, so it costs less than it takes."
+    if steps.breakdown_ms["negotiation"] >= large_ms and "slow-transfer" in ids and "negotiation-delay" not in ids:
+        yield "Negotiation also counts the wait for a rank that is still busy with the previous transfer."
 
 
 def _details(study: Study) -> Iterator[Block]:
@@ -242,7 +269,7 @@ def _details(study: Study) -> Iterator[Block]:
             [format_ms(row.transfer_ms_per_step), format_bytes(row.bytes_per_step), row.name[-300:]]
             for row in analysis.tensors
         ]
-        yield Table(["transfer a step", "size", "tensor"], rows, numeric=[0, 1])
+        yield Table(["transfer time per step", "size", "tensor"], rows, numeric=[0, 1])
     yield from traffic_table(analysis.transport)
     if analysis.transport.basis in ("counters", "log"):
         yield Heading(

@@ -46,7 +46,7 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
         yield Picture(f"{name}-step", title, partial(_gantt, table, index), caption, min(4.4, 2.2 + count / 25))
     title = "Bus bandwidth by message size"
     if bandwidth:
-        caption = "Small messages are bound by latency." + (
+        caption = "Latency limits the rate of small messages." + (
             "" if study.context.link_gbit_s else " --link adds the link's rate."
         )
         yield Picture("bandwidth", title, partial(_bandwidth, bandwidth, study.context.link_gbit_s), caption)
@@ -56,12 +56,14 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
     title = "Lateness by rank and step"
     if table.rank_delays is not None and study.analysis.rank_lateness and study.context.ranks:
         lateness = table.rank_delays[table.rank_delays.group == study.context.ranks]
-        caption = _LONGER_WORK if profile else "How long after half of the ranks each rank was ready."
+        caption = _LONGER_WORK if profile else "It shows how much later than the median rank each rank was ready."
         yield Picture("lateness", title, partial(_lateness, table, lateness, study.context.ranks), caption)
     elif profile:
         yield Picture("lateness", title, None, "It needs the traces of two ranks or more.")
     else:
-        caption = "Record two ranks or more with `run --name-late-ranks` (HOROVOD_CACHE_CAPACITY=0)."
+        caption = (
+            "Record two ranks or more with `hvd-timeline run --name-late-ranks -- COMMAND` (HOROVOD_CACHE_CAPACITY=0)."
+        )
         yield Picture("lateness", title, None, caption)
     if profile:
         yield phases_picture(profile)

@@ -30,14 +30,19 @@ def finding_callout(finding: Finding, launcher: str | None = None) -> Callout:
 def story_callout(story: Sequence[Finding], step_ms: float | None, launcher: str | None, detailed: bool) -> Callout:
     """Findings with one cause read as one: the cause, what follows from it, and the cause's cure."""
     root, *effects = story
-    evidence = [line for finding in story for line in finding.evidence]
+    evidence = list(dict.fromkeys(line for finding in story for line in finding.evidence))
     return replace(
         finding_callout(root, launcher),
         severity=min((finding.severity for finding in story), key=SEVERITIES.index),
         title=headline(root) + cost_in_words(root, step_ms),
-        lines=[f"So: {effect.summary if _when(effect) == _when(root) else headline(effect)}" for effect in effects],
+        lines=[_as_a_result(effect, root) for effect in effects],
         evidence=evidence if detailed or root.severity != "note" or root.id in _NEED_EVIDENCE else [],
     )
+
+
+def _as_a_result(effect: Finding, cause: Finding) -> str:
+    sentence = effect.summary if _when(effect) == _when(cause) else headline(effect)
+    return f"As a result, {sentence[0].lower()}{sentence[1:]}"
 
 
 def headline(finding: Finding) -> str:
@@ -60,12 +65,14 @@ def short_time(iso_time: str) -> str:
 
 def cost_in_words(finding: Finding, step_ms: float | None) -> str:
     """`step_ms` is the whole run's, which counts unless the finding has a stretch of its own."""
-    step_ms = finding.step_ms or step_ms
-    if finding.cost_ms_per_step is None or not step_ms:
+    step_ms, cost_ms, limits_ms = finding.step_ms or step_ms, finding.cost_ms_per_step, finding.cost_range_ms
+    if cost_ms is None or not step_ms:
         return ""
-    limits = f", in a range of {format_range_ms(*finding.cost_range_ms)}" if finding.cost_range_ms else ""
-    return f" Cost: {of_step(finding.cost_ms_per_step, step_ms)}{limits}."
+    if limits_ms and cost_ms < step_ms / 200:
+        return f" This may cost up to {of_step(limits_ms[1], step_ms)}."
+    doubt = f" The true cost may be {format_range_ms(*limits_ms)}." if limits_ms else ""
+    return f" This costs {of_step(cost_ms, step_ms)}.{doubt}"
 
 
 def of_step(ms: float, step_ms: float) -> str:
-    return f"{format_ms(ms)} of a {format_ms(step_ms)} step ({ms / step_ms:.0%})"
+    return f"{format_ms(ms)} of each {format_ms(step_ms)} step ({ms / step_ms:.0%})"

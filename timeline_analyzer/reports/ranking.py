@@ -153,12 +153,22 @@ def _table(rows: list[Row], results: Results) -> Table:
     return Table(header, cells, [1, 2, 3, 4])
 
 
+def _two_names(results: Results) -> list[str]:
+    """Of the baseline and the run that it is compared with, short enough to head a column."""
+    names = [results.ranking.baseline.entry.name, results.challenger_name or ""]
+    if max(map(len, names)) <= _NAME_WIDTH:
+        return names
+    if results.record:
+        return ["baseline", "the pick" if results.record.search else "the best other one"]
+    return ["baseline", "the best other one" if len(results.ranking.rows) > 2 else "the other one"]
+
+
 def _differences(results: Results) -> Iterator[Block]:
     before, after = results.baseline, results.challenger
     if results.differences and results.challenger_name:
         rows = [[d.part, d.name, d.before or "not set", d.after or "not set"] for d in results.differences]
         yield Heading("What differs")
-        yield Table(["", "", results.ranking.baseline.entry.name, results.challenger_name], rows)
+        yield Table(["", "", *_two_names(results)], rows)
     elif not results.record and before and after and before.record and after.record:
         yield Paragraph("The two runs do not differ in any setting, version or fact of the hosts that was recorded.")
 
@@ -191,9 +201,7 @@ def _what_changed(results: Results) -> Iterator[Block]:
     if not (results.baseline and results.challenger and results.challenger_name):
         return
     before, after = _figures(results.baseline), _figures(results.challenger)
-    names = [results.ranking.baseline.entry.name, results.challenger_name]
-    if results.record and len(names[1]) > _NAME_WIDTH:
-        names[1] = "the pick" if results.record.search else "the best other one"
+    names = _two_names(results)
     rows = [[name, before.get(name, ""), after.get(name, "")] for name in before | after]
     yield Heading("Where the time moved, in one diagnosed run of each")
     yield Table(["", *names], [row for row in rows if row[1:] != ["0 ms", "0 ms"]], [1, 2])

@@ -40,7 +40,9 @@ def scaling_document(scaling: Scaling) -> Document:
     if points:
         blocks.append(_table(scaling))
     draw = partial(_against_ideal, scaling) if len(points) > 1 else None
-    blocks.append(Picture("scaling", "Measured against ideal", draw, "" if draw else "It needs figures for two sizes."))
+    blocks.append(
+        Picture("scaling", "Measured against ideal", draw, "" if draw else "This picture needs figures for two sizes.")
+    )
     blocks += callouts[len(alarms) :]
     if diagnosed := scaling.diagnosed:
         analysis = diagnosed.analysis
@@ -50,7 +52,7 @@ def scaling_document(scaling: Scaling) -> Document:
         blocks.append(
             Paragraph(
                 f"Transport: {describe_transport(analysis.transport)}. "
-                f"In full: hvd-timeline analyze {quote(diagnosed.name)}"
+                f"For the full report: `hvd-timeline analyze {quote(diagnosed.name)}`"
             )
         )
     return Document(f"hvd-timeline: scaling of {scaling.name}", blocks)

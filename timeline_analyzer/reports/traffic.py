@@ -12,7 +12,7 @@ _ROWS_SHOWN = 256
 
 def paths_in_words(transport: Transport) -> Iterator[str]:
     if transport.counters_doubt:
-        yield f"The hosts' counters cannot decide: {transport.counters_doubt}."
+        yield f"The hosts' counters do not show the transport: {transport.counters_doubt}."
     names_by_host: dict[str, list[str]] = {}
     for entry in transport.traffic:
         if entry.in_use:
@@ -22,7 +22,7 @@ def paths_in_words(transport: Transport) -> Iterator[str]:
         hosts_by_names.setdefault(format_names(names, 8), []).append(host)
     if hosts_by_names:
         paths = [f"{names} (on {format_names(hosts)})" for names, hosts in hosts_by_names.items()]
-        yield f"By the counters, the bytes went through: {'; '.join(paths[:4])}."
+        yield f"The hosts' counters show that the gradients went through {'; '.join(paths[:4])}."
 
 
 def traffic_table(transport: Transport) -> Iterator[Block]:

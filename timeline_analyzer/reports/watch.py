@@ -48,7 +48,9 @@ def live_view(name: str, state: State, launcher: str | None, has_unicode: bool) 
     if state.step_ms and all(callout.severity == "note" for callout in callouts):
         blocks.append(
             Paragraph(
-                "No warning stands." if state.breakdown_ms else "No warning stands. Only the step time is followed."
+                "There is no warning now."
+                if state.breakdown_ms
+                else "There is no warning now. Only the step time is followed."
             )
         )
     blocks += [replace(callout, evidence=[], advice="", options="") for callout in callouts]
@@ -61,7 +63,7 @@ def news_blocks(news: NewLevel | News, launcher: str | None) -> Iterator[Block]:
         old, new = format_ms(change.old_us / 1e3), format_ms(change.new_us / 1e3)
         yield Paragraph(f"From step {change.step:,}{time}, a step takes {new}. It took {old}.")
     elif news.kind == "cleared":
-        yield Paragraph(f"This is over: {news.story[0].summary}")
+        yield Paragraph(f"This has ended: {news.story[0].summary}")
     else:
         yield story_callout(news.story, None, launcher, detailed=False)
 

@@ -31,9 +31,9 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     )
     advice = ""
     if waits_much:
-        summary += " Ranks wait for each other or for transfers in much of it."
+        summary += " For much of that time, ranks wait for each other or for transfers."
         advice = (
-            "Share validation out among all ranks, and gather only its results. Write checkpoints in the background, "
+            "Divide the validation among all ranks, and gather only its results. Write checkpoints in the background, "
             "or less often."
         )
     yield Finding(
@@ -42,7 +42,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         summary=summary,
         evidence=[
             f"it comes before step {format_names(interrupted.number.tolist())}",
-            f"each time, {format_ms(waiting_us / 1e3)} of it go to communication",
+            f"each time, {format_ms(waiting_us / 1e3)} of it are spent in communication",
         ],
         advice=advice,
     )

@@ -16,8 +16,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             id="bound-to-one-core",
             severity="warning",
-            summary=f"One core is all that {format_ranks(ranks)} may use: training, input and Horovod's "
-            "thread share it.",
+            summary=f"Only one core is open to {format_ranks(ranks)}. Training, input and Horovod's thread share it.",
             evidence=quotes(lines),
             advice="Add `--bind-to none` to mpirun, which otherwise binds to a core in jobs of one or two ranks.",
             ranks=ranks,

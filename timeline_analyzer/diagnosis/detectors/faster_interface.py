@@ -54,7 +54,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if is_large(cost.ms, replay):
         yield priced(finding, cost, replay, suspicion=not is_rated)
     elif is_rated:
-        finding.evidence.append("in this recording the link's speed hardly lengthens the step")
+        finding.evidence.append("in this recording, a faster link would hardly shorten the step")
         yield finding
 
 

@@ -107,7 +107,7 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
 def _doubt(error: LoggedError, has_died: bool, evidence: Evidence) -> str:
     """Why the job may not have died of this error."""
     if evidence.context.exit_code == 0:
-        return "The launcher exited with status 0 all the same."
+        return "The launcher still exited with status 0."
     if evidence.context.exit_code:
         return ""
     if any(fact.line.file != error.line.file for fact in evidence.facts[Kind.FINISHED]):
@@ -137,7 +137,7 @@ def _other_errors(first: FirstError, errors: list[LoggedError]) -> list[str]:
     if count := max(len(ranks), len(processes)):
         lines.append(f"{counted(count, 'other rank')} logged the same")
     if first.rival:
-        lines.append(f"no time shows whether this came before it: {first.rival.line.quote()}")
+        lines.append(f"this has no timestamp, so it may have come earlier: {first.rival.line.quote()}")
     rest = [error for error in others if not is_alike(error, first.error) and error is not first.rival]
     if telling := [error for error in rest if error.rule.role in (Role.CAUSE, Role.END)]:
         lines.append(f"another error: {telling[0].line.quote()}")

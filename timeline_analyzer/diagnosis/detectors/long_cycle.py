@@ -12,7 +12,7 @@ from ..pricing import may_be_large, priced
 _EVIDENCE = {
     "marks": "the timeline's cycle marks are {} apart",
     "setting": "HOROVOD_CYCLE_TIME sets a cycle of {}",
-    "beat": "collectives start only on a beat of {}; HOROVOD_TIMELINE_MARK_CYCLES=1 would confirm it",
+    "beat": "collectives start only at multiples of {}; HOROVOD_TIMELINE_MARK_CYCLES=1 would confirm it",
 }
 
 
@@ -31,10 +31,10 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         summary=f"Horovod {'seems to look' if is_suspicion else 'looks'} for new tensors only every {length}.",
         evidence=[
             _EVIDENCE[table.cycle.source].format(length),
-            f"the program waits for Horovod {'once' if waits == 1 else f'{waits} times'} a step, "
+            f"the program waits for Horovod {'once' if waits == 1 else f'{waits} times'} per step, "
             "for up to a cycle each time",
         ],
-        advice="Shorten the cycle (in ms). If it is set that short already, the exchange in each cycle is slow, "
+        advice="Shorten the cycle (in ms). If it is that short already, then each cycle's messages are slow, "
         "or Horovod's thread lacks a core.",
         settings=Settings(env={"HOROVOD_CYCLE_TIME": "1"}),
     )

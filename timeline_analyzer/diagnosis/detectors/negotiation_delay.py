@@ -31,7 +31,7 @@ _RANK_0_ADVICE = (
     "which takes a whole core, so make sure that it has one to spare."
 )
 _ONE_CORE_ADVICE = "The recording itself may be the cause: record again with `--bind-to none` before looking further."
-_TAKING_TURNS = "Ranks wait for each other, but no one rank is to blame."
+_TAKING_TURNS = "Ranks wait for each other, but the late one changes from step to step."
 _TAKING_TURNS_ADVICE = (
     "Look for work that varies from rank to rank and step to step: batches of unequal size or length, a shared file "
     "system under the input pipeline, more busy threads than cores."
@@ -40,7 +40,7 @@ _HIDDEN = Finding(
     id="negotiation-delay",
     severity="note",
     summary="The slow transfers could also hide a late rank.",
-    evidence=["ranks leave a slow transfer at different times, and that looks the same"],
+    evidence=["ranks finish a slow transfer at different times, and that looks like a late rank"],
     advice="Record again once the transfers are faster.",
 )
 
@@ -61,15 +61,18 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     finding = Finding(id="negotiation-delay", severity="note", summary="", evidence=_when(replay, cost), advice="")
     finding = _with_culprit(finding, evidence, replay, cost)
     if evidence.context.rank0_on_one_core and (0 in finding.ranks or not finding.ranks):
-        finding.evidence.append("rank 0 was bound to one core, and the timeline's writer takes a whole one")
+        finding.evidence.append(
+            "rank 0 was bound to one core, and the thread that writes the timeline needs a whole core"
+        )
 
     rows = replay.table.rows
     is_unproved = bool(rows.least_late_us.sum() < _PROVED_SHARE * rows.late_us.sum())
     if is_unproved:
         finding = replace(
             finding,
-            summary=f"{finding.summary} Or the ranks only leave the slow transfer before it at different times.",
-            advice=f"If the link is slow, cure that first, and record again. {finding.advice}",
+            summary=f"{finding.summary} This is uncertain: the ranks may only finish a slow transfer at "
+            "different times.",
+            advice=f"If the link is slow, fix that first, and record again. {finding.advice}",
         )
     yield priced(finding, cost, replay, suspicion=is_unproved)
 
@@ -85,7 +88,9 @@ def _in_a_profile(profile: Profile, replay: Replay, cost: Estimate) -> Iterator[
         delay_ms = replay.saving(without(Part.LINK, Part.LATE_RANKS), after=fast_link).ms
         if delay_ms < WARNING_SHARE * replay.step(fast_link).ms:
             return
-        finding.evidence.append(f"slow transfers hide this today; on a fast link it would cost {format_ms(delay_ms)}")
+        finding.evidence.append(
+            f"slow transfers hide this delay now; on a fast link it would cost {format_ms(delay_ms)}"
+        )
     delays = replay.table.rank_delays
     _, ranks = _culprits(delays, delay_ms * 1e3 * len(replay.table.steps)) if delays else (0, [])
     if ranks and 2 * len(ranks) <= len(profile.ranks):
@@ -93,7 +98,7 @@ def _in_a_profile(profile: Profile, replay: Replay, cost: Estimate) -> Iterator[
     else:
         finding = replace(finding, advice=_TAKING_TURNS_ADVICE)
     if replay.table.lacks_ranks:
-        finding.evidence.append("a rank with no trace may be later still")
+        finding.evidence.append("a rank that has no trace may be even later")
     yield priced(finding, cost, replay, suspicion=replay.table.lacks_ranks)
 
 
@@ -113,8 +118,8 @@ def _with_culprit(finding: Finding, evidence: Evidence, replay: Replay, cost: Es
         return replace(
             finding,
             summary="One rank is slower than the others, which wait for it. This timeline does not show which one.",
-            advice="Record again with Horovod's response cache off, and the rank is named: "
-            "`hvd-timeline run --name-late-ranks -- COMMAND`, or",
+            advice="To name the rank, record again with Horovod's response cache off: "
+            "`hvd-timeline run --name-late-ranks -- COMMAND`. Or add:",
             settings=Settings(env={"HOROVOD_CACHE_CAPACITY": "0"}),
         )
     group, ranks = _culprits(delays, cost.ms * 1e3 * len(replay.table.steps))

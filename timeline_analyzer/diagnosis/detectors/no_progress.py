@@ -23,9 +23,9 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         return
     summary = f"The job {'has' if evidence.context.is_running else 'had'} made no progress for {format_ms(silence.ms)}."
     if silence.step is None:
-        summary += " That is a hang, or a slow start."
+        summary += " It hangs, or it is slow to start."
     else:
-        summary += " That is a hang, or a longer pause than any before."
+        summary += " It hangs, or this pause is longer than any before."
     reason = silence.reason
     yield Finding(
         id="no-progress",

@@ -42,7 +42,7 @@ def _missing_ranks(profile: Profile) -> Finding:
     missing = profile.missing_ranks
     return plain_note(
         "missing-ranks",
-        f"There is no trace of {format_ranks(missing)}. So a wait for {'it' if len(missing) == 1 else 'them'} cannot "
-        "be told from a slow link, and the true bandwidth may be higher than the one shown.",
+        f"There is no trace of {format_ranks(missing)}. So a wait for {'it' if len(missing) == 1 else 'them'} looks "
+        "like a slow link, and the true bandwidth may be higher than the one shown.",
         "Record all ranks, and give `analyze` their traces or run folders together.",
     )

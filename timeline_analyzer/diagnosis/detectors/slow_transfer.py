@@ -27,14 +27,17 @@ _ADVICE = {
     "Network options will not help.",
     "sporadic": "Look for what happens at those times: other jobs on the fabric, packet loss or pause frames (port "
     "counters, `netstat -s`), a checkpoint written over the same link, a peer's GPU held up.",
-    None: "Tell the two apart by measuring the link alone (nccl-tests, or {}) and each host alone "
+    None: "To find out which it is, measure the link alone (nccl-tests, or {}) and each host alone "
     "(`hvd-timeline scale`).",
 }
 _QUEUE_SUMMARIES = {
     "link": "Collectives queue on the GPU behind slow transfers (a QUEUE stall).",
     "peer": "Collectives queue on the GPU because another rank's device is slow (a QUEUE stall), not the link.",
     "sporadic": "Now and then a transfer stalls, and the collectives behind it queue (a QUEUE stall).",
-    None: "Collectives queue on the GPU (a QUEUE stall). The timeline cannot tell a slow link from a slow peer.",
+    None: (
+        "Collectives queue on the GPU (a QUEUE stall). The timeline does not show whether the link or another "
+        "rank is slow."
+    ),
 }
 
 
@@ -63,17 +66,17 @@ def _describe(fault: TransferFault, evidence: Evidence, replay: Replay) -> Findi
     if fault.cause == "link":
         return describe_slow_link(fault.cost, evidence, replay)
     table = replay.table
-    lines = [f"the program waits for {format_ms(table.per_step_ms(table.exposed_us()))} of transfers a step"]
+    lines = [f"the program waits for {format_ms(table.per_step_ms(table.exposed_us()))} of transfers per step"]
     advice = _ADVICE[fault.cause].format(link_meter(evidence.context))
     if fault.cause == "sporadic":
         lines = [_stalled_steps(replay)]
     elif table.lacks_ranks:
         lines.append("that includes the wait for the ranks that have no trace")
-        advice = "Record all ranks. Then the two are told apart."
+        advice = "Record all ranks. That shows which it is."
     elif fault.cause is None and evidence.profile:
         lines.append("sends, and collectives of a group that the traces do not name, cannot be matched across ranks")
     elif fault.cause is None:
-        lines.append("the durations neither follow the collectives' sizes, nor show a delay that every step has")
+        lines.append("larger collectives do not take longer, and no delay repeats in every step")
     elif table.rows.inside_us.any():
         lines.append("most of it is in the NCCL stages inside rank 0's host, not in the MPI stage between hosts")
     else:
@@ -81,7 +84,8 @@ def _describe(fault: TransferFault, evidence: Evidence, replay: Replay) -> Findi
     return Finding(
         id="slow-transfer",
         severity="note",
-        summary="The program waits for its transfers. The timeline cannot tell a slow link from a slow peer.",
+        summary="The program waits for its transfers. The timeline does not show whether the link or another "
+        "rank is slow.",
         evidence=lines,
         advice=advice,
         cause=fault.cause,
@@ -98,12 +102,12 @@ def _stalled_steps(replay: Replay) -> str:
 
 def _queue_stall(transfers: Finding, table: StepTable, recording: Recording) -> Finding:
     wait_ms = table.per_step_ms(table.steps.queue_wait_us)
-    wait = f"some collective is waiting behind another for {format_ms(wait_ms)} a step"
+    wait = f"collectives wait behind each other for {format_ms(wait_ms)} per step"
     labelled = recording.activities.get("QUEUE")
     if labelled and labelled.busy_ms < recording.steps.queue_wait_us.sum() / 2e3:
-        wait += "; a viewer shows that as a gap before QUEUE"
+        wait += "; a trace viewer shows this as a gap before QUEUE"
     stall = replace(transfers, id="queue-stall", summary=_QUEUE_SUMMARIES[transfers.cause])
     if transfers.cause != "link":
         return replace(stall, evidence=[*transfers.evidence, wait])
-    advice = "The backlog is a symptom, and goes when transfers are faster. More streams will not shorten it."
+    advice = "The queue is only a symptom. It will go when the transfers are faster. More streams will not shorten it."
     return replace(stall, evidence=[wait], advice=advice, settings=Settings(), caused_by=transfers.id)

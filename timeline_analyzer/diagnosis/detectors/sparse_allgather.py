@@ -24,7 +24,10 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         id="sparse-allgather",
         severity="note",
         summary="Sparse gradients travel by allgather, whose size grows with every rank that is added.",
-        evidence=[f"{format_bytes(gathered_bytes)} are gathered a step", f"the largest: {recording.sparse_gradient}"],
+        evidence=[
+            f"{format_bytes(gathered_bytes)} are gathered in each step",
+            f"the largest: {recording.sparse_gradient}",
+        ],
         advice="If that is more than the dense table's size, pass sparse_as_dense=True to Horovod's optimizer or tape.",
     )
     yield priced(finding, cost, replay)

@@ -109,7 +109,7 @@ def _submit_different_tensors(groups: list[frozenset[int]], world: int | None) -
 def _with_the_odd_ranks(finding: Finding, groups: list[frozenset[int]]) -> Finding:
     smallest = min(groups, key=len)
     is_minority = 2 * len(smallest) < len(finding.ranks) and sum(len(group) == len(smallest) for group in groups) == 1
-    odd = f" The odd one out is {format_ranks(sorted(smallest))}." if is_minority else ""
+    odd = f" The one that differs is {format_ranks(sorted(smallest))}." if is_minority else ""
     return replace(
         finding,
         summary=f"The job stalled: its ranks submit different tensors, so each waits for the others.{odd}",
@@ -125,7 +125,7 @@ def _ended_while_waiting(count: int, absent: list[int]) -> Finding:
         severity="note",
         summary=f"The timeline ends with {counted(count, 'negotiation')} open"
         + (f", waiting for {format_ranks(absent)}" if absent else "")
-        + ". A stopped job and a hung one both end so.",
+        + ". That happens if a job is stopped, and also if it hangs.",
         evidence=[],
         advice="If it hung, pass its log to --log, or record cycles, which show how long it waited:",
         settings=Settings(env={"HOROVOD_TIMELINE_MARK_CYCLES": "1"}),

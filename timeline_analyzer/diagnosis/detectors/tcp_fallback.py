@@ -108,5 +108,7 @@ def _advice(cause: Cause, evidence: Evidence) -> str:
     own = evidence.context.settings.mca.keys() - evidence.facts.pairs(Kind.MCA_FILE).keys()
     if (repeated := sorted(own & cause.settings.mca.keys())) and evidence.context.launcher == "openmpi":
         sentences[-1] = sentences[-1].rstrip(":.") + "."
-        sentences.append(f"mpirun refuses a name twice, so take the command's own {' and '.join(repeated)} out:")
+        sentences.append(
+            f"mpirun refuses a parameter that is given twice, so take the command's own {' and '.join(repeated)} out:"
+        )
     return " ".join(sentences)

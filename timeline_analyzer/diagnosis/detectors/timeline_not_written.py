@@ -17,6 +17,6 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             severity="warning",
             summary="Horovod could not open its timeline file, and ran without one.",
             evidence=quotes(lines),
-            advice="Name a file, not a folder, in a folder that exists on rank 0's host; hvd-mpirun sees to that.",
+            advice="Name a file, not a folder, in a folder that exists on rank 0's host; hvd-mpirun does this for you.",
             settings=Settings(env={"HOROVOD_TIMELINE": "/tmp/timeline.json"}),
         )

@@ -15,11 +15,11 @@ from ..transport.libraries import proof_settings
 _SILENT_ADVICE = (
     "The options that would show it are on. So the log lacks the job's start, or the job ended before its ranks "
     "connected, or its MPI prints no such lines (MPICH on libfabric). Under `hvd-timeline run`, the "
-    "hosts' counters decide."
+    "hosts' counters show the transport."
 )
 _SCRIPT_ADVICE = (
     "If the job has several hosts, start it on each with `hvd-timeline run --per-host --out SHARED_DIR`. "
-    "Then their counters decide."
+    "Then their counters show the transport."
 )
 
 
@@ -28,14 +28,26 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if transport.verdict != "unknown" or transport.carrier in ("gloo", "ccl"):
         return
     if transport.fabric == HCOLL:
-        summary = "RDMA or TCP? MPI's own messages go by TCP, but hcoll carries the collectives, and does not say how."
-        advice = "hcoll sends through UCX, which shows its lanes with this. Under `hvd-timeline run`, counters decide."
+        summary = (
+            "It is not known whether the gradients travel by RDMA or TCP. MPI's own messages use TCP, but "
+            "hcoll carries the collectives."
+        )
+        advice = (
+            "hcoll sends through UCX, so record with `hvd-timeline run`, which reads the hosts' counters. "
+            "Or make UCX log its transport:"
+        )
         settings = not_yet_set(Settings(env={"UCX_LOG_LEVEL": "info"}), facts, evidence.context)
     elif transport.evidence:
         summary = "The log names a network that may or may not be RDMA."
-        advice, settings = "Look the plugin or provider up, or compare the rate with the fabric's: --link.", Settings()
+        advice, settings = (
+            "Read the documentation of that plugin or provider. Or give --link, to compare the job's rate with "
+            "the fabric's.",
+            Settings(),
+        )
     else:
-        summary = "RDMA or TCP? " + ("The log does not say." if facts.files else "A timeline cannot say; a log can.")
+        summary = (
+            f"The {'log' if facts.files else 'timeline'} does not show whether the gradients travel by RDMA or TCP."
+        )
         advice, settings = way_to_find_out(evidence)
     yield Finding(
         id="transport-unknown",

@@ -38,10 +38,10 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         return
     blocking_per_step = np.count_nonzero(rows.waits >= PROBABLY_WAITS) / len(table.steps) - 1
     if blocking_per_step >= _MANY_COLLECTIVES:
-        summary = f"The program makes {blocking_per_step:.0f} blocking calls a step, and waits for each one."
+        summary = f"The program makes {blocking_per_step:.0f} blocking calls per step, and waits for each one."
         advice, settings = _FEWER_TORCH_CALLS if is_pytorch else _FEWER_HOROVOD_CALLS, Settings()
     else:
-        summary = f"Gradients travel in {per_step:.0f} small collectives a step, not in a few fused ones."
+        summary = f"Gradients travel in {per_step:.0f} small collectives per step, not in a few fused ones."
         advice, settings = (_LARGER_BUCKETS, Settings()) if is_pytorch else _fusion_advice(table)
     lines = [f"the median collective holds {format_bytes(float(np.median(rows.bytes)))}"]
     if not is_pytorch:

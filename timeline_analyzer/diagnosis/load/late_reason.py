@@ -69,7 +69,7 @@ def with_reason(finding: Finding, load: Sequence[HostLoad], step_ms: float) -> F
     found = reasons(load, finding.cost_ms_per_step / step_ms, finding.ranks)
     reason = next((reason for reason in found if set(finding.ranks) <= set(reason.ranks)), None)
     if reason is None:
-        line = "in the samples, no rank stands out by a wait for a core or a disk, by its CPU use, or by its GPU"
+        line = "the hosts' samples show no rank that differs in its CPU use, its waits for a core or a disk, or its GPU"
         return replace(finding, evidence=[*finding.evidence, line])
     summary = finding.summary
     if not finding.ranks:

@@ -24,6 +24,7 @@ _FEWEST_LOST = 20
 _IN_USE_SHARE = 0.25
 _WINDOW_FULL_SHARE = 0.3
 
+_FULL, _UNDERUSED = "The link is full, and too slow", "The link could carry more, but transfers are too slow"
 LOSS_ADVICE = (
     "Find where packets are dropped: `ethtool -S` on the hosts, and the switch ports' counters. Usual causes are a bad "
     "cable or optic, an overloaded switch, a policer, and RoCE without PFC or ECN. No option of the job will cure it."
@@ -40,7 +41,7 @@ _WINDOW_ADVICE = (
 @dataclass(frozen=True)
 class Judged:
     state: LinkState
-    words: str  # a sentence for the finding's summary
+    words: str  # for the finding's summary: a sentence on a loss, or else the words before its figures
     evidence: list[str]
     advice: str = ""  # empty where the general advice holds
     hosts: tuple[str, ...] = ()
@@ -72,7 +73,7 @@ def judge_loss(load: Sequence[HostLoad]) -> Judged | None:
         if link.drops >= _FEWEST_LOST
     ][:2]
     hosts = tuple(dict.fromkeys(host for host, _ in lossy))
-    return Judged("lossy", f"It loses packets: {link.lost_share:.2%} of them.", evidence, LOSS_ADVICE, hosts)
+    return Judged("lossy", f"The link loses {link.lost_share:.2%} of its packets.", evidence, LOSS_ADVICE, hosts)
 
 
 def judge_link(load: Sequence[HostLoad], table: StepTable, running_share: float = 1) -> Judged | None:
@@ -89,17 +90,17 @@ def judge_link(load: Sequence[HostLoad], table: StepTable, running_share: float 
     name = f"{link.name} on {host}"
     if rated and gbit_s >= FULL_SHARE * rated:
         line = f"{name} sends {format_gbit_s(link.sent_gbit_s)} on average, and is rated at {format_gbit_s(rated)}"
-        return Judged("full", "It is full.", [f"{line}; transfers run for {busy_share:.0%} of the time"])
+        return Judged("full", _FULL, [f"{line}; transfers run for {busy_share:.0%} of the time"])
     sent = f"while transfers run, {name} sends {format_gbit_s(gbit_s)}"
     if link.window_full_share >= _WINDOW_FULL_SHARE * busy_share:
         waits = f"TCP waits for room in a socket's buffer for {link.window_full_share:.0%} of the time"
-        return Judged("underused", "It is underused.", [sent, waits], _WINDOW_ADVICE)
+        return Judged("underused", _UNDERUSED, [sent, waits], _WINDOW_ADVICE)
     is_limited = path and rated and path < _LIMITED_PATH_SHARE * running_share * rated
     if path and (is_limited or not rated) and gbit_s >= path * (_FULL_SHARE_OF_LIMIT if rated else _FULL_SHARE_OF_PATH):
         line = f"TCP measures the path at {format_gbit_s(path)}"
         line += f", although the interface is rated at {format_gbit_s(rated)}" if rated else ""
-        return Judged("full", "It is full.", [sent, line], _LIMITED_ADVICE)
+        return Judged("full", _FULL, [sent, line], _LIMITED_ADVICE)
     capacity = path if path and gbit_s < _FULL_SHARE_OF_PATH * path else rated
     if capacity:
-        return Judged("underused", "It is underused.", [f"{sent}, but it can carry {format_gbit_s(capacity)}"])
+        return Judged("underused", _UNDERUSED, [f"{sent}, but it can carry {format_gbit_s(capacity)}"])
     return None

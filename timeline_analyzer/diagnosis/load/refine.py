@@ -38,7 +38,7 @@ def _with_loss(finding: Finding, evidence: Evidence) -> Finding:
     summary = "The job waits for its transfers." if finding.cause is None else finding.summary
     return replace(
         finding,
-        summary=f"{summary} {loss.words.replace('It', 'The link', 1)}",
+        summary=f"{summary} {loss.words}",
         evidence=[*loss.evidence, *finding.evidence],
         advice=loss.advice,
         link_state=loss.state,

@@ -137,7 +137,7 @@ def _describe(
     lines = [line for entry in starved[:2] for line in _evidence(entry)]
     if looks := [words for words in dict.fromkeys(_LOOK_ALIKE[finding.id] for finding in replaced) if words]:
         lines.append(f"the recording alone looks like {' and '.join(looks)}")
-        advice += " Then record again: a real fault of that kind can hide behind this one."
+        advice += " Then record again: this fault can hide a real one of that kind."
     severity = severity_of(cost_ms, step_ms)
     if severity == "note" and any(finding.severity != "note" for finding in replaced):
         severity = "warning"

@@ -146,7 +146,7 @@ def _openib_cannot_work(job: _Job) -> Cause | None:
 
 
 def _bad_queues(evidence: list[str]) -> Cause:
-    clause, advice = "openib rejected btl_openib_receive_queues", f"{QUEUES_ADVICE} The value below is sound."
+    clause, advice = "openib rejected btl_openib_receive_queues", f"{QUEUES_ADVICE} The value below works."
     return Cause("queues-rejected", clause, advice, evidence, Settings({"btl_openib_receive_queues": PORTABLE_QUEUES}))
 
 

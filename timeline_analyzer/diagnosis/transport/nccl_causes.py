@@ -52,7 +52,7 @@ def _ofi_failed(facts: LogFacts, context: JobContext, fabric: Fabric | None) -> 
     chosen = fabric if fabric and fabric.providers else EFA
     wanted = Settings(env={"FI_PROVIDER": chosen.providers[0], "NCCL_NET": OFI_NETWORK})
     clause = f"the aws-ofi-nccl plugin {'failed to start' if facts[Kind.OFI_FAILED] else 'chose its TCP provider'}"
-    advice = f"{chosen.way_for_nccl} {_DEMAND}" + ("" if fabric else " Off AWS, name your fabric's provider.")
+    advice = f"{chosen.way_for_nccl} {_DEMAND}" + ("" if fabric else " Outside AWS, name your fabric's provider.")
     settings = not_yet_set(wanted, facts, context)
     if chosen is EFA:
         return Cause("efa-not-used", clause, advice, quotes(lines, 1), settings)

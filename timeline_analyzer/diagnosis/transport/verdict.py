@@ -30,7 +30,7 @@ def judge_transport(facts: LogFacts, context: JobContext, carrier: Carrier | Non
     verdict = _combined(set(wire.hosts.values()))
     agrees = logged.verdict in (verdict, "unknown")
     if not agrees and not wire.overrides_log:
-        doubt = f"{wire.evidence[0]}. That goes against the log, but it may be another job's traffic"
+        doubt = f"{wire.evidence[0]}. That contradicts the log, but it may be another job's traffic"
         return judge_transport(facts, context, carrier, WireVerdict(doubt=doubt, traffic=wire.traffic))
     overruled = [f"the counters overrule the log: {line}" for line in logged.evidence[:1]]
     return replace(
