@@ -2,18 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PYTHON
 
-.PHONY: demo test test-quick test-all test-rdma lint bench accuracy
+.PHONY: demo test test-quick test-all test-rdma test-versions lint bench accuracy
 
 demo: .venv/installed
 	$(BIN)/hvd-timeline analyze sample_timelines/tcp-fallback
 
 # Installs Open MPI and builds Horovod where it can; the tests that need what is missing skip, and say why.
-test: .venv/dev-installed
+test: test-quick
 	tools/setup-stack base
-	$(BIN)/pytest -m "not launchers and not rdma"
+	$(BIN)/pytest -m "real and not launchers and not rdma"
 
+# It fails under the coverage floor in pyproject.toml.
 test-quick: .venv/dev-installed
-	$(BIN)/pytest -m "not real and not launchers and not rdma"
+	$(BIN)/pytest -n 3 --cov -m "not real and not launchers and not rdma"
+
+test-versions:
+	tools/test-versions
 
 # Also what `test` leaves out: Open MPI 5, MPICH, horovodrun and Slurm.
 test-all: test
