@@ -63,8 +63,8 @@ def analysis_document(study: Study, detailed: bool = False) -> Document:
     blocks += map(Paragraph, _facts(study))
     if not detailed:
         blocks += _breakdown(analysis, detailed)
-    blocks += stretches_table(analysis, detailed)
-    blocks += callouts[len(alarms) :]
+    notes, stretches = callouts[len(alarms) :], list(stretches_table(analysis, detailed))
+    blocks += [*notes, *stretches] if detailed else [*stretches, *notes]
     if detailed:
         from .analysis_pictures import analysis_pictures
 

@@ -82,6 +82,8 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
     if steps:
         changes = [stretch.from_step for stretch in (study.analysis.stretches or [])[1:]]
         caption = _about_columns(steps) + " A dashed line marks each new level." * bool(changes)
+        if is_counted:
+            caption += " Only whole steps were timed here, so they are not split into phases."
         draw = partial(_steps, steps, changes, not is_counted)
         yield Picture("all-steps" if is_counted else "steps", "Step time over the run", draw, caption)
     named = [host for finding in study.analysis.findings for host in finding.hosts]

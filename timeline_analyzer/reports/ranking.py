@@ -116,7 +116,7 @@ def _tables(results: Results) -> Iterator[Block]:
     if not good or not results.measure:
         return
     compared, searched = ([row for row in good if row.is_searched == wanted] for wanted in (False, True))
-    if searched:
+    if results.record and results.record.search and len(compared) > 1:
         yield Heading("The confirmation, in fresh runs")
     yield _table(compared, results)
     legend = f"Ranked by {_MEASURES[results.measure]}; {'lower' if results.lower_is_better else 'higher'} is better."

@@ -94,6 +94,6 @@ def _before_and_after(splits: list[tuple[str, dict[str, float]]], figure: Figure
             left += split[phase]
         axes.annotate(f" {format_ms(left)}", (left, place), va="center")
     axes.set_yticks(range(len(splits)), _labels([name for name, _ in splits], figure))
-    axes.set(xlabel="time a step (ms)", xlim=(0, 1.15 * max(sum(split.values()) for _, split in splits)))
+    axes.set(xlabel="time per step (ms)", xlim=(0, 1.15 * max(sum(split.values()) for _, split in splits)))
     axes.invert_yaxis()
     phase_legend(figure)
