@@ -20,5 +20,5 @@ with open(sys.argv[1]) as source, open(os.environ["HOROVOD_TIMELINE"], "w", buff
     for line in source:
         time.sleep(max(began + json.loads(line[:-2]).get("ts", 0) / 1e6 - time.time(), 0))
         timeline.write(line)
-    while os.path.exists("stay"):
+    while os.path.exists("stay") and time.time() - began < 600:  # a test that fails leaves the file
         time.sleep(0.1)
