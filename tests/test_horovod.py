@@ -102,7 +102,7 @@ def test_a_sweep_recommends_the_fast_link(hosts):
     assert (report["recommended"], report["metric"]) == ("btl_tcp_if_include=fast0", "step-time")
     assert [row["runs"] for row in report["configurations"]] == [3, 3]
     assert "slow0" not in report["configurations"][0]["command"]
-    assert "What changed" in Path("r.html").read_text()
+    assert "Where the time moved" in Path("r.html").read_text()
 
 
 def test_without_tensorflow_the_benchmark_says_how_to_install_it():

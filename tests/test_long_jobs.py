@@ -88,7 +88,7 @@ def test_packet_loss(hosts):
         watch.finding(link_state="lossy")
         stop = job.go_on(30)
         job.stop()
-    assert with_link_state(analyze("run"), "lossy").from_step == approx(onset, abs=12)
+    assert onset - 2 <= with_link_state(analyze("run"), "lossy").from_step < stop  # only some steps stall
     for steps, lost_share in (((5, onset - 10), approx(0, abs=0.004)), ((onset + 10, stop), approx(0.15, abs=0.06))):
         links = [link for host in analyze("run", steps=steps).host_load for link in host.links if link.name == "slow0"]
         assert [link.lost_share for link in links] == [lost_share] * 2

@@ -5,13 +5,14 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
+from timeline_analyzer import analyze
 from timeline_analyzer.experiments.situation import Situation
 from timeline_analyzer.experiments.tuning.options import axes_for
 from timeline_analyzer.launchers.detect import parse_launch
 from timeline_analyzer.model import Settings
 
 from .mock_launcher import program, run
-from .synthetic import Job, recording, sample
+from .synthetic import Job, finding, recording, sample
 
 pytestmark = pytest.mark.usefixtures("mock_launcher")
 MPIRUN = ["mpirun", "-np", "2", "--bind-to", "none"]
@@ -121,3 +122,15 @@ def test_only_what_carries_the_gradients_is_searched(situation, prefixes):
 def test_naming_an_interface_removes_the_exclusion_that_open_mpi_would_refuse(own):
     launch = parse_launch([*MPIRUN, *own, "train"]).with_settings(Settings({"btl_tcp_if_include": "ib0"}))
     assert "exclude" not in str(launch.command)
+
+
+def test_a_cure_is_not_undone_by_the_next(cli):
+    """With a cycle of 1 ms, this job's timeline asks for a longer one."""
+    unfused = Job(style="nccl", sizes=(1000,) * 200, call_us=900, backward_ms=100, forward_ms=10).write(
+        ".", "many.json"
+    )
+    by_cycle = 'if [ "$HOROVOD_CYCLE_TIME" = 100 ]; then echo {}; else echo {}; fi'
+    job(f"$({by_cycle.format(recording('cpu-long-cycle'), unfused)})", f"$({by_cycle.format(1000, 1500)})")
+    report = cli(*tune("--runs=9", "--format=json", mpirun=[*MPIRUN, "-x", "HOROVOD_CYCLE_TIME=100"])).json
+    assert finding(analyze("t/runs/c001-diagnosed"), "unfused").settings.env == {"HOROVOD_CYCLE_TIME": "5"}
+    assert [cure["name"] for cure in report["tuning"]["cures"]] == ["HOROVOD_CYCLE_TIME=1"]

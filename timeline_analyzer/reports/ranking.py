@@ -109,6 +109,10 @@ def unconfirmed_commands(results: Results, leader: Row) -> Iterator[Block]:
     if commands := confirming_commands(results, leader):
         yield from (Heading("The faster command, unconfirmed"), Code(leader.entry.command or ""))
         yield from (Heading("To confirm it"), Code(commands))
+        if results.baseline and results.baseline.record and (results.baseline.record.host_count or 0) > 1:
+            yield Paragraph(
+                "These are one host's commands. Run them on each host, with its own rank, in a shared folder."
+            )
 
 
 def _tables(results: Results) -> Iterator[Block]:

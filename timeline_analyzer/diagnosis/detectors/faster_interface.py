@@ -46,6 +46,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         ],
         advice=f"{link_meter(context)} measures both. " * (not is_rated) + interface_advice(fastest, settings, context),
         settings=settings,
+        cause=None if is_rated else "below-its-rate",
     )
     if not replay:
         yield finding

@@ -108,6 +108,8 @@ def with_starvation(findings: list[Finding], evidence: Evidence, now: Level, usu
 
     finding = _describe(starved, replaced, cost_ms, most_ms, now.step_ms)
     doubt = f"up to {format_ms(most_ms)} of this may come from the lack of cores on {format_names(finding.hosts)}"
+    if any(other.id == "slow-transfer" for other in replaced):  # then the interface is not what is slow
+        replaced += [other for other in findings if other.cause == "below-its-rate"]
     kept = [
         replace(other, evidence=[*other.evidence, doubt]) if other in alike else other
         for other in findings

@@ -90,7 +90,8 @@ def _try_cures(runner: TrialRunner, study: Study) -> None:
             cure, before = offered.pop(0), runner.record.configurations[cured]
             name = cure.change.name if cured == BASELINE else f"{before.name} {cure.change.name}"
             configuration = merged([before, cure.change], name)
-            if key_of(cure.change) in seen or key_of(configuration) == key_of(before):
+            undoes_a_cure = not values_of(before).items() <= values_of(configuration).items()
+            if key_of(cure.change) in seen or key_of(configuration) == key_of(before) or undoes_a_cure:
                 continue
             seen.add(key_of(cure.change))
             index = runner.index_of(configuration)
@@ -131,7 +132,10 @@ def _judged(runner: TrialRunner, cure: Cure, before: tuple[int, Study], after: t
         return tried
     lower_is_better = is_lower_better(runner.record)
     gain = score(new.value, lower_is_better) - score(old.value, lower_is_better)
-    had, has = (any(found.id == cure.fault.id for found in study.analysis.findings) for _, study in (before, after))
+    had, has = (
+        any((found.id, found.settings) == (cure.fault.id, cure.fault.settings) for found in study.analysis.findings)
+        for _, study in (before, after)
+    )
     if cure.fault.id == "tcp-fallback":
         is_gone = is_kept = new.transport == "rdma"
     elif cure.change.unbinds:
@@ -168,7 +172,7 @@ def _plan_the_search(runner: TrialRunner, force: bool) -> None:
     axes += _cures_in_doubt(runner, axes)
     why_not = None
     if not force and (fault := obstacle(study, tuning.checkup or [])):
-        why_not = f"no option can cure the {fault.id} fault. Mend it first, or add --force"
+        why_not = f"no option can cure the {fault.id} fault. Fix it first, or add --force"
     elif not force and is_compute_bound(study):
         why_not = "communication does not lengthen the step by much"
     elif not axes:
