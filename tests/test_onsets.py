@@ -6,7 +6,8 @@ from pytest import approx
 
 from benchmarks.onsets import STEADY, false_onsets, true_onsets
 from timeline_analyzer import analyze
-from timeline_analyzer.timeline.levels import find_changes
+from timeline_analyzer.timeline.levels import LevelTracker, find_changes
+from timeline_analyzer.timeline.steps import Steps
 
 from .synthetic import Job, alarms, finding, jitter
 
@@ -97,3 +98,15 @@ def test_a_wait_in_one_step_is_priced_in_that_step(tmp_path):
     job.pause_ms = lambda step: 50 * (step < 40)
     found = finding(analyze(job.write(tmp_path)), "negotiation-delay")
     assert (found.from_step, found.until_step, found.cost_ms_per_step) == (120, 121, approx(20_000, rel=0.01))
+
+
+def test_a_stray_slow_step_does_not_take_the_onset_of_a_level_that_follows_it():
+    length_us = np.random.default_rng(7).normal(42_000, 3_000, 540)
+    length_us[[450]] *= 3.5
+    length_us[456:486] *= 9
+    is_measured, nothing = np.ones(540, bool), np.zeros(540, np.int64)
+    end_us = np.cumsum(length_us).astype(np.int64)
+    begin_us = np.append(0, end_us[:-1])
+    steps = Steps(np.arange(540), begin_us, end_us, nothing, is_measured, ~is_measured, np.zeros((540, 6)), nothing)
+    tracker = LevelTracker()
+    assert [change.step for n in range(540) for change in tracker.add(steps[n : n + 1])] == [456, 486]

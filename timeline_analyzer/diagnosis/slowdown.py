@@ -11,7 +11,7 @@ from ..hosts.load import HostLoad
 from ..model import PHASES, Finding, format_bytes, format_gbit_s, format_ms, format_ranks
 from .level import Level
 from .load.late_reason import reasons, throttle_of
-from .load.link_state import judge_loss, links_in_use
+from .load.link_state import FULL_SHARE_OF_LIMIT, judge_loss, links_in_use
 from .pricing import WARNING_SHARE
 
 _PATH_FELL_FACTOR, _MORE_BYTES_FACTOR = 2, 1.1
@@ -93,8 +93,11 @@ def _path_gbit_s(load: Sequence[HostLoad]) -> float | None:
 
 
 def _fills_its_path(load: Sequence[HostLoad], share: float) -> bool:
-    """Whether the bytes need half of the added time, at the path's rate."""
-    return any(link.path_gbit_s and link.sent_gbit_s / link.path_gbit_s >= share / 2 for _, link in links_in_use(load))
+    """Whether the bytes can account for the added time, at the path's rate."""
+    least_share = FULL_SHARE_OF_LIMIT * share
+    return any(
+        link.path_gbit_s and link.sent_gbit_s / link.path_gbit_s >= least_share for _, link in links_in_use(load)
+    )
 
 
 def _disk_share(load: Sequence[HostLoad]) -> float:

@@ -31,6 +31,9 @@ def find_bursts(length_us: Array) -> list[int]:
     logs = np.log(np.maximum(length_us, 1.0))
     excess = logs - np.median(logs)
     is_slow = excess > max(math.log(_SLOW_FACTOR), _SLOW_DEVIATIONS * float(np.median(np.abs(excess))))
+    slow_at_the_end = int(np.argmin(is_slow[::-1]))
+    if 0 < slow_at_the_end < 2 * FEWEST_STEPS:  # they may be the start of a new level, which has a sharper onset
+        is_slow[-slow_at_the_end:] = False
     capped_us = np.minimum(length_us, _PAUSE_FACTOR * np.median(length_us))
     edges, pieces = set[int](), [(0, len(length_us))]
     while pieces and len(edges) < 2 * _MOST_BURSTS:

@@ -14,7 +14,7 @@ FULL_SHARE = 0.7
 # TCP's own measure of its path is a best case, from the moments in which it had enough to send.
 _FULL_SHARE_OF_PATH = 0.5
 # A shaper lets short bursts through at the full rate, so behind one that measure is several times too high.
-_FULL_SHARE_OF_LIMIT = 0.15
+FULL_SHARE_OF_LIMIT = 0.15
 # A path that gives less than this share of the interface's rate is limited on the way, and not by the hosts.
 _LIMITED_PATH_SHARE = 0.15
 # An RDMA port resends all that followed a lost packet, so far less loss hurts it.
@@ -96,7 +96,7 @@ def judge_link(load: Sequence[HostLoad], table: StepTable, running_share: float 
         waits = f"TCP waits for room in a socket's buffer for {link.window_full_share:.0%} of the time"
         return Judged("underused", _UNDERUSED, [sent, waits], _WINDOW_ADVICE)
     is_limited = path and rated and path < _LIMITED_PATH_SHARE * running_share * rated
-    if path and (is_limited or not rated) and gbit_s >= path * (_FULL_SHARE_OF_LIMIT if rated else _FULL_SHARE_OF_PATH):
+    if path and (is_limited or not rated) and gbit_s >= path * (FULL_SHARE_OF_LIMIT if rated else _FULL_SHARE_OF_PATH):
         line = f"TCP measures the path at {format_gbit_s(path)}"
         line += f", although the interface is rated at {format_gbit_s(rated)}" if rated else ""
         return Judged("full", _FULL, [sent, line], _LIMITED_ADVICE)
