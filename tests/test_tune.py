@@ -1,5 +1,6 @@
 """`tune` on a mock launcher, whose job hands in sample and synthetic timelines."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -19,9 +20,10 @@ MPIRUN = ["mpirun", "-np", "2", "--bind-to", "none"]
 
 
 def job(timeline, rate):
-    """Both are words of bash."""
+    """Both are words of bash. The count of runs seeds the noise."""
     copy = f'[ -z "$HOROVOD_TIMELINE" ] || zcat -f {timeline} > $HOROVOD_TIMELINE'
-    return program("job", f'echo x >> started; {copy}; echo "total images/sec: $(({rate} + RANDOM % 5))"')
+    seed = "RANDOM=$(wc -l < started)"
+    return program("job", f'echo x >> started; {seed}; {copy}; echo "total images/sec: $(({rate} + RANDOM % 5))"')
 
 
 def tune(*flags, mpirun=MPIRUN):
@@ -38,7 +40,9 @@ def test_a_long_cycle_is_cured_and_the_gain_is_proved(cli):
     command = tune("--runs=18", mpirun=[*MPIRUN, "-x", "HOROVOD_CYCLE_TIME=100"])
     text = cli(*command).out
     places = [text.index(heading) for heading in ("What was wrong", "What fixed it", "The gain", "The command")]
-    assert places == sorted(places) and "95% interval: +4" in " ".join(text.split())
+    assert places == sorted(places)
+    ends = re.search(r"95% interval: \+([\d.]+)% to \+([\d.]+)%", " ".join(text.split())).groups()
+    assert [float(end) for end in ends] == approx([50, 50], abs=2)
     assert started() == 8  # the baseline, the cure and three pairs; nothing was left to search for
     report = cli("rank", "t", "--format=json").json
     assert [(cure["fault"], cure["kept"], cure["fault_is_gone"]) for cure in report["tuning"]["cures"]] == [
