@@ -28,6 +28,8 @@ LIMIT_S = 120
 def program(path, text):
     path = Path(path)
     path.parent.mkdir(exist_ok=True)
+    if "RANDOM" in text:  # The count of the program's runs seeds its noise, so a test always sees the same values.
+        text = f'echo x >> "$0.runs"; RANDOM=$(wc -l < "$0.runs")\n{text}'
     path.write_text(text if text.startswith("#!") else f"#!/bin/bash\n{text}\n")
     path.chmod(0o755)
     return path.absolute()

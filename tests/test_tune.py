@@ -20,10 +20,9 @@ MPIRUN = ["mpirun", "-np", "2", "--bind-to", "none"]
 
 
 def job(timeline, rate):
-    """Both are words of bash. The count of runs seeds the noise."""
+    """Both are words of bash."""
     copy = f'[ -z "$HOROVOD_TIMELINE" ] || zcat -f {timeline} > $HOROVOD_TIMELINE'
-    seed = "RANDOM=$(wc -l < started)"
-    return program("job", f'echo x >> started; {seed}; {copy}; echo "total images/sec: $(({rate} + RANDOM % 5))"')
+    return program("job", f'echo x >> started; {copy}; echo "total images/sec: $(({rate} + RANDOM % 5))"')
 
 
 def tune(*flags, mpirun=MPIRUN):
