@@ -102,10 +102,16 @@ def rank(entries: Sequence[Entry], *, lower_is_better: bool, in_rounds: bool) ->
             best is not None and index in good and p_better(scores[best], scores[index]) >= (ALPHA if index else level)
         )
         interval = (value / math.exp(margin), value * math.exp(margin)) if value and margin is not None else None
-        plain = Row(
-            entry=entries[index], baseline=index == BASELINE, value=value, interval=interval, tied_with_best=tied
+        share, limits = change(index)
+        return Row(
+            entry=entries[index],
+            baseline=index == BASELINE,
+            value=value,
+            interval=interval,
+            tied_with_best=tied,
+            change=share,
+            change_interval=limits,
         )
-        return replace(plain, change=change(index)[0], change_interval=change(index)[1])
 
     rows = {index: row(index) for index in order}
     confirmed = best is not None and all(len(scores[index]) > 1 for index in (best, BASELINE))

@@ -17,6 +17,8 @@ from .table_text import RawTable, Row, find_table
 # The unit of a table that has only times.
 RUNS_A_SECOND = "runs/s"
 _PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6}
+# A colon, or any letter but the E of an exponent.
+_TIME_UNIT_SIGN = re.compile(r"[:A-DF-Za-df-z]")
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class _Reader:
         return [cells[place] for _, cells in self._raw.rows]
 
     def _has_units(self, place: int) -> bool:
-        return any(re.search(r"[:A-DF-Za-df-z]", cell) for cell in self._cells(place))
+        return any(_TIME_UNIT_SIGN.search(cell) for cell in self._cells(place))
 
     def _column(self, place: int | None) -> Column:
         """With what its cells' units add to its heading."""
@@ -141,7 +143,7 @@ class _Reader:
 
     def _seconds(self, cell: str, place: int) -> float:
         digits, unit = split_unit(cell)
-        if not unit and re.search(r"[:A-DF-Za-df-z]", cell):
+        if not unit and _TIME_UNIT_SIGN.search(cell):
             return seconds_in(cell)
         unit = re.sub(r"\s*(?:/|per ).*", "", unit) or self._raw.columns[place].unit
         if not unit and self._has_units(place):

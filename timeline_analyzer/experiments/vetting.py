@@ -25,8 +25,9 @@ def each_choice_once(grids: Sequence[Grid]) -> Iterator[Configuration]:
 
 def check_configurations(configurations: Sequence[Configuration], launch: Launch, force: bool) -> list[str]:
     """Raises for what cannot work, and returns warnings."""
-    everything, own = merged(configurations).settings, launch.settings()
-    with_arguments(launch, merged(configurations).args)
+    together = merged(configurations)
+    everything, own = together.settings, launch.settings()
+    with_arguments(launch, together.args)
     for name in (*everything.mca, *everything.env):
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise InputError(f"{name!r} is not a name: use letters, digits and _")
