@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ..experiments.trials import TrialRunner
     from ..launchers.launch import Launch
     from ..store.sweep import SweepRecord
+    from ..store.sweep_secrets import SweptSecrets
 
 _LOG_LINES_SHOWN = 15
 
@@ -56,7 +57,11 @@ def list_runs(record: SweepRecord) -> None:
 
 
 def run_series(
-    args: argparse.Namespace, launch: Launch, record: SweepRecord, work: Callable[[TrialRunner], None]
+    args: argparse.Namespace,
+    launch: Launch,
+    record: SweepRecord,
+    work: Callable[[TrialRunner], None],
+    secrets: SweptSecrets | None = None,
 ) -> int:
     """The exit code: 0, 1 if the baseline failed, or 128 plus a signal."""
     from ..experiments.measuring import log_tail
@@ -72,6 +77,8 @@ def run_series(
         with trial_progress() as on_start:
             limits = Limits(timeout_s=args.timeout, budget_s=args.budget)
             runner = TrialRunner(SweepFolder(args.out), record, launch, limits, Listener(on_start, say))
+            if secrets:
+                runner.secrets = secrets
             work(runner)
     except (Interrupted, KeyboardInterrupt) as stop:
         say(f"interrupted; finished runs are in {args.out}, and the same command resumes")

@@ -17,7 +17,7 @@ from ..launchers.python_path import VARIABLE, prepended, with_python_path
 from ..launchers.script import Script
 from ..model import VERSION, Settings
 from ..options.catalogue import about_communication
-from ..options.secrets import secret_values
+from ..options.secrets import Secrets, known_secrets
 from ..store.run import FORMAT, TIMELINE, RunRecord
 from .debug_settings import debug_settings
 from .ownership import MARKER, new_run_id, scratch_folder
@@ -108,6 +108,7 @@ def plan_run(launch: Launch, folder: Path, wishes: Wishes | None = None) -> tupl
     """The plan, and what the user should be told about it."""
     wishes = wishes or Wishes()
     plan = _plain_plan(launch, folder, wishes.survey)
+    plan = replace(plan, record=replace(plan.record, no_timeline=not wishes.timeline))
     plan = replace(plan, is_live=wishes.is_live, max_timeline_bytes=wishes.max_timeline_bytes)
     if isinstance(launch, Script):
         return _for_a_script(plan, launch, wishes)
@@ -174,6 +175,9 @@ def _ranks(launch: Launch, placed: list[Host]) -> int | None:
 
 def _plain_plan(launch: Launch, folder: Path, survey: bool) -> Plan:
     """The command as it is."""
+    secrets = known_secrets()
+    secrets.learn_settings(launch.shell)
+    secrets.learn_words(launch.pasteable.argv)
     placed = placement(launch)
     record = RunRecord(
         format=FORMAT,
@@ -195,10 +199,17 @@ def _plain_plan(launch: Launch, folder: Path, survey: bool) -> Plan:
         record=record,
         command=launch.command,
         user_command=replace(launch, prefix=()).command,
-        secrets=secret_values(launch.shell, launch.command.argv),
+        secrets=_with_those_in_files(secrets, launch.command.argv),
         survey=survey,
         has_several_hosts=len(placed or launch.hosts()) > 1 or launch.host_count is not None,
     )
+
+
+def _with_those_in_files(secrets: Secrets, argv: list[str]) -> dict[str, str]:
+    """A script or a file of settings that the command names can hold secrets, which the job may print."""
+    with_files = Secrets(secrets.names)
+    with_files.learn_files(word.rpartition("=")[2] for word in argv)
+    return with_files.names
 
 
 def _recorder_order(parent: str, wishes: Wishes) -> RecorderOrder | None:

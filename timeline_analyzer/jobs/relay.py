@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from ..options.catalogue import storable_env_list
-from ..options.secrets import placeholder, without_secrets
+from ..options.secrets import known_secrets, lines_with_signs
 from .terminal import Terminal, write_all
 
 _MPI = rb"\[[\w.-]{1,80}:\d{1,10}\] "
@@ -35,11 +35,13 @@ _RANK_TAG = (
     rb"(?:[\w :\[\]]{0,30}\[[\w@.,-]{1,90}\](?:\[[\w.:-]{1,90}\])?<std\w{3,4}>: ?|\[\d{1,7}\] | {0,6}\d{1,7}: )?"
 )
 
-_ECHOED_SETTING = re.compile(rb"\] (?:SET [^\n]*|[^\n]{1,4000} \(environment\))")
+_ECHOED_ENV_LIST = re.compile(rb"(?<=\] mca_base_env_list=)[^\n]{1,4000}(?= \(environment\))")
 
 # A prompt or a progress bar has no line end, and is shown after this long without more.
 _QUIET_S = 0.1
 _CHUNK_BYTES = 1 << 16
+# Of a line that is longer than a chunk, this much waits for the next one, since a secret may have begun in it.
+_HELD_BYTES = 1 << 13
 # After the launcher has ended, a detached child may hold the pipe open, and even go on writing.
 _READS_AFTER_THE_END = 32
 
@@ -47,9 +49,10 @@ _READS_AFTER_THE_END = 32
 class JobLog:
     """Shared by both streams. A failing disk ends the log, never the job."""
 
-    def __init__(self, path: Path, secrets: Mapping[str, str]) -> None:
+    def __init__(self, path: Path, secrets: Mapping[str, str] = {}) -> None:
         self._lock = threading.Lock()
-        self._secrets = {os.fsencode(value): placeholder(name).encode() for value, name in secrets.items()}
+        self._secrets = known_secrets()
+        self._secrets.add(secrets)
         self.error: OSError | None = None
         try:
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
@@ -64,18 +67,27 @@ class JobLog:
                 except OSError as error:
                     self.error = error
 
+    def write_lines(self, data: bytes) -> bytes:
+        """Returns what must wait for more. So the streams do not splice each other's lines, and no secret is split."""
+        cut = data.rfind(b"\n") + 1
+        if len(data) - cut > _CHUNK_BYTES:
+            with self._lock:
+                data = self._secrets.log_without_values(data)
+            cut = _cut_in_a_long_line(data)
+        self.write(data[:cut])
+        return data[cut:]
+
     def _without_secrets(self, data: bytes) -> bytes:
-        for value, shown in self._secrets.items():
-            data = data.replace(value, shown)
-        if b" (environment)" in data or b"] SET " in data:
-            data = _ECHOED_SETTING.sub(lambda line: os.fsencode(_echo_without_secrets(os.fsdecode(line[0]))), data)
-        return data
+        if b"] mca_base_env_list=" in data:
+            data = _ECHOED_ENV_LIST.sub(lambda listed: os.fsencode(storable_env_list(os.fsdecode(listed[0]))), data)
+        return self._secrets.log(data)
 
 
-def _echo_without_secrets(echo: str) -> str:
-    if listed := re.fullmatch(r"(\] mca_base_env_list=)(.*)( \(environment\))", echo):
-        return listed[1] + storable_env_list(listed[2]) + listed[3]
-    return without_secrets(echo)
+def _cut_in_a_long_line(data: bytes) -> int:
+    """The last place near the end that is not just after a secret's name, if there is one."""
+    places = range(len(data) - _HELD_BYTES, _HELD_BYTES, -_HELD_BYTES)
+    is_clear = (place for place in places if not any(lines_with_signs(data[place - 512 : place + 32])))
+    return next(is_clear, max(len(data) - _HELD_BYTES, 0))
 
 
 class Relay(threading.Thread):
@@ -99,11 +111,8 @@ class Relay(threading.Thread):
             if select.select([self._source], [], [], _QUIET_S)[0]:
                 if not (chunk := os.read(self._source, _CHUNK_BYTES)):
                     break
-                # Whole lines, so that the two streams do not splice each other's in the log.
-                unlogged, unshown = unlogged + chunk, unshown + chunk
-                cut = len(unlogged) if len(unlogged) > _CHUNK_BYTES else unlogged.rfind(b"\n") + 1
-                self._log.write(unlogged[:cut])
-                unlogged, cut = unlogged[cut:], unshown.rfind(b"\n") + 1
+                unlogged, unshown = self._log.write_lines(unlogged + chunk), unshown + chunk
+                cut = unshown.rfind(b"\n") + 1
                 if not cut and (unshown == chunk or time.monotonic() - shown_at < _QUIET_S):
                     continue
             elif ended:

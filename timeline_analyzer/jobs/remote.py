@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import subprocess
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..launchers.launch import Command, Launch
+from ..options.secrets import known_secrets
 from ..streams import text_of
 
 USUAL_LIMIT_S = 60.0
@@ -153,7 +155,9 @@ class _Output:
 
     @property
     def complaint(self) -> str:
-        return " ".join(word for word in text_of(self._errors).split() if word.strip("-"))[:400]
+        """It is cut between words, since --redact cannot recognise half of a name."""
+        words = [word for word in known_secrets().text(text_of(self._errors)).split() if word.strip("-")]
+        return textwrap.shorten(" ".join(words), 400, placeholder=" ...", break_on_hyphens=False)
 
 
 def _end_session(process: subprocess.Popen[bytes]) -> None:

@@ -11,7 +11,7 @@ from typing import ClassVar, TypeVar
 
 from ..model import InputError, Settings
 from ..options.catalogue import storable_env_list
-from ..options.secrets import ENV_LIST_VARIABLE, without_secrets, words_without_secrets
+from ..options.secrets import ENV_LIST_VARIABLE, known_secrets
 from .containers import Container, container_of
 from .hosts import Host, is_this_host
 from .prefixes import split_prefix
@@ -68,14 +68,13 @@ class Command:
         return [*assigned, *(["env", *unset] if unset else []), *self.argv]
 
     def without_secrets(self) -> Command:
-        set_here = [(name, value) for name, value in self.env.items() if value is not None]
-        shown = words_without_secrets([f"{name}={value}" for name, value in set_here])
-        env = {name: word.partition("=")[2] for (name, _), word in zip(set_here, shown, strict=True)}
+        secrets = known_secrets()
+        env = {name: secrets.setting(name, value) for name, value in self.env.items() if value is not None}
         if (listed := env.get(ENV_LIST_VARIABLE)) and (exported := os.environ.get(ENV_LIST_VARIABLE)):
             whole = self.env[ENV_LIST_VARIABLE] or ""
-            in_part = f"${{{ENV_LIST_VARIABLE}}}" + without_secrets(whole.removeprefix(exported))
+            in_part = f"${{{ENV_LIST_VARIABLE}}}" + secrets.text(whole.removeprefix(exported))
             env[ENV_LIST_VARIABLE] = in_part if whole.startswith(exported) else storable_env_list(listed)
-        return Command(words_without_secrets(self.argv), self.env | env)
+        return Command(secrets.words(self.argv), self.env | env)
 
     def __str__(self) -> str:
         """Ready to paste into a shell."""

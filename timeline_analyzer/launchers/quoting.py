@@ -6,13 +6,14 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from ..options.secrets import ENV_LIST_VARIABLE, PLACEHOLDER, is_secret
+from ..options.secret_names import mentions_a_secret
+from ..options.secrets import ENV_LIST_VARIABLE, PLACEHOLDER
 
 
 def quote(word: str) -> str:
     """The result is one printable line. The place of a secret stays open for the shell to fill."""
     for match in PLACEHOLDER.finditer(word):
-        if is_secret(match[1]) or match[1] == ENV_LIST_VARIABLE:
+        if (mentions_a_secret(match[1]) and match[1] != "PWD") or match[1] == ENV_LIST_VARIABLE:
             before, after = word[: match.start()], word[match.end() :]
             return f'{before and quote(before)}"{match[0]}"{after and quote(after)}'
     if word.isprintable():

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ..model import Settings
 from .nccl_names import nccl_names
-from .secrets import is_secret
+from .secret_names import mentions_a_secret
+from .secrets import known_secrets
 
 # NCCL before 2.3 read the first line. Plugins, frameworks, images and build scripts read the rest.
 _BESIDE_NCCL = """
@@ -60,10 +61,11 @@ def suggestion(name: str, known: Collection[str]) -> str:
 def about_communication(settings: Settings) -> Settings:
     """What may be stored: an environment also holds passwords and tokens."""
     env = {name: value for name, value in sorted(settings.env.items()) if _may_be_stored(name)}
-    mca = {name: value for name, value in sorted(settings.mca.items()) if not is_secret(name)}
+    mca = {name: value for name, value in sorted(settings.mca.items()) if not mentions_a_secret(name)}
     if _ENV_LIST in mca:
         mca[_ENV_LIST] = storable_env_list(mca[_ENV_LIST], mca.get(f"{_ENV_LIST}_delimiter", ";")[:1] or ";")
-    return Settings(mca, env)
+    hidden = known_secrets().data({"mca": mca, "env": env})
+    return Settings(**hidden)
 
 
 def storable_env_list(text: str, delimiter: str = ";") -> str:
@@ -73,4 +75,4 @@ def storable_env_list(text: str, delimiter: str = ";") -> str:
 
 
 def _may_be_stored(name: str) -> bool:
-    return name.startswith(_COMMUNICATION) and not is_secret(name)
+    return name.startswith(_COMMUNICATION) and not mentions_a_secret(name)

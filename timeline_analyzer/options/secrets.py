@@ -1,67 +1,235 @@
-"""Keeps passwords and tokens out of what is stored or shown. A secret is known by its name."""
+"""Keeps passwords and tokens out of what is stored or shown.
+
+A process learns the values once, from its environment and its command, and `known_secrets()` holds them. They are
+removed where text leaves the process: `store/files.py`, the job's log, and `commands/output.py`. Logs and records
+also lose them as they are read, before any text is cut short.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import json
+import os
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, quote_plus, unquote
 
-_SECRET_PARTS = {"KEY", "PASS", "PWD", "AUTH", "CREDENTIAL", "CREDENTIALS"}
-_SECRET_ENDINGS = ("SECRET", "TOKEN", "PASSWORD", "PASSWD", "APIKEY", "ACCESSKEY", "SECRETKEY")
-# A program's own flags also speak of padding tokens and sort keys, so only these count.
-_SECRET_FLAG = re.compile(r"--?(?:[\w-]*(?:password|secret|api[-_]?key)|(?:(?:hf|hub|auth|access|use_auth)[-_])?token)")
-_TAKES_NAME_AND_VALUE = re.compile(r"--?(?:g?(?:o|prte|pmix)?mca|g?env|setenv)")
-_ASSIGNMENT = re.compile(r"(?<![\w$-])([A-Z][A-Z\d]*_\w+|[A-Z]{3,})=(\"[^\"]*\"|'[^']*'|[^\s;,'\"]+)")
-# Shorter values, such as 1 or true, are on every other line of a log.
-_SHORTEST_VALUE = 8
+from .secret_forms import SIGNS, Found, secrets_in_text, secrets_in_words
+from .secret_names import holds_a_secret
+
+if TYPE_CHECKING:
+    from ahocorasick_rs import BytesAhoCorasick
+
 # It can hold any variable, with its value.
 ENV_LIST_VARIABLE = "OMPI_MCA_mca_base_env_list"
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
+# Fields whose words the program reads. They stay, even if a secret or a host is called so.
+FIXED_FIELDS = (
+    *("id", "severity", "cause", "caused_by", "status", "state", "verdict", "basis", "kind", "event", "part"),
+    *("measure", "metric", "launcher"),
+)
+_FIELDS_OF_SETTINGS = ("env", "mca", "args", "environment")
 
-
-def is_secret(name: str) -> bool:
-    parts = re.split(r"[^A-Z\d]+", name.upper())
-    return name not in ("PWD", "SSH_AUTH_SOCK") and any(
-        p in _SECRET_PARTS or p.endswith(_SECRET_ENDINGS) for p in parts
-    )
+# A value of this length is removed wherever it stands. A shorter one only as a whole word, and only if it mixes letters
+# with other characters: "admin" or 1234 can be on any line of a log.
+_LONG_VALUE, _SHORTEST_VALUE = 8, 5
+# Each value costs a search of every log, and a log may hold any number of them.
+_MOST_VALUES_FROM_TEXT = 200
+_LARGEST_SCRIPT_BYTES = 1 << 18
 
 
 def placeholder(name: str) -> str:
     """What stands for a secret's value. A pasted command then takes the value from the shell."""
-    return "${" + re.sub(r"\W", "_", name.lstrip("-")).upper() + "}"
+    with_gaps = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.lstrip("-"))
+    return "${" + re.sub(r"\W", "_", with_gaps).upper() + "}"
 
 
-def without_secrets(text: str) -> str:
-    """For `NAME=value`, wherever it stands in the text."""
+class Secrets:
+    def __init__(self, names: Mapping[str, str] | None = None) -> None:
+        self.names = dict(names or {})  # by each spelling of each value
+        self._lock = threading.Lock()
 
-    def hidden(match: re.Match[str]) -> str:
-        is_hidden = PLACEHOLDER.fullmatch(match[2].strip("\"'"))
-        return f"{match[1]}={placeholder(match[1])}" if is_secret(match[1]) and not is_hidden else match[0]
+    def add(self, names: Mapping[str, str]) -> None:
+        """The first name of a value stays. The dictionary is replaced, since other threads may be reading it."""
+        with self._lock:
+            self.names = {**names, **self.names}
 
-    return _ASSIGNMENT.sub(hidden, text)
+    def learn(self, name: str, value: str) -> None:
+        if value not in self.names:
+            self.add({spelling: name for spelling in _spellings(value) if _can_be_searched(spelling)})
+
+    def learn_settings(self, settings: Mapping[str, str]) -> None:
+        for name, value in settings.items():
+            if holds_a_secret(name, value):
+                self.learn(name, value)
+        self.learn_words(list(settings.values()))
+
+    def learn_words(self, words: Sequence[str]) -> None:
+        for word, places in zip(words, secrets_in_words(words), strict=True):
+            for start, end, name in places:
+                self.learn(name, word[start:end])
+            self._learn_from_text(word, secrets_in_text(word))
+
+    def learn_files(self, paths: Iterable[str]) -> None:
+        """From those that are small files, such as a script or a program's settings."""
+        for path in paths:
+            with contextlib.suppress(OSError, ValueError):
+                if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SCRIPT_BYTES:
+                    with open(path, "rb") as file:
+                        self.log(file.read(_LARGEST_SCRIPT_BYTES))
+
+    def _learn_from_text(self, text: str, places: Iterable[Found]) -> None:
+        """What follows a name in free text may be an ordinary word, which must stay elsewhere."""
+        for start, end, name in places:
+            value = text[start:end]
+            is_mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
+            if is_mixed and len(value) >= _LONG_VALUE and len(self.names) < _MOST_VALUES_FROM_TEXT:
+                self.learn(name, value)
+
+    def text(self, text: str) -> str:
+        """Without the known values, and without those that the text itself names as secrets."""
+        text = self.without_values(text)
+        if places := secrets_in_text(text):
+            self._learn_from_text(text, places)
+            text = self.without_values(_with_placeholders(text, places))
+        return text
+
+    def without_values(self, text: str) -> str:
+        names = self.names
+        present = sorted((value for value in names if value in text), key=len, reverse=True)
+        if not present:
+            return text
+        pattern = "|".join([PLACEHOLDER.pattern, *map(_pattern_of, present)])
+        return re.sub(pattern, lambda found: found[0] if found[1] else placeholder(names[found[0]]), text)
+
+    def words(self, words: Sequence[str]) -> list[str]:
+        places = secrets_in_words(words)
+        return [self.without_values(_with_placeholders(*pair)) for pair in zip(words, places, strict=True)]
+
+    def setting(self, name: str, value: str) -> str:
+        if holds_a_secret(name, value) and not value.startswith("${"):
+            return placeholder(name)
+        return self.text(value)
+
+    def log(self, block: bytes) -> bytes:
+        """For whole lines. Only those that may name a secret are decoded, and all other bytes stay as they are."""
+        block = self.log_without_values(block)
+        parts, copied_to, count = [], 0, len(self.names)
+        for start, end in lines_with_signs(block):
+            line = os.fsdecode(block[start:end])
+            places = secrets_in_text(line)
+            self._learn_from_text(line, places)
+            parts += [block[copied_to:start], os.fsencode(_with_placeholders(line, places))]
+            copied_to = end
+        block = b"".join([*parts, block[copied_to:]])
+        return self.log_without_values(block) if len(self.names) > count else block
+
+    def log_without_values(self, block: bytes) -> bytes:
+        if any(os.fsencode(value) in block for value in self.names):
+            return os.fsencode(self.without_values(os.fsdecode(block)))
+        return block
+
+    def data(self, value: Any, field: str = "") -> Any:
+        """For anything that JSON can hold."""
+        if isinstance(value, str):
+            return value if field in FIXED_FIELDS else self.text(value)
+        if isinstance(value, dict):
+            if field in _FIELDS_OF_SETTINGS and _are_texts(value.values()):
+                return {name: self.setting(name, entry) for name, entry in value.items()}
+            return {name: self.data(entry, name) for name, entry in value.items()}
+        if isinstance(value, (list, tuple)):
+            if field == "command" and _are_texts(value):
+                self.learn_words(value)
+                return self.words(value)
+            return [self.data(entry) for entry in value]
+        return value
 
 
-def words_without_secrets(words: Sequence[str]) -> list[str]:
-    shown = []
-    for before_that, before, word in zip(["", "", *words], ["", *words], words, strict=False):
-        name, equals, _ = word.partition("=")
-        is_named_before = _TAKES_NAME_AND_VALUE.fullmatch(before_that) and before.isidentifier() and is_secret(before)
-        if is_named_before or (_SECRET_FLAG.fullmatch(before) and not word.startswith("-")):
-            shown.append(placeholder(before))
-        elif equals and (_SECRET_FLAG.fullmatch(name) or (_is_variable(name) and is_secret(name))):
-            shown.append(f"{name}={placeholder(name)}")
-        else:
-            shown.append(without_secrets(word))
-    return shown
+@cache
+def known_secrets() -> Secrets:
+    """Those of this process."""
+    secrets = Secrets()
+    secrets.learn_settings(os.environ)
+    return secrets
 
 
-def _is_variable(name: str) -> bool:
-    return name.isidentifier() and (name.isupper() or name.startswith("OMPI_MCA_"))
+def learn_secrets_anew(arguments: Sequence[str]) -> None:
+    """At the start of a command."""
+    known_secrets.cache_clear()
+    known_secrets().learn_words(arguments)
 
 
-def secret_values(environment: Mapping[str, str], words: Sequence[str]) -> dict[str, str]:
-    """The names of a command's secrets, by their values."""
-    found = {value: name for name, value in environment.items() if is_secret(name)}
-    for text in (*environment.values(), *words):
-        found |= {value.strip("\"'"): name for name, value in _ASSIGNMENT.findall(text) if is_secret(name)}
-    # The path of a file that holds a key is no secret.
-    return {value: name for value, name in found.items() if len(value) >= _SHORTEST_VALUE and value[0] != "/"}
+def is_same_but_for_secrets(stored: Sequence[str], wanted: Sequence[str]) -> bool:
+    """A placeholder stands for any value: a token may have been renewed, or an earlier release hid another part."""
+    return len(stored) == len(wanted) and all(map(_is_same_word, stored, wanted))
+
+
+def _is_same_word(stored: str, wanted: str) -> bool:
+    around = PLACEHOLDER.split(stored)[::2]
+    return bool(re.fullmatch(".*".join(map(re.escape, around)), wanted, re.DOTALL))
+
+
+def lines_with_signs(block: bytes) -> Iterator[tuple[int, int]]:
+    """Where each line starts and ends that may name a secret."""
+    end = 0
+    for _, at, _ in _search_for_signs().find_matches_as_indexes(block.lower()):
+        if at >= end:
+            start = max(block.rfind(b"\n", end, at) + 1, end)
+            end = block.find(b"\n", at) + 1 or len(block)
+            yield start, end
+
+
+@cache
+def _search_for_signs() -> BytesAhoCorasick:
+    from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+    return BytesAhoCorasick([sign.encode() for sign in SIGNS], implementation=Implementation.DFA)
+
+
+def _with_placeholders(text: str, places: Iterable[Found]) -> str:
+    parts, copied_to = [], 0
+    for start, end, name in places:
+        parts += [text[copied_to:start], placeholder(name)]
+        copied_to = end
+    return "".join([*parts, text[copied_to:]])
+
+
+def _spellings(value: str) -> list[str]:
+    """As programs print it: in a URL, in JSON, by Python's repr, by `set -x`, and line by line."""
+    if PLACEHOLDER.search(value) or not _has_bytes(value):
+        return []
+    raw = os.fsencode(value)
+    in_urls = [quote(raw, safe=""), quote(raw), quote_plus(raw), unquote(value, errors="surrogateescape")]
+    escaped = [json.dumps(value)[1:-1], repr(value)[1:-1], value.replace("'", "'\\''"), shlex.quote(value).strip("'")]
+    lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= _LONG_VALUE]
+    return [value, *in_urls, *escaped, *lines]
+
+
+def _has_bytes(value: str) -> bool:
+    try:
+        os.fsencode(value)
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _can_be_searched(value: str) -> bool:
+    if not _has_bytes(value):
+        return False
+    if len(value) >= _LONG_VALUE:
+        return True
+    return len(value) >= _SHORTEST_VALUE and not value.isalpha() and any(map(str.isalpha, value))
+
+
+def _pattern_of(value: str) -> str:
+    if len(value) >= _LONG_VALUE and not value.isdecimal():
+        return re.escape(value)
+    return rf"(?<![A-Za-z\d.]){re.escape(value)}(?![A-Za-z\d])"
+
+
+def _are_texts(values: Iterable[object]) -> bool:
+    return all(isinstance(value, str) for value in values)

@@ -1,15 +1,18 @@
-"""Reads and writes the versioned JSON records of run and sweep folders."""
+"""Reads and writes the versioned JSON records of run and sweep folders. No secret gets into one."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from ..model import InputError
+from ..options.secrets import known_secrets
 
 _Record = TypeVar("_Record")
 
@@ -27,12 +30,22 @@ def decode(content: bytes, kind: type[_Record]) -> _Record:
     return msgspec.convert(json.loads(content), kind)
 
 
+def without_secrets(record: object) -> Any:
+    """As plain data."""
+    return known_secrets().data(msgspec.to_builtins(record))
+
+
+def is_temporary_of(name: str, record_name: str) -> bool:
+    """Such a file is there while `write_record` works, and stays if that is killed."""
+    return bool(re.fullmatch(rf"\.{re.escape(record_name)}\.\d+", name))
+
+
 def write_record(path: Path, record: object) -> None:
     """By rename, so that a reader, or a crash, never sees half of it."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with temporary.open("wb") as file:
-            file.write(encode(record))
+            file.write(encode(without_secrets(record)))
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -40,13 +53,17 @@ def write_record(path: Path, record: object) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def read_record(path: Path, kind: type[_Record], newest_format: int) -> _Record:
+def read_record(
+    path: Path, kind: type[_Record], newest_format: int, prepare: Callable[[_Record], _Record] | None = None
+) -> _Record:
+    """Release 1.0 stored some secrets, so they are removed here too. `prepare` sees the record before that."""
     try:
         fields = json.loads(path.read_bytes())
         version = fields.get("format") if isinstance(fields, dict) else None
         if isinstance(version, int) and version > newest_format:
             raise InputError(f"{path} has format {version}, from a newer hvd-timeline: upgrade to read it")
-        return msgspec.convert(fields, kind)
+        record = msgspec.convert(fields, kind)
+        return msgspec.convert(without_secrets(prepare(record) if prepare else record), kind)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, RecursionError, msgspec.ValidationError) as error:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from ..model import InputError, Settings
 from ..options.catalogue import about_communication
-from ..options.secrets import without_secrets, words_without_secrets
+from ..options.secrets import known_secrets
 from .files import read_record, write_record
 
 FORMAT = 1
@@ -19,6 +19,7 @@ RECORD, LOG, TIMELINE, HOSTS = "run.json", "job.log", "timeline.json", "hosts.js
 SCRIPT_LOG = "script.log"  # the output of a script, beside that of its launcher
 TRACES, STEP_LOG = "traces", ".steps"  # the folder of a PyTorch job's files, and the ending of its ranks' step times
 LAUNCH_FOLDER = "launch-{}"  # the run folder of each launcher that a script calls
+ATTEMPT_FOLDER = "attempt-{}"  # the timeline of each hvd.init() but the last
 SAMPLES = "samples.jsonl"  # what the hosts were doing
 SUMMARY = "steps.csv.gz"  # a row for every step, where parts of the timeline were dropped
 _MOST_RANKS = 10**7
@@ -55,7 +56,9 @@ class RunRecord:
     host_count: int | None = None  # of a job that is started with one command on each host; 0 if it is not known
     is_being_filed: bool = False  # the job has ended, and its files are still being fetched
     rank0_on_one_core: bool = False
+    no_timeline: bool = False  # the user asked for no timeline and no profile
     silent_s: float | None = None  # when the job ended or was stopped, it had recorded nothing for this long
+    was_idle: bool = False  # it had recorded nothing at all, and silent_s says for how long its processes had been idle
     outcome: Outcome = field(default_factory=Outcome)
     notes: list[str] = field(default_factory=list)  # what could not be recorded, and why
 
@@ -72,11 +75,8 @@ class HostsRecord:
 
 def read_run(folder: Path) -> RunRecord:
     record = read_record(folder / RECORD, RunRecord, FORMAT)
-    # Release 1.0 stored more secrets, and no report may show them.
     return replace(
         record,
-        command=words_without_secrets(record.command),
-        launched=without_secrets(record.launched),
         settings=about_communication(record.settings),
         notes=[note for note in record.notes if note.strip()],
     )
@@ -91,7 +91,8 @@ def is_filed(folder: Path, record: RunRecord) -> bool:
         stored = read_run(folder)
     except InputError:
         return False
-    return (stored.outcome, stored.notes) == (record.outcome, record.notes)
+    outcome = replace(record.outcome, reason=known_secrets().text(record.outcome.reason))
+    return (stored.outcome, stored.notes) == (outcome, known_secrets().data(record.notes))
 
 
 def read_hosts(folder: Path) -> list[dict[str, Any]]:

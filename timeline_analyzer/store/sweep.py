@@ -14,8 +14,8 @@ from typing import Literal
 
 from ..model import Finding, InputError, Settings, Verdict
 from ..options.catalogue import about_communication
-from ..options.secrets import without_secrets, words_without_secrets
-from .files import DamagedRecord, read_record, write_record
+from .files import DamagedRecord, is_temporary_of, read_record, write_record
+from .sweep_secrets import SweptSecrets
 
 # Format 2 adds searches, tunings and the program's own flags. A folder that has none of those is written in format 1.
 FORMAT, _FIRST_FORMAT, TRIAL_FORMAT = 2, 1, 1
@@ -150,13 +150,10 @@ class SweepFolder:
         return (self.path / RECORD).exists()
 
     def read(self) -> SweepRecord:
-        record = read_record(self.path / RECORD, SweepRecord, FORMAT)
+        record = read_record(self.path / RECORD, SweepRecord, FORMAT, _without_swept_secrets)
         if not record.configurations:
             raise InputError(f"{self.path / RECORD} lists no configuration: restore it from a copy")
-        # Release 1.0 stored more secrets, and no report may show them.
-        configurations = [replace(entry, command=without_secrets(entry.command)) for entry in record.configurations]
-        command, settings = words_without_secrets(record.command), about_communication(record.settings)
-        return replace(record, command=command, settings=settings, configurations=configurations)
+        return replace(record, settings=about_communication(record.settings))
 
     def write(self, record: SweepRecord) -> None:
         is_plain = not record.search and not any(entry.args for entry in record.configurations)
@@ -207,8 +204,7 @@ class SweepFolder:
     @contextmanager
     def claimed(self) -> Iterator[bool]:
         """Keeps a second sweep out; the kernel lets go even after kill -9. False where the file system cannot lock."""
-        foreign = self.path.exists() and not self.exists()
-        if foreign and (not self.path.is_dir() or any(entry.name != _LOCK for entry in self.path.iterdir())):
+        if self._holds_other_files():
             raise InputError(f"{self.path} holds other files: give --out a new folder")
         self.path.mkdir(parents=True, exist_ok=True)
         with open(self.path / _LOCK, "a", opener=_open_no_link) as lock:
@@ -221,7 +217,26 @@ class SweepFolder:
                         f"another sweep is running in {self.path}: wait for it, or use another --out"
                     ) from error
                 locked = False  # Lustre without its flock option
+            if locked:
+                for name in os.listdir(self.path):
+                    if is_temporary_of(name, RECORD):
+                        (self.path / name).unlink(missing_ok=True)
             yield locked
+
+    def _holds_other_files(self) -> bool:
+        """One listing decides, since another sweep may be writing its first record right now."""
+        if not self.path.is_dir():
+            return self.path.exists()
+        names = os.listdir(self.path)
+        return RECORD not in names and not all(name == _LOCK or is_temporary_of(name, RECORD) for name in names)
+
+
+def _without_swept_secrets(record: SweepRecord) -> SweepRecord:
+    """Release 1.0 stored the values that a sweep tries, also in the names of its configurations."""
+    configurations, search = SweptSecrets().take_out(record.configurations, record.search)
+    new_names = {old.name: new.name for old, new in zip(record.configurations, configurations, strict=True)}
+    skipped = {new_names.get(name, name): reason for name, reason in record.skipped.items()}
+    return replace(record, configurations=configurations, search=search, skipped=skipped)
 
 
 def _open_no_link(path: str, flags: int) -> int:

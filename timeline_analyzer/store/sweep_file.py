@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from ..model import InputError, Settings
+from ..options.secrets import known_secrets
 from ..streams import UNREADABLE, Source
 
 if sys.version_info >= (3, 11):
@@ -84,6 +85,7 @@ def read_sweep_file(name: str) -> SweepFile:
     if path is None:
         raise InputError(f"{name}: no such file. The shipped sweeps are {', '.join(shipped_files())}")
     text = Source(path).text()
+    known_secrets().text(text)  # so that no error message can quote one
     if UNREADABLE in text:
         line = text.count("\n", 0, text.index(UNREADABLE)) + 1
         raise InputError(f"{name} is not UTF-8 text (line {line}): save it as UTF-8")
