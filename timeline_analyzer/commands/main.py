@@ -12,8 +12,10 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from ..model import VERSION, InputError
+from ..options.secrets import known_secrets, learn_secrets_anew
 from .output import open_closed_streams, say, silence
 
 _COMMANDS = {
@@ -37,13 +39,21 @@ For options of its own, and for other launchers, see `hvd-timeline run --help`."
 _TAKE_A_LAUNCHER = {"run", "tune", "sweep", "scale", "doctor"}
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The message may quote an argument."""
+        super().error(known_secrets().text(message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # login nodes often have an ASCII locale
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    learn_secrets_anew(arguments)
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        return _dispatch(arguments)
     except InputError as error:
         say(f"error: {error}")
         return 2
@@ -66,7 +76,7 @@ def hvd_mpirun(argv: Sequence[str]) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="hvd-timeline", description="Find out why a Horovod or PyTorch job gets slower on a second host."
     )
     parser.add_argument("--version", action="version", version=f"hvd-timeline {VERSION}")

@@ -1,4 +1,4 @@
-"""Where results and messages go: results to stdout, everything else to stderr."""
+"""Where results and messages go: results to stdout, everything else to stderr. No secret gets past here."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from ..model import InputError
+from ..options.secrets import known_secrets
 from ..reports.document import Document, Picture, printable_lines
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def redactor_for(args: argparse.Namespace, *subjects: object) -> Redactor | None
 def say(message: str) -> None:
     """A message for the user that is no result."""
     try:
-        print(f"hvd-timeline: {printable_lines(message)}", file=sys.stderr, flush=True)
+        print(f"hvd-timeline: {printable_lines(known_secrets().text(message))}", file=sys.stderr, flush=True)
     except OSError:  # a message is never worth a job
         silence(sys.stderr)
 
@@ -74,7 +75,7 @@ def print_document(document: Document, form: str = "text", stream: TextIO | None
     if form == "markdown":
         from ..reports.markdown import render_markdown
 
-        stream.write(render_markdown(document))
+        stream.write(render_markdown(_without_secrets(document)))
     else:
         stream.write(as_text(document, stream))
     stream.flush()
@@ -87,15 +88,20 @@ def as_text(document: Document, stream: TextIO | None = None, width: int = 100) 
     stream = stream or sys.stdout
     if stream.isatty():
         width = min(shutil.get_terminal_size().columns, _WIDEST_TEXT)
-    return render_text(document, width, colour=is_capable_terminal(stream) and not os.environ.get("NO_COLOR"))
+    has_colour = is_capable_terminal(stream) and not os.environ.get("NO_COLOR")
+    return render_text(_without_secrets(document), width, colour=has_colour)
+
+
+def _without_secrets(document: Document) -> Document:
+    return document.rewritten(known_secrets().data)
 
 
 def is_capable_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def print_json(report: dict[str, Any]) -> None:
-    print(json.dumps(report, indent=2, allow_nan=False))
+def print_json(report: dict[str, Any], indent: int | None = 2) -> None:
+    print(json.dumps(known_secrets().data(report), indent=indent, allow_nan=False), flush=True)
 
 
 def print_report(
@@ -115,7 +121,7 @@ def print_report(
     if args.format == "json":
         print_json(report)
     elif args.format == "csv" and csv:
-        sys.stdout.write(csv(redactor.text if redactor else str))
+        sys.stdout.write(csv(lambda cell: known_secrets().text(redactor.text(cell) if redactor else cell)))
     else:
         print_document(document, args.format)
     write_pictures(page, getattr(args, "html", None), getattr(args, "plots", None))
@@ -123,6 +129,7 @@ def print_report(
 
 def write_pictures(document: Document, html: Path | None, plots: Path | None) -> None:
     """Carry out --html and --plots."""
+    document = _without_secrets(document)
     if html:
         from ..reports.html import render_html
 

@@ -12,6 +12,7 @@ from ..model import InputError, JobContext, names_ethernet, parse_gbit_s
 from ..store.run import RECORD
 from ..store.run_parts import parts_in
 from .arguments import add_fail_on_argument, add_link_argument, fails, positive_integer
+from .gate import gate_status
 from .output import add_redact_argument, redactor_for
 from .reading import prepare_for_reading
 
@@ -102,7 +103,8 @@ def _conclude(source: Source, hints: JobContext, output: Output, args: argparse.
         link_is_ethernet=hints.link_is_ethernet,
         ranks=hints.ranks,
     )
-    output.learn(result)
+    output.learn(result, source.ending)
     output.end(source.ending, result)
-    has_failed = any(fails(finding, args.fail_on) for finding in result.analysis.findings)
-    return int(has_failed or (source.is_lost and args.fail_on is not None))
+    if source.is_lost and args.fail_on is not None:
+        return 1
+    return gate_status(result, args.fail_on)

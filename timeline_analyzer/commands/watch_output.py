@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 import math
+import os
+import select
+import signal
 import sys
 import time
 from typing import Any
@@ -15,9 +18,13 @@ from ..reports.redaction import Redactor
 from ..reports.watch import live_view, news_blocks, news_json, status_in_words, status_json
 from ..timeline.course import time_of_day
 from ..watching.watcher import State
-from .output import as_text, is_capable_terminal, print_document
+from .output import as_text, is_capable_terminal, print_document, print_json
 
 _STATUS_EVERY_S = 30
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_SHOW_CURSOR = b"\x1b[?25h"
+# A terminal that is paused takes no output, and must not keep us from ending.
+_TERMINAL_WAIT_S = 1
 
 
 class Output:
@@ -45,7 +52,8 @@ class Output:
             )
 
     def end(self, reason: str, result: Study) -> None:
-        print_document(Document("", [Paragraph(f"Watching has ended: {reason}. This is the report of the whole run.")]))
+        closing = Paragraph(f"Watching has ended: {reason}. This is the report of the whole run.")
+        print_document(self._redacted(Document("", [closing])))
         print()
         print_document(self._redacted(analysis_document(result)))
 
@@ -70,7 +78,7 @@ class _JsonLines(Output):
 
     def _print(self, event: dict[str, Any]) -> None:
         event = self._redactor.data(event) if self._redactor else event
-        print(json.dumps({"schema": SCHEMA, "time": time_of_day(time.time()), **event}, allow_nan=False), flush=True)
+        print_json({"schema": SCHEMA, "time": time_of_day(time.time()), **event}, indent=None)
 
 
 class _LiveView(Output):
@@ -81,7 +89,18 @@ class _LiveView(Output):
 
         super().__init__(redactor)
         self._name, self._live = name, Live(auto_refresh=False, transient=True, redirect_stdout=False)
+        self._handled = [number for number in _ENDING_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
+        for number in self._handled:
+            signal.signal(number, self._end_by_signal)
         self._live.start()
+
+    def _end_by_signal(self, number: int, _: object) -> None:
+        """Shows the cursor again, and then dies of the signal. The view may be half drawn, so it is not asked."""
+        with contextlib.suppress(OSError):  # after SIGHUP the terminal may be gone
+            if select.select([], [sys.stdout], [], _TERMINAL_WAIT_S)[1]:
+                os.write(sys.stdout.fileno(), b"\r\n" + _SHOW_CURSOR)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
 
     def show(self, state: State, launcher: str | None) -> None:
         from rich.text import Text
@@ -94,6 +113,8 @@ class _LiveView(Output):
 
     def close(self) -> None:
         self._live.stop()
+        for number in self._handled:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def choose_output(form: str, name: str, redactor: Redactor | None) -> Output:

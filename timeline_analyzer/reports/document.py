@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
 
 from ..model import Severity
 
@@ -69,6 +69,14 @@ Block = Heading | Paragraph | Code | Table | Callout | Picture
 class Document:
     title: str
     blocks: Sequence[Block]
+
+    def rewritten(self, change: Callable[[Any, str], Any]) -> Document:
+        """`change` gets the value and the name of each field of each block, and of the title."""
+        blocks = []
+        for block in self.blocks:
+            names = [field.name for field in fields(block) if field.name != "name"]  # that of a picture's file is ours
+            blocks.append(replace(block, **{name: change(getattr(block, name), name) for name in names}))
+        return Document(change(self.title, "title"), blocks)
 
 
 # Control characters, the marks that reorder text, and the halves of surrogate pairs that undecodable names leave.

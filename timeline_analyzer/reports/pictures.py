@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from ..options.secrets import known_secrets
 from .document import Picture, printable
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def is_narrow(figure: Figure) -> bool:
 
 def label(text: str, limit: int = 40) -> str:
     """A user's text, short enough for an axis. It is redacted first, since half of a name is not recognised."""
-    text = printable(_redact.get()(text))
+    text = printable(_redact.get()(known_secrets().text(text)))
     return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-(limit // 2) :]}"
 
 
