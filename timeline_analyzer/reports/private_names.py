@@ -8,22 +8,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 
 from ..hosts.facts import HostFacts
+from .host_mentions import hosts_in
 
 _HOST_FIELDS = ("host", "hosts", "host_names", "source", "target")
 _PATH_FIELDS = ("command", "files", "file")
-_NAME = r"[A-Za-z][\w.-]*\w"
-# Where commands and logs name a host. The group may hold a list, with slots, ports or Slurm's ranges.
-_HOSTS_IN_TEXT = re.compile(
-    rf"(?:(?<!\S)(?:-H|-w|--?hosts?|--nodelist|--master[-_]addr|--rdzv[-_]endpoint|--main_process_ip)|MASTER_ADDR)"
-    rf"[= ]'?([A-Za-z][\w.,:\[\]-]*)"
-    rf"|\[({_NAME}):\d+(?::\d+)?\]|\b({_NAME}):\d+:\d+ \[\d+\]|\b({_NAME}(?<!_))<\d+>"
-    rf"|(?i:\b(?:on node|(?:local |remote |peer )?host(?:name)? *:|node name:) +({_NAME}))"
-    rf"|(?i:\b(?:host|node|connect(?:ing|ion)? to) +(?=[\w.-]*\d)({_NAME}))"
-)
-_USERS_IN_TEXT = re.compile(
-    r"/(?:home\w*|[uU]sers?|people)/([A-Za-z][\w.-]*)|(?<![\w.-])([A-Za-z][\w.-]*)@([A-Za-z][\w.-]*\w)"
-)
-_MOST_TEXT = 10_000
+_HOME = re.compile(r"/(?:home\w*|[uU]sers?|people)/([A-Za-z][\w.-]*)")
+_LOGIN = re.compile(r"(?<![\w.-])([A-Za-z][\w.-]*)@(?=[\w.-]*[A-Za-z])(\w[\w.-]*\w)")
+# They write PROGRAM@HOST before their messages.
+_PROGRAMS = ("mpiexec", "mpirun", "pdsh", "prterun", "git")
+# Python ends the message of a failed call with the file's name.
+_FILE_OF_AN_ERROR = re.compile(r"\[Errno \d+\] [\w ]+: '([^'/][^']*/[^']*)'")
+_MOST_TEXT = 100_000
 
 
 @dataclass
@@ -34,7 +29,7 @@ class PrivateNames:
 
     def find_in(self, subject: object) -> None:
         """It looks through all fields, however deep, so that a new field cannot be forgotten."""
-        for name, text in _texts(subject, "", set()):
+        for name, text in set(_texts(subject, "", set())):
             if name in _HOST_FIELDS:
                 self.hosts.add(text)
             if name in _PATH_FIELDS:
@@ -42,12 +37,13 @@ class PrivateNames:
             self.find_in_text(text[:_MOST_TEXT])
 
     def find_in_text(self, text: str) -> None:
-        for found in _HOSTS_IN_TEXT.finditer(text):
-            listed = re.sub(r"\[[\d,-]*\]", "0", found[found.lastindex or 0])
-            self.hosts.update(entry.partition(":")[0] for entry in listed.split(","))
-        for home, user, host in _USERS_IN_TEXT.findall(text):
-            self.users.add(home or user)
+        self.hosts.update(hosts_in(text))
+        self.users.update(_HOME.findall(text))
+        self.paths.update(map(os.path.normpath, _FILE_OF_AN_ERROR.findall(text)))
+        for user, host in _LOGIN.findall(text):
             self.hosts.add(host)
+            if user not in _PROGRAMS:
+                self.users.add(user)
 
     def add_paths(self, words: str) -> None:
         for word in re.split(r"[\s='\",]+", words):
