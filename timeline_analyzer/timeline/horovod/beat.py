@@ -36,6 +36,10 @@ _EXACT_REQUESTS_SHARE = 0.6
 _BUSY_SHARE = 0.2
 # Late looks may leave this share of short gaps and short waits, of which a long cycle has none.
 _STRAY_SHARE = 0.1
+# The beat must be this many times steadier than the program's own time.
+_CLEARLY_STEADIER = 3
+# Gaps of several lengths show a beat only if a steady program would give them as seldom as this.
+_LARGEST_CHANCE = 0.04
 _FEWEST_HITS, _FEWEST_GAPS, _SAMPLE_GAPS = 4, 8, 400
 
 
@@ -52,12 +56,17 @@ class _Fit:
     """How the gaps lie against one period, or against a column of periods."""
 
     def __init__(self, gaps: _Gaps, period_us: Array | float) -> None:
+        self.period_us = period_us
         self.cycles: Array = np.round(gaps.length_us / period_us)
         self.error_us: Array = np.abs(gaps.length_us - self.cycles * period_us)
         # After work that outlasts the cycle, Horovod looks at once, and its beat starts anew.
         self.counts: Array = gaps.work_us <= period_us
-        self.tolerance_us: Array = _TOLERANCE_US + _TOLERANCE_PER_CYCLE_US * self.cycles
+        self.tolerance_us: Array = _tolerance_us(self.cycles)
         self.is_exact: Array = self.counts & (self.cycles > 0) & (self.error_us <= self.tolerance_us)
+
+
+def _tolerance_us(cycles: Array) -> Array:
+    return _TOLERANCE_US + _TOLERANCE_PER_CYCLE_US * cycles
 
 
 def find_beat(calls: Calls) -> float | None:
@@ -134,19 +143,43 @@ def _is_no_chance(gaps: _Gaps, fit: _Fit, calls: Calls, looks: Looks) -> bool:
     across = fit.counts & gaps.crosses_step
     if across.sum() < _FEWEST_HITS:
         return False
-    # A program goes on when its last collective ends. Only a cycle keeps the next look from moving with that end.
-    work_variation_us = deviation(gaps.work_us[across])
-    if work_variation_us > max(3 * float(np.median(fit.error_us[across])), _OVERSLEEP_US):
+    # Horovod cannot look twice within one cycle.
+    if (fit.cycles[fit.counts] == 0).mean() > _STRAY_SHARE:
+        return False
+    if _beats_a_steady_program(gaps, fit, across):
         return True
 
-    shows_short_cycle = max(_share_of_short_waits(calls), (fit.cycles[fit.counts] == 0).mean()) > _STRAY_SHARE
     odd_steps = fit.cycles[across] != np.median(fit.cycles[across])
-    steps_differ = work_variation_us > 0 or odd_steps.mean() >= _EXACT_SHARE
-    if shows_short_cycle or not steps_differ:
+    steps_differ = deviation(gaps.work_us[across]) > 0 or odd_steps.mean() >= _EXACT_SHARE
+    if _share_of_short_waits(calls) > _STRAY_SHARE or not steps_differ:
         return False
-    exact_lengths = np.count_nonzero(np.bincount(fit.cycles[fit.is_exact].astype(np.int64)) >= 2)
-    is_exact_at_several_lengths = exact_lengths > 1 and (fit.is_exact & across).sum() >= _FEWEST_HITS / 2
+    has_exact_steps = (fit.is_exact & across).sum() >= _FEWEST_HITS / 2
+    is_exact_at_several_lengths = has_exact_steps and _chance_of_exact_lengths(fit) <= _LARGEST_CHANCE
     return bool(is_exact_at_several_lengths or _requests_fall_on_looks(calls, looks))
+
+
+def _chance_of_exact_lengths(fit: _Fit) -> float:
+    """How likely a steady program's gaps are to lie on the beat at as many different lengths as these do.
+
+    The shortest length proves nothing, since the period was chosen to fit it.
+    """
+    hits_by_cycles = np.bincount(fit.cycles[fit.is_exact].astype(np.int64))
+    further_cycles = np.flatnonzero(hits_by_cycles >= 2)[1:]
+    window_us = 2 * _tolerance_us(further_cycles)
+    return float(np.prod(np.minimum(window_us / fit.period_us, 1)))
+
+
+def _beats_a_steady_program(gaps: _Gaps, fit: _Fit, across: Array) -> bool:
+    """A program goes on when its last collective ends. Only a cycle keeps the next look from moving with that end.
+
+    Take gaps of 274, 276, 268 and 285 ms, of which collectives took 12, 13, 5 and 22 ms. They fit a period of 275 ms.
+    But what remains, 262, 263, 263 and 263 ms, is steadier still. So that is the program's own time, and no cycle.
+    """
+    work_us = gaps.work_us[across]
+    program_us = gaps.length_us[across] - work_us
+    variation_us = min(deviation(work_us), deviation(program_us))
+    error_us = float(np.median(fit.error_us[across]))
+    return variation_us > max(_CLEARLY_STEADIER * error_us, _OVERSLEEP_US)
 
 
 def _requests_fall_on_looks(calls: Calls, looks: Looks) -> bool:

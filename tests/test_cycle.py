@@ -1,0 +1,37 @@
+"""A long cycle is found from its beat, and a steady program's own rhythm is not taken for one."""
+
+import random
+
+import pytest
+
+from timeline_analyzer import analyze
+from timeline_analyzer.model import JobContext
+from timeline_analyzer.timeline.horovod.source import read_recording
+
+from .synthetic import Job, alarms, jitter, recording
+
+SMALL_TENSORS = (40_000,) * 6
+OVERSLEEP_MS = 0.07  # as in real recordings
+
+
+def cycle_of(job, folder):
+    return read_recording(job.write(folder), JobContext()).table.cycle
+
+
+def test_a_healthy_jobs_own_step_is_no_cycle():
+    assert alarms(analyze(recording("healthy-3-hosts"))) == []
+
+
+def test_a_step_that_happens_to_be_a_multiple_of_a_gap_inside_it_is_no_beat(tmp_path):
+    """Its two collectives are 20 ms apart, and the next step's first one follows after 15 times that."""
+    job = Job(sizes=SMALL_TENSORS, fuse=3, forward_ms=280, backward_ms=40, stall_ms=jitter(1))
+    assert cycle_of(job, tmp_path).source == "default"
+
+
+@pytest.mark.parametrize("cycle_ms", [20, 50, 100, 275])
+def test_a_true_cycle_is_found_in_a_short_run(tmp_path, cycle_ms):
+    draw = random.Random(1)
+    varying = {"stall_ms": jitter(4), "pause_ms": lambda _: draw.uniform(0, 2 * cycle_ms)}
+    job = Job(steps=14, sizes=SMALL_TENSORS, fuse=6, cycle_ms=cycle_ms + OVERSLEEP_MS, **varying)
+    cycle = cycle_of(job, tmp_path)
+    assert (cycle.source, round(cycle.length_us / 1e3)) == ("beat", cycle_ms)
