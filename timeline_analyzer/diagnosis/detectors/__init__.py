@@ -31,6 +31,7 @@ _OF_THE_RUN = (
     "damaged_log",
     "stalled_rank",
     "no_progress",
+    "starved_start",
     "separate_jobs",
     "tcp_fallback",
     "rdma_in_doubt",

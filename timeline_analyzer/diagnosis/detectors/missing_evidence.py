@@ -8,6 +8,7 @@ from ...model import Finding, counted, plain_note
 from ...timeline.recording import Damage, Recording
 from ..evidence import Evidence
 from ..pricing import FEW_STEPS
+from .starved_start import detect as detect_starved_start
 
 _PLACES_SHOWN = 4
 
@@ -44,16 +45,23 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             advice = "Record at least 20 steps."
         else:
             summary = "The timeline holds no whole training step, so nothing can be said about step time."
-            advice = (
-                "With one rank, TensorFlow skips the allreduce: record two or more."
-                if ranks == 1
-                else "Record at least 20 steps, and check that the optimizer or tape is wrapped by Horovod."
-            )
+            advice = _advice_without_steps(evidence)
         held = [f"it holds {counted(recording.collectives, 'collective')}"]
         yield Finding(id="too-few-steps", severity="note", summary=summary, evidence=held, advice=advice)
     if measured and ranks is None:
         summary = "The timeline does not show how many ranks there were, so bandwidth is unknown."
         yield plain_note("ranks-unknown", summary, "Give --ranks.")
+
+
+def _advice_without_steps(evidence: Evidence) -> str:
+    context = evidence.context
+    if context.exit_code or any(detect_starved_start(evidence)):
+        return ""  # another finding says why
+    if context.ranks == 1:
+        return "With one rank, TensorFlow skips the allreduce: record two or more."
+    if context.was_stopped or context.is_running:
+        return "Let the job run for 20 steps. If it has, check that the optimizer or tape is wrapped by Horovod."
+    return "Record at least 20 steps, and check that the optimizer or tape is wrapped by Horovod."
 
 
 def _too_few_profiled(recording: Recording, measured: int) -> tuple[str, str]:

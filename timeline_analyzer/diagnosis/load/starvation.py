@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...hosts.load import HostLoad
-from ...model import Finding, format_ms, format_names, format_ranks
+from ...model import Finding, format_duration, format_ms, format_names, format_ranks
 from ...replay.scenario import without
 from ..evidence import Evidence
 from ..kinds import kind_of
@@ -16,6 +16,8 @@ from .link_state import judge_link
 
 # A host is starved if it may keep a rank off its cores for this share of the time.
 _STARVED_SHARE = 0.15
+# From this share, a job's start takes at least twice as long as it should.
+_STARVED_START_SHARE = 0.5
 # A collective needs about this many turns of the library's polling thread on each rank, and so does a step's start.
 _TURNS_A_COLLECTIVE = 5
 # The samples' shares are rough.
@@ -116,6 +118,27 @@ def with_starvation(findings: list[Finding], evidence: Evidence, now: Level, usu
         if other not in replaced and (other.id != "compute-bound" or finding.severity == "note")
     ]
     return [*kept, finding]
+
+
+def starved_start(load: Sequence[HostLoad]) -> Finding | None:
+    """For a job that has not reached a step. With no step to lengthen, the fault has no cost."""
+    starved = [entry for entry in _starved(load) if entry.least_share >= _STARVED_START_SHARE]
+    if not starved:
+        return None
+    worst, names = starved[0], [entry.host.host for entry in starved]
+    clause, advice = _CAUSES[worst.cause]
+    stood_still = format_duration(worst.least_share * worst.host.sampled_s)
+    lines = [f"on {names[0]}, a rank had no core for {stood_still} of {format_duration(worst.host.sampled_s)}"]
+    return Finding(
+        id="cpu-starved",
+        severity="warning",
+        summary=f"On {format_names(names)}, {clause}. No step could be measured.",
+        evidence=[*lines, *_evidence(worst)],
+        advice=f"{advice} Then record again.",
+        cause=worst.cause,
+        ranks=sorted(rank.rank for entry in starved for rank in entry.host.ranks),
+        hosts=names,
+    )
 
 
 def _may_be_false(finding: Finding, starved: list[_Starved], evidence: Evidence) -> bool:
