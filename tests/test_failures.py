@@ -13,7 +13,7 @@ from timeline_analyzer.logs.errors.rules import known_rules, tomllib
 
 from .log_lines import IB, mpi, nccl, via
 from .real_hosts import ROOT
-from .synthetic import alarms, finding
+from .synthetic import Job, alarms, finding
 
 LINES = tomllib.loads(Path(__file__).with_name("error_lines.toml").read_text())
 HARMLESS, UNKNOWN = LINES.pop("harmless"), LINES.pop("unknown")
@@ -21,14 +21,15 @@ HEALTHY = nccl(*IB, via("IB/0/GDRDMA"))
 # More than the reader takes in full at a log's start, and more than one of its blocks.
 LONG_START = nccl("AllReduce: opCount 1 count 1024") * 12_000
 EXITED = "srun: error: gpu1: task 0: Exited with exit code 1\n"
+ABORTED = "Primary job  terminated normally, but 1 process returned\n"
 
 
 def steps(first, count=5):
     return "".join(f"step {number} loss 2.5\n" for number in range(first, first + count))
 
 
-def traceback(error, prefix=""):
-    lines = ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', "    main()", error]
+def traceback(error, prefix="", function="<module>"):
+    lines = ["Traceback (most recent call last):", f'  File "train.py", line 9, in {function}', "    main()", error]
     return "".join(f"{prefix}{line}\n" for line in lines)
 
 
@@ -161,8 +162,8 @@ STORIES = {
 
 @pytest.mark.parametrize("story", STORIES)
 def test_the_first_error_is_told_from_those_that_follow(read, story):
-    logs, (cause, ranks, words) = STORIES[story]
-    found = first_alarm(read(*logs))
+    (*logs, last_log), (cause, ranks, words) = STORIES[story]
+    found = first_alarm(read(*logs, f"{last_log}\n{ABORTED}"))
     assert (found.id, found.severity, found.cause, found.ranks) == ("job-failed", "critical", cause, ranks)
     assert words in found.evidence[0]
 
@@ -239,9 +240,9 @@ def test_debug_lines_that_are_there_are_not_asked_for(read):
 
 @pytest.fixture
 def run_with(tmp_path):
-    def analyse(status, exit_code, log):
+    def analyse(status, exit_code, log, **fields):
         shutil.copy(ROOT / "tests/stored/format-1/run/run.json", tmp_path)
-        record = json.loads((tmp_path / "run.json").read_text())
+        record = json.loads((tmp_path / "run.json").read_text()) | fields
         record["outcome"] |= {"status": status, "exit_code": exit_code}
         (tmp_path / "run.json").write_text(json.dumps(record))
         (tmp_path / "job.log").write_text(HEALTHY + log)
@@ -255,11 +256,14 @@ def run_with(tmp_path):
     [
         ("exited", 3, steps(0), [("critical", None)]),
         ("exited", 137, steps(0), [("critical", "killed")]),
-        ("exited", 0, traceback("KeyError: 7"), [("warning", None)]),
+        ("exited", 1, traceback("KeyError: 7"), [("critical", None)]),
+        ("exited", 0, traceback("KeyError: 7"), []),
+        ("exited", 0, traceback("KeyError: 7") + EXITED, [("warning", None)]),
         ("exited", 0, warning("Unheard of") + "ERROR: no plot\n", []),
         ("interrupted", 130, traceback("KeyboardInterrupt") + traceback(PEER_GONE), []),
         ("timeout", 124, "srun: error: gpu2: task 5: Killed\n", []),
-        ("timeout", 124, traceback(OUT_OF_MEMORY), [("critical", "gpu-memory")]),
+        ("timeout", 124, traceback(OUT_OF_MEMORY), [("warning", "gpu-memory")]),
+        ("timeout", 124, watchdog(0), [("critical", "collective-timeout")]),
     ],
 )
 def test_a_runs_own_end_counts(cli, run_with, status, exit_code, log, expected):
@@ -268,7 +272,78 @@ def test_a_runs_own_end_counts(cli, run_with, status, exit_code, log, expected):
     assert exit_code == 0 or "no fault" not in cli("analyze", folder).out
 
 
-FATAL = [line for name in ("gpu-memory", "crash", "peer-gone", "collective-timeout") for line in LINES[name]]
+HANDLED = {
+    "an exception": traceback("ImportError: No module named 'apex'"),
+    "a batch that is too large": traceback(OUT_OF_MEMORY, "[rank1]: "),
+    "a broken upload": traceback("ConnectionResetError: [Errno 104] Connection reset by peer", function="upload"),
+    "a port that is tried": "OSError: [Errno 98] Address already in use\n",
+}
+
+
+@pytest.mark.parametrize("text", HANDLED.values(), ids=HANDLED)
+def test_only_the_jobs_end_tells_whether_an_exception_was_handled(read, run_with, text):
+    alone = finding(read(HEALTHY + text), "job-failed")
+    assert alone.severity == "warning" and "may have handled it" in alone.summary and "died" not in alone.summary
+    assert finding(read(HEALTHY + text + ABORTED), "job-failed").severity == "critical"
+    assert finding(analyze(run_with("exited", 1, text)), "job-failed").severity == "critical"
+    ended_well = analyze(run_with("exited", 0, text))
+    assert alarms(ended_well) == [] and "status 0" in finding(ended_well, "logged-error").summary
+
+
+@pytest.mark.parametrize(("silent_s", "expected"), [(0.2, []), (3600, ["job-failed"])])
+def test_an_exception_in_a_job_that_was_stopped(run_with, silent_s, expected):
+    folder = run_with("timeout", 124, HANDLED["an exception"], silent_s=silent_s)
+    Job().write(folder)
+    assert [name for name in alarms(analyze(folder)) if name != "no-progress"] == expected
+
+
+PORT_TAKEN = "NCCL WARN Call to bind failed: Address already in use\n"
+GOES_ON = "Reading the data\nBuilding the model\nCompiling\n"
+NO_ERRORS = {
+    "a warning with its traceback": "WARNING:root:no cache\n" + traceback("KeyError: 7", function="load_cache"),
+    "an exception at exit": "Exception ignored in: <function close>\n" + traceback("KeyError: 7", function="close"),
+    "a missing extra": "Could not import apex: No module named 'apex'\n",
+    "a logger's short level": "2026-12-25 10:00:01,120 WARN the cache is cold\n10:00:02 WARN Too many open files\n",
+    "a skipped batch": "CUDA out of memory, so this batch is skipped\n" + GOES_ON,
+    "Horovod's remark on import": "Extension horovod.torch has not been built: mpi_lib.so not found\n" + GOES_ON,
+    "NCCL's optional port": f"gpu1:40:49 [0] ras/client_support.cc:9 {PORT_TAKEN}",
+    "a warning that NCCL got past": f"gpu1:40:49 [0] a.cc:9 {PORT_TAKEN}gpu1:40:41 [0] NCCL INFO Init COMPLETE\n",
+}
+
+
+@pytest.mark.parametrize("text", NO_ERRORS.values(), ids=NO_ERRORS)
+def test_a_warning_is_no_error(read, text):
+    assert alarms(read(HEALTHY + text)) == []
+    assert alarms(read(LONG_START + text)) == []
+
+
+def test_a_warning_stands_while_one_of_its_processes_has_not_got_past_it(read):
+    text = (
+        f"gpu1:40:49 [0] a.cc:9 {PORT_TAKEN}gpu1:50:59 [1] a.cc:9 {PORT_TAKEN}gpu1:40:41 [0] NCCL INFO Init COMPLETE\n"
+    )
+    found = first_alarm(read(text))
+    assert (found.severity, found.cause) == ("critical", "port-in-use")
+
+
+def test_a_death_just_after_a_warning_is_not_taken_for_a_handled_exception(read):
+    handled = NO_ERRORS["a warning with its traceback"]
+    found = first_alarm(read(f"{handled}WARNING:root:slow disk\n{traceback('ValueError: bad batch')}{EXITED}"))
+    assert found.severity == "critical" and "bad batch" in found.summary
+
+
+def test_horovods_warning_of_a_stall_proves_no_death(read):
+    analysis = read(HANDLED["an exception"] + LINES["horovod-stall"][0] + "\n")
+    assert finding(analysis, "job-failed").severity == "warning"
+
+
+def test_the_first_rank_to_exit_is_not_blamed_where_the_others_failed_too(read):
+    victims = traceback("UnknownError: Horovod has been shut down.") * 3
+    found = first_alarm(read(traceback("KeyError: 7") + victims + "  Process name: [[901,1],3]\n"))
+    assert (found.severity, found.ranks) == ("critical", [])
+    assert "KeyError" in found.summary and "rank 3" not in found.summary and "--tag-output" in found.advice
+
+
+FATAL = [line for name in ("dma-buf", "crash", "peer-gone", "collective-timeout") for line in LINES[name]]
 
 
 @given(

@@ -8,12 +8,13 @@ from dataclasses import replace
 from ...logs.errors.record import LoggedError
 from ...logs.errors.rules import Role, known_rules
 from ...logs.facts import Kind
-from ...model import Finding, JobContext, Settings, counted, plain_note
+from ...model import Finding, Settings, counted, plain_note
 from ..evidence import Evidence
 from ..failure.first_error import FirstError, first_error, is_alike
-from ..failure.places import failed_first, place_of
+from ..failure.places import failed_first, has_victims, place_of
 from ..failure.timeouts import read_timeouts
 from ..shown_settings import not_yet_set
+from ..silence import long_silence
 from ..transport.single_host import world_size
 
 _SUMMARY_CHARACTERS = 120
@@ -23,6 +24,7 @@ _UNKNOWN_ADVICE = (
 _NO_REASON_ADVICE = (
     "Give the logs of all ranks, with their standard error. If none shows an error, read `dmesg` on the hosts."
 )
+_TAG_ADVICE = "To see each line's rank, give mpirun --tag-output, mpiexec -l, srun --label, or torchrun --tee 3."
 _AT_START_ADVICE = (
     "This was the job's first collective, so the ranks may never have reached each other. Check the network first, "
     "with nccl-tests or `hvd-timeline doctor`."
@@ -31,10 +33,10 @@ _AT_START_ADVICE = (
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
     context = evidence.context
-    errors = _in_view_of_the_end(evidence.facts.errors, context)
-    has_died = bool(context.exit_code) or any(error.rule.role.proves_death and not error.survived for error in errors)
+    errors = _in_view_of_the_end(evidence)
+    has_died = bool(context.exit_code) or _proves_death(errors)
     first = first_error(errors, has_died)
-    if first and (first.error.rule.role is not Role.HINT or has_died or first.error.ends_log):
+    if first and (has_died or any(map(_is_alarming, errors))):
         yield _failure(first, errors, has_died, evidence)
     elif context.exit_code:
         yield _silent_failure(context.exit_code)
@@ -48,17 +50,37 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         yield plain_note("job-stopped", "The job did not end by itself.", advice)
 
 
-def _in_view_of_the_end(errors: list[LoggedError], context: JobContext) -> list[LoggedError]:
+def _proves_death(errors: list[LoggedError]) -> bool:
+    return any(error.proves_death and not error.survived for error in errors)
+
+
+def _is_alarming(error: LoggedError) -> bool:
+    """Whether it is worth a warning where nothing shows that the job died."""
+    rule = error.rule
+    if error.survived or rule.role is Role.CLUE:
+        return False
+    is_mere_message = rule.role is Role.CAUSE and rule.often_handled and not error.is_exception
+    return error.ends_log if rule.role is Role.HINT or is_mere_message else True
+
+
+def _in_view_of_the_end(evidence: Evidence) -> list[LoggedError]:
+    """The log's errors, of which those are marked as survived that the run's own record shows to be so."""
+    errors, context = evidence.facts.errors, evidence.context
     if context.was_stopped:  # what the ranks print when they are ended is no fault
-        return [error for error in errors if error.rule.role is not Role.FOLLOWS and not error.rule.signals]
-    if context.exit_code != 0:
+        errors = [error for error in errors if error.rule.role is not Role.FOLLOWS and not error.rule.signals]
+    if context.exit_code != 0 and not _is_alive(evidence):
         return errors
-    # A script can hide a fatal error's status. Any lesser error was survived.
-    return [
-        error if error.rule.role.proves_death else replace(error, survived=True)
-        for error in errors
-        if error.rule.role.proves_death or error.rule.name
-    ]
+    # A script can hide a death's status, and one rank can die while the others go on.
+    if _proves_death(errors):
+        return errors
+    return [replace(error, survived=True) for error in errors if error.rule.role.may_be_fatal or error.rule.name]
+
+
+def _is_alive(evidence: Evidence) -> bool:
+    """Whether the job works now, or did so until it was stopped."""
+    context = evidence.context
+    was_making_steps = context.silent_s is not None and evidence.replay is not None
+    return (context.is_running or was_making_steps) and not long_silence(evidence)
 
 
 def _finding(error: LoggedError, evidence: Evidence) -> Finding:
@@ -87,7 +109,12 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
     else:
         summary = f"The job died: {_meaning(error)}"
     place, blamed = place_of(error, facts), failed_first(facts, error.line.file)
-    if place.rank is None and blamed and place.host in ("", blamed.host):
+    is_anyones = not place and not _is_an_end(error) and has_victims(facts, error.line.file)
+    if blamed and is_anyones and error.rule.role is not Role.FOLLOWS:
+        summary += " The log does not show on which rank."
+        line = f"the first to exit was {blamed}, but that may be one of the ranks that failed as a result"
+        finding = replace(finding, evidence=[*finding.evidence, line], advice=f"{finding.advice} {_TAG_ADVICE}")
+    elif place.rank is None and blamed and place.host in ("", blamed.host):
         summary += f" The first process to fail was {blamed}."
         finding = replace(finding, ranks=[blamed.rank or 0], hosts=[blamed.host] if blamed.host else [])
     elif place.rank is not None and error.rule.name and not _is_an_end(error):
@@ -112,7 +139,11 @@ def _doubt(error: LoggedError, has_died: bool, evidence: Evidence) -> str:
         return ""
     if any(fact.line.file != error.line.file for fact in evidence.facts[Kind.FINISHED]):
         return "Another of the logs shows that training reached its end."
-    return "" if has_died else "Nothing shows that the job went on after it."
+    if has_died:
+        return ""
+    if error.rule.role.may_be_fatal:
+        return "The job may have ended there, or the program may have handled it."
+    return "Nothing shows that the job went on after it."
 
 
 def _is_an_end(error: LoggedError) -> bool:
@@ -179,11 +210,12 @@ def _survived(errors: list[LoggedError], evidence: Evidence) -> Finding:
         return replace(_finding(error, evidence), severity="warning", summary=summary)
     error = (serious or errors)[0]
     finding = _finding(error, evidence)
+    outcome = "ended with status 0" if evidence.context.exit_code == 0 else "went on"
     return replace(
         finding,
         id="logged-error" if finding.id == "job-failed" or not serious else finding.id,
         severity="warning" if serious else "note",
-        summary=f"The job went on after an error: {_meaning(error)}",
+        summary=f"The job {outcome} after an error: {_meaning(error)}",
         advice=error.rule.cure if serious else "",
         settings=Settings(),
     )

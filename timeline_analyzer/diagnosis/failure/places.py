@@ -42,6 +42,14 @@ def failed_first(facts: LogFacts, file: str) -> Place:
     return Place()
 
 
+def has_victims(facts: LogFacts, file: str) -> bool:
+    """Whether other ranks failed because one had gone. Any of them can then be the first to exit."""
+    return any(
+        error.rule.role is Role.FOLLOWS and error.rule.name and not error.survived and error.line.file == file
+        for error in facts.errors
+    )
+
+
 def hosts_of_ranks(facts: LogFacts) -> dict[int | None, str]:
     hosts: dict[int | None, str] = {rank: host for (host, _), rank in _ranks_of_processes(facts).items()}
     return hosts | {int(fact.value): fact.host for fact in facts[Kind.PLACEMENT] + facts[Kind.FAILED_FIRST]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from ..facts import Kind, Line, LogFacts
 from ..parser import Parser
@@ -14,12 +15,18 @@ from .rules import Role, Rule, known_rules, signal_in
 # What stands in front of a message that is no error, whatever its words.
 _WARNING = re.compile(
     r"WARNING|[Ww]arning\b|\[W\d* |\bW\d{4} |: [WI] \S+:\d+\]|NCCL INFO|UCX +(?:WARN|DIAG|INFO|DEBUG)"
+    r"|\[WARN\]|^WARN\b|\d\d:\d\d:\d\d\S* +WARN\b"
 )
 # Some platforms put this in front of all that a job prints. So it silences only what no rule knows.
 _INFORMATION = re.compile(r"\b(?:INFO|DEBUG)\b|\[I\d* |\bI\d{4} |^\++ |^\w+=")
 _RETRY = re.compile(r"(?i)\b(?:retrying|will retry|attempting to recover)")
+# A process that prints this has got past even a warning that is mostly fatal.
+_NCCL_HAS_STARTED = "Init COMPLETE"
 # A host that prints one of these has got past its libraries' earlier errors.
-_NCCL_GOES_ON = ("Init COMPLETE", "Using network", "aws-ofi-nccl initialization failed")
+_NCCL_GOES_ON = (_NCCL_HAS_STARTED, "Using network", "aws-ofi-nccl initialization failed")
+# The process and the GPU in NCCL's prefix.
+_NCCL_WRITER = re.compile(r"([\w.-]{1,64}:\d{1,10}):\d{1,10} \[(\d{1,3})\] ")
+_LOGGERS_WARNING = "WARNING"
 # pdsh's prefix.
 _HOST_PREFIX = re.compile(r"([\w.-]{1,64}): (?:\[rank\d+\]: )?")
 _ROOT_CAUSE = "Root Cause (first observed failure)"
@@ -35,6 +42,12 @@ _MOST_OPEN, _MOST_IN_ALL, _MOST_SURVIVED = 5000, 50_000, 200
 _Key = tuple[Rule, str, int | None, str]
 
 
+class _Found(NamedTuple):
+    rule: Rule
+    start: int  # where in its line the error's words start
+    is_exception: bool = False
+
+
 class ErrorParser(Parser):
     def __init__(self, facts: LogFacts) -> None:
         super().__init__(facts)
@@ -43,6 +56,7 @@ class ErrorParser(Parser):
             *self._rules.words,
             *python.WORDS,
             _ROOT_CAUSE,
+            _LOGGERS_WARNING,
             "Avg bus",
             "train_runtime",
             "total images/sec",
@@ -56,6 +70,7 @@ class ErrorParser(Parser):
         self._tracebacks, self._progress = python.Tracebacks(), progress.Progress()
         self._open: dict[_Key, LoggedError] = {}
         self._open_rules: set[Rule] = set()
+        self._nccl_writers: dict[_Key, set[tuple[str, ...]]] = {}  # who has logged an open error, and not got past it
         self._survived: dict[_Key, LoggedError] = {}
         self._last: LoggedError | None = None
         self._lines_since_last = 0
@@ -64,6 +79,8 @@ class ErrorParser(Parser):
     def read(self, line: Line) -> None:
         text = line.text
         self._lines_since_last += 1
+        if _LOGGERS_WARNING in text:
+            self._tracebacks.note_warning(line.number)
         if "NCCL INFO" in text and "WARN" not in text:  # most lines of many logs
             self._read_nccls_progress(text)
         elif self._tracebacks.starts(text, line.number):
@@ -71,8 +88,8 @@ class ErrorParser(Parser):
         elif python.is_source_code(text):
             return
         elif found := self._rule_of(text):
-            self._note(line, *found)
-            if found[0].role.is_weak:  # a line of progress can hold such words too
+            self._note(line, found)
+            if found.rule.role.is_weak:  # a line of progress can hold such words too
                 self._read_progress(line)
         elif _ROOT_CAUSE in text or self._blamed_host is not None:
             self._read_root_cause(line)
@@ -80,18 +97,19 @@ class ErrorParser(Parser):
             self._read_progress(line)
 
     def end_file(self) -> None:
-        if self._last and self._lines_since_last < _LAST_LINES:
+        if self._last and self._lines_since_last < _LAST_LINES and self._last.rule is not python.IGNORED:
             self._last.ends_log = True
         self.facts.errors += sorted([*self._survived.values(), *self._open.values()], key=lambda e: e.line.number)
         self._stretch += 1
         self._start_file()
 
-    def _rule_of(self, text: str) -> tuple[Rule, int] | None:
+    def _rule_of(self, text: str) -> _Found | None:
         in_traceback = self._tracebacks.is_open
-        exception = self._tracebacks.exception_in(text)
-        if exception and _WARNING.search(text, 0, exception[1]):
+        raised = self._tracebacks.exception_in(text)
+        exception = _Found(*raised, is_exception=True) if raised else None
+        if exception and _WARNING.search(text, 0, exception.start):
             return None
-        if exception and exception[0] is python.IGNORED:
+        if exception and exception.rule is python.IGNORED:
             return exception
         for rule, start in self._rules.fitting(text):
             if rule.role is Role.HARMLESS:
@@ -100,10 +118,11 @@ class ErrorParser(Parser):
                 break
             if exception or _counts(rule, text, start):
                 named = self._rules.of_signal(signal_in(text)) if rule.reads_signal else None
-                return named or rule, exception[1] if exception else start
+                return exception._replace(rule=named or rule) if exception else _Found(named or rule, start)
         return exception
 
-    def _note(self, line: Line, rule: Rule, start: int) -> None:
+    def _note(self, line: Line, found: _Found) -> None:
+        rule, start, is_exception = found
         origin = origin_of(line)
         prefix = _HOST_PREFIX.fullmatch(self._tracebacks.prefix)
         if prefix and not origin.host and (own := _HOST_PREFIX.match(line.text)) and own.end() <= start:
@@ -117,8 +136,11 @@ class ErrorParser(Parser):
                 if start <= _KEPT_BEFORE
                 else f"... {line.text[start - _KEPT_OF_MORE : start]}{words}"
             )
-            self._open[key] = LoggedError(rule, line._replace(text=quoted), words, origin, self._stretch)
+            shown = line._replace(text=quoted)
+            self._open[key] = LoggedError(rule, shown, words, origin, self._stretch, is_exception=is_exception)
             self._open_rules.add(rule)
+        if key in self._open and not rule.serious and (writer := _NCCL_WRITER.search(line.text, 0, start)):
+            self._nccl_writers.setdefault(key, set()).add(writer.groups())
         if rule.role is not Role.CLUE:
             self._last, self._lines_since_last = self._open.get(key), 0
         if not rule.role.is_weak:
@@ -156,12 +178,17 @@ class ErrorParser(Parser):
         if self._open and any(words in text for words in _NCCL_GOES_ON):
             host, _ = process_of(text)
             self._survive([key for key in self._open if key[0].role is Role.ERROR and key[1] == host])
+        if self._nccl_writers and _NCCL_HAS_STARTED in text and (writer := _NCCL_WRITER.search(text)):
+            for writers in self._nccl_writers.values():
+                writers.discard(writer.groups())
+            self._survive([key for key, writers in self._nccl_writers.items() if not writers])
 
     def _survive(self, keys: list[_Key]) -> None:
         for key in keys:
             error = self._open.pop(key)
+            self._nccl_writers.pop(key, None)
             error.survived = True
-            if error.rule.name or error.rule.role.proves_death:
+            if error.rule.name or error.rule.role.may_be_fatal:
                 self._survived.pop(key, None)
                 self._survived[key] = error
         while len(self._survived) > _MOST_SURVIVED:

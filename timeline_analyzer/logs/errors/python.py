@@ -7,7 +7,7 @@ import re
 from .rules import Role, Rule
 
 WORDS = ("Traceback (most", "Error", "Exception", "Error in atexit", "Logging error")
-UNCAUGHT, IGNORED = Rule(Role.CAUSE), Rule(Role.HINT)
+RAISED, IGNORED = Rule(Role.CAUSE), Rule(Role.HINT)
 
 _START = re.compile(r"Traceback \(most recent call last\)")
 # Python prints these tracebacks, and goes on.
@@ -17,6 +17,8 @@ _AT_THE_START = re.compile(rf"(?!Error\b){_USUAL_NAME}(?:: |:?\s*$)")
 _ANYWHERE = re.compile(rf"(?:^|(?<=[\s:\]|)]))(?!Error\b){_USUAL_NAME}(?:: |:?\s*$)")
 _ANY_NAME = re.compile(r"(?:[a-z_]\w*\.)*[A-Z][a-z]\w*(?:: |\s*$)")
 _FRAME = re.compile(r'File "[^"]*", line \d')
+# The traceback of an exception that nothing caught starts in one of these functions.
+_OUTERMOST_FRAME = re.compile(r", in (?:<module>|_run_module_as_main|_bootstrap\w*)\s*$")
 _SOURCE = re.compile(r"(?<![\w'\"])(?:raise [\w.]+(?:\(|\s*$| from )|except [\w.(].*:\s*$)|\bframe #\d+: ")
 # Frames of deep models, from many ranks at once, can take this many lines.
 _LONGEST_TRACEBACK = 3000
@@ -33,16 +35,28 @@ class Tracebacks:
         self._ignored = 0  # those of them that end no process
         self._last_number = 0
         self._lines_since_frame = 0
+        self._warning_number: int | None = None
+        self._follows_warning = False  # true of the last traceback, until its first frame has come
         self.prefix = ""  # what stood in front of the last traceback's first line
 
+    def note_warning(self, number: int) -> None:
+        """A logger prints the traceback of a handled exception on the lines after its warning."""
+        self._warning_number = number
+
     def starts(self, text: str, number: int) -> bool:
-        self._lines_since_frame = 0 if _FRAME.search(text) else self._lines_since_frame + 1
+        is_frame = bool(_FRAME.search(text))
+        self._lines_since_frame = 0 if is_frame else self._lines_since_frame + 1
+        if is_frame and self._follows_warning:
+            self._follows_warning = False
+            if not _OUTERMOST_FRAME.search(text):
+                self._ignored = max(self._ignored, 1)
         if number - self._last_number > _LONGEST_TRACEBACK:
             self._open = self._ignored = 0
         start, ignoring = _START.search(text), _IGNORING.search(text)
         if start:
             self._open += 1
             self.prefix = text[: start.start()]
+            self._follows_warning = self._warning_number in (number - 1, number)
         if ignoring:
             self._ignored += 1
         if start or ignoring:
@@ -61,7 +75,7 @@ class Tracebacks:
         if self._ignored:
             self._ignored -= 1
             return IGNORED, match.start()
-        return UNCAUGHT, match.start()
+        return RAISED, match.start()
 
     @property
     def is_open(self) -> bool:

@@ -39,7 +39,7 @@ class Role(Enum):
     HARMLESS = "harmless"
 
     @property
-    def proves_death(self) -> bool:
+    def may_be_fatal(self) -> bool:
         return self in (Role.CAUSE, Role.END, Role.FOLLOWS)
 
     @property
@@ -60,6 +60,7 @@ class Rule:
     unless: str = ""
     serious: bool = False
     any_level: bool = False
+    often_handled: bool = False
     reads_signal: bool = False
 
 
