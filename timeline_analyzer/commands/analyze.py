@@ -9,10 +9,10 @@ from .arguments import (
     add_fail_on_argument,
     add_link_argument,
     add_metric_arguments,
-    fails,
     positive_integer,
     step_range,
 )
+from .gate import gate_status
 from .output import add_report_arguments, print_report
 from .progress import reading_progress
 from .reading import prepare_for_reading
@@ -59,7 +59,7 @@ def execute(args: argparse.Namespace) -> int:
     document = analysis_document(result, detailed=args.format == "markdown")
     page = analysis_document(result, detailed=True) if args.html or args.plots else None
     print_report(args, result, document, analysis_json(result), page=page)
-    return int(any(fails(finding, args.fail_on) for finding in result.analysis.findings))
+    return gate_status(result, args.fail_on)
 
 
 def _timelines_and_logs(paths: list[str], after_log: list[list[str]]) -> tuple[list[str], list[str]]:

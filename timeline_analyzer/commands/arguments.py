@@ -65,7 +65,11 @@ def add_link_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def add_fail_on_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--fail-on", choices=["warning", "critical"], help="exit 1 on a finding this grave or graver")
+    parser.add_argument(
+        "--fail-on",
+        choices=["warning", "critical"],
+        help="exit 1 on a finding this grave or graver, or if nothing could be judged",
+    )
 
 
 def fails(finding: Finding, fail_on: Severity | None) -> bool:

@@ -11,15 +11,20 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..launchers.quoting import quote
-from ..model import Finding, InputError, Settings
+from ..model import InputError, Settings
 from ..reports.document import Document
 from ..store.run import RunRecord, claim_folder, is_filed
 from ..store.run_parts import claim_part, parts_in, unfinished_parts
-from .arguments import add_fail_on_argument, fails, seconds
+from .arguments import add_fail_on_argument, seconds
+from .gate import gate_status
 from .output import add_redact_argument, print_document, redactor_for, say, silence
 from .progress import reading_progress
+
+if TYPE_CHECKING:
+    from ..analysis import Study
 
 _REPORT_LIMIT_S = 5
 # After a job has ended well, the other hosts get this long to file their traces.
@@ -119,25 +124,27 @@ def execute(args: argparse.Namespace) -> int:
             say(f"only a real run makes {plan.scratch}. To record a job by hand, see `hvd-timeline env`")
         elif plan.scratch:
             say(f"only a real run makes {plan.scratch}, which holds the recorder")
-        print(plan.command)
+        print(plan.command.without_secrets())
         return 0
     for number in PASSED_ON:  # they are for the job, also when it has just ended
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda *_: None)
     ended = run_job(replace(plan, timeout_s=args.timeout))
     # From here on only --fail-on may change the job's status: not a closed terminal, a full disk or Ctrl-C.
-    findings = None
+    result = None
+    is_awaited = bool(ended.signal or args.timeout)
     try:
-        is_awaited = bool(ended.signal or args.timeout)
         whole = args.out if is_part and args.out else folder
         if whole != folder and not ended.signal and ended.record.outcome.succeeded:
             _wait_for_other_hosts(whole)
-        findings, document, remarks = _diagnosis(args, whole, folder, ended.record)
+        result, document, remarks = _diagnosis(args, whole, folder, ended.record)
         _report(document, remarks, is_awaited)
     except (OSError, KeyboardInterrupt):
         silence(sys.stderr)
-    is_faulty = findings is None or any(fails(finding, args.fail_on) for finding in findings)
-    return ended.exit_code or int(is_faulty and args.fail_on is not None)
+    if ended.exit_code:
+        return ended.exit_code
+    with _time_limit(_REPORT_LIMIT_S if is_awaited else 0):
+        return gate_status(result, args.fail_on)
 
 
 def _wait_for_other_hosts(folder: Path) -> None:
@@ -148,9 +155,9 @@ def _wait_for_other_hosts(folder: Path) -> None:
 
 def _diagnosis(
     args: argparse.Namespace, folder: Path, own_folder: Path, record: RunRecord
-) -> tuple[list[Finding] | None, Document | None, list[str]]:
+) -> tuple[Study | None, Document | None, list[str]]:
     """`own_folder` is this host's part of the run, or all of it."""
-    findings, document, remarks = None, None, []
+    result, document, remarks = None, None, []
     if record.host_count and len(parts_in(folder)) < record.host_count:
         remarks.append("the other hosts have their own run folders. Copy them here, and give `analyze` all together")
     elif folder != own_folder and unfinished_parts(folder):
@@ -161,7 +168,7 @@ def _diagnosis(
 
         with reading_progress() as progress:
             result = study(folder, progress=progress)
-        findings, whole, redactor = result.analysis.findings, analysis_document(result), redactor_for(args, result)
+        whole, redactor = analysis_document(result), redactor_for(args, result)
         document = redactor.document(whole) if redactor else whole
     except Exception as error:
         remarks.append(f"{record.outcome.reason}, but it could not be analysed: {error}")
@@ -170,7 +177,7 @@ def _diagnosis(
     remarks.append(
         f"the run is in {folder}; for pictures: hvd-timeline analyze {quote(str(folder))} --html report.html"
     )
-    return findings, document, remarks
+    return result, document, remarks
 
 
 def _report(document: Document | None, remarks: list[str], is_awaited: bool) -> None:
