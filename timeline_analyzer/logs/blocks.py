@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from ..options.secrets import known_secrets
 from ..streams import Source
 from .lines import LONGEST_LINE
 
@@ -43,10 +44,10 @@ class LineCutter:
         self._held = held[: 2 * LONGEST_LINE] + b" " + held[-2 * LONGEST_LINE :] if is_long else held
         if cut and self._is_first:
             self._width, self._is_first = _wrapping_width(lines), False
-        return _unwrapped(lines, self._width) if self._width else lines
+        return known_secrets().log(_unwrapped(lines, self._width) if self._width else lines)
 
     def rest(self) -> bytes:
-        return _without_colours(self._held)
+        return known_secrets().log(_without_colours(self._held))
 
 
 def line_blocks(source: Source) -> Iterator[bytes]:

@@ -52,6 +52,7 @@ class Gap:
     dropped_bytes: int
     step: int
     step_end_us: int
+    lost_bytes: int = 0  # those that never arrived, so their steps were not counted
 
 
 @dataclass(frozen=True)

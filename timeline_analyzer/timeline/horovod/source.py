@@ -41,6 +41,7 @@ def recording_of(trace: Trace, division: Division, context: JobContext) -> Recor
         cut_off=trace.cut_off,
         epoch_us=trace.epoch_us,
         dropped_bytes=sum(gap.dropped_bytes for _, gap in trace.gaps),
+        lost_at_us=next((at_us for at_us, gap in trace.gaps if gap.lost_bytes), None),
     )
     if division.steps.measured.any():
         setting_ms = c_number(context.settings.env.get("HOROVOD_CYCLE_TIME", ""))
