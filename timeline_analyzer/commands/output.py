@@ -121,7 +121,8 @@ def print_report(
     if args.format == "json":
         print_json(report)
     elif args.format == "csv" and csv:
-        sys.stdout.write(csv(lambda cell: known_secrets().text(redactor.text(cell) if redactor else cell)))
+        redact = redactor.text if redactor else str
+        sys.stdout.write(csv(lambda cell: redact(known_secrets().text(cell))))
     else:
         print_document(document, args.format)
     write_pictures(page, getattr(args, "html", None), getattr(args, "plots", None))

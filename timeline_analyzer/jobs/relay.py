@@ -7,7 +7,7 @@ import re
 import select
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ..options.catalogue import storable_env_list
@@ -49,10 +49,9 @@ _READS_AFTER_THE_END = 32
 class JobLog:
     """Shared by both streams. A failing disk ends the log, never the job."""
 
-    def __init__(self, path: Path, secrets: Mapping[str, str] = {}) -> None:
+    def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
         self._secrets = known_secrets()
-        self._secrets.add(secrets)
         self.error: OSError | None = None
         try:
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
@@ -72,7 +71,7 @@ class JobLog:
         cut = data.rfind(b"\n") + 1
         if len(data) - cut > _CHUNK_BYTES:
             with self._lock:
-                data = self._secrets.log_without_values(data)
+                data = self._secrets.without_known_values(data)
             cut = _cut_in_a_long_line(data)
         self.write(data[:cut])
         return data[cut:]

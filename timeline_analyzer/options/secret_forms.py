@@ -29,7 +29,9 @@ _NAMED = re.compile(
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token) ")
 _QUOTED = re.compile(r"""\\"(.{0,4096}?)\\"|"((?:\\.|[^"\\\n]){0,4096})"|'((?:'"'"'|'\\''|[^'\n]){0,4096})'""")
 # A comma ends the value where another entry or a space follows.
-_BARE = re.compile(r"""(?:\\[^\n'"]|[^\s\\'"`;&|<>,\x1b]|,(?![\w.-]{1,100}=|\s|$))+""")
+_BARE = re.compile(r"""(?:\\[^\n'"]|[^\s\\'"`;&|<>,\x1b]|,(?![\w.-]{1,100}=|[A-Z_]{3,100}\b|\s|$))+""")
+# A value that is no secret may hold one. A longer one is not searched again, which keeps the time linear.
+_LONGEST_READ_TWICE = 1000
 _CLOSING_MARKS = ".,:)]}"
 _FROM_THE_SHELL = re.compile(r"""[\\'"]*\$(?:[{(]|[A-Z_][A-Z\d_]*\b|[a-z_]+\b)""")
 # As in "pass --token to log in".
@@ -104,6 +106,8 @@ def _named_values(text: str) -> Iterator[Found]:
         if holds_a_secret(name, value) and "${" not in value and not _may_be_prose(form, name, value, is_quoted):
             read_to = end
             yield Found(start, end, name)
+        elif len(value) > _LONGEST_READ_TWICE:
+            read_to = end
 
 
 def _value_at(text: str, start: int) -> tuple[int, int, bool]:

@@ -8,18 +8,16 @@ also lose them as they are read, before any text is cut short.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
-import shlex
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, quote_plus, unquote
 
 from .secret_forms import SIGNS, Found, secrets_in_text, secrets_in_words
 from .secret_names import holds_a_secret
+from .secret_values import LONG_VALUE, needles, spans_of, spellings
 
 if TYPE_CHECKING:
     from ahocorasick_rs import BytesAhoCorasick
@@ -34,10 +32,7 @@ FIXED_FIELDS = (
 )
 _FIELDS_OF_SETTINGS = ("env", "mca", "args", "environment")
 
-# A value of this length is removed wherever it stands. A shorter one only as a whole word, and only if it mixes letters
-# with other characters: "admin" or 1234 can be on any line of a log.
-_LONG_VALUE, _SHORTEST_VALUE = 8, 5
-# Each value costs a search of every log, and a log may hold any number of them.
+# Each value slows the search, and a log may hold any number of them.
 _MOST_VALUES_FROM_TEXT = 200
 _LARGEST_SCRIPT_BYTES = 1 << 18
 
@@ -60,7 +55,7 @@ class Secrets:
 
     def learn(self, name: str, value: str) -> None:
         if value not in self.names:
-            self.add({spelling: name for spelling in _spellings(value) if _can_be_searched(spelling)})
+            self.add(dict.fromkeys(spellings(value), name))
 
     def learn_settings(self, settings: Mapping[str, str]) -> None:
         for name, value in settings.items():
@@ -87,28 +82,30 @@ class Secrets:
         for start, end, name in places:
             value = text[start:end]
             is_mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
-            if is_mixed and len(value) >= _LONG_VALUE and len(self.names) < _MOST_VALUES_FROM_TEXT:
+            if is_mixed and len(value) >= LONG_VALUE and len(self.names) < _MOST_VALUES_FROM_TEXT:
                 self.learn(name, value)
 
     def text(self, text: str) -> str:
         """Without the known values, and without those that the text itself names as secrets."""
-        text = self.without_values(text)
-        if places := secrets_in_text(text):
-            self._learn_from_text(text, places)
-            text = self.without_values(_with_placeholders(text, places))
-        return text
-
-    def without_values(self, text: str) -> str:
-        names = self.names
-        present = sorted((value for value in names if value in text), key=len, reverse=True)
-        if not present:
-            return text
-        pattern = "|".join([PLACEHOLDER.pattern, *map(_pattern_of, present)])
-        return re.sub(pattern, lambda found: found[0] if found[1] else placeholder(names[found[0]]), text)
+        named = secrets_in_text(text)
+        self._learn_from_text(text, named)
+        return self._with_placeholders(text, named)
 
     def words(self, words: Sequence[str]) -> list[str]:
-        places = secrets_in_words(words)
-        return [self.without_values(_with_placeholders(*pair)) for pair in zip(words, places, strict=True)]
+        return list(map(self._with_placeholders, words, secrets_in_words(words)))
+
+    def _with_placeholders(self, text: str, named: Iterable[Found] = ()) -> str:
+        """Places that overlap become one. The name that the text gives comes before the one that was learnt."""
+        known = [Found(*span, name) for value, name in self.names.items() for span in spans_of(value, text)]
+        if known:
+            taken = {place for found in PLACEHOLDER.finditer(text) for place in range(*found.span())}
+            known = [found for found in known if found.start not in taken]
+        parts, copied_to = [], 0
+        for start, end, name in sorted([*named, *known], key=lambda found: found.start):
+            if start >= copied_to:
+                parts += [text[copied_to:start], placeholder(name)]
+            copied_to = max(copied_to, end)
+        return "".join([*parts, text[copied_to:]])
 
     def setting(self, name: str, value: str) -> str:
         if holds_a_secret(name, value) and not value.startswith("${"):
@@ -116,21 +113,17 @@ class Secrets:
         return self.text(value)
 
     def log(self, block: bytes) -> bytes:
-        """For whole lines. Only those that may name a secret are decoded, and all other bytes stay as they are."""
-        block = self.log_without_values(block)
-        parts, copied_to, count = [], 0, len(self.names)
+        """For whole lines. Only those that may hold a secret are decoded, and all other bytes stay as they are."""
+        parts, copied_to = [], 0
         for start, end in lines_with_signs(block):
-            line = os.fsdecode(block[start:end])
-            places = secrets_in_text(line)
-            self._learn_from_text(line, places)
-            parts += [block[copied_to:start], os.fsencode(_with_placeholders(line, places))]
+            parts += [block[copied_to:start], os.fsencode(self.text(os.fsdecode(block[start:end])))]
             copied_to = end
-        block = b"".join([*parts, block[copied_to:]])
-        return self.log_without_values(block) if len(self.names) > count else block
+        return self.without_known_values(b"".join([*parts, block[copied_to:]]))
 
-    def log_without_values(self, block: bytes) -> bytes:
-        if any(os.fsencode(value) in block for value in self.names):
-            return os.fsencode(self.without_values(os.fsdecode(block)))
+    def without_known_values(self, block: bytes) -> bytes:
+        wanted = tuple(needle for value in self.names for needle in needles(value))
+        if wanted and _search_for(wanted).find_matches_as_indexes(block):
+            return os.fsencode(self._with_placeholders(os.fsdecode(block)))
         return block
 
     def data(self, value: Any, field: str = "") -> Any:
@@ -176,59 +169,18 @@ def _is_same_word(stored: str, wanted: str) -> bool:
 def lines_with_signs(block: bytes) -> Iterator[tuple[int, int]]:
     """Where each line starts and ends that may name a secret."""
     end = 0
-    for _, at, _ in _search_for_signs().find_matches_as_indexes(block.lower()):
+    for _, at, _ in _search_for(SIGNS).find_matches_as_indexes(block.lower()):
         if at >= end:
             start = max(block.rfind(b"\n", end, at) + 1, end)
             end = block.find(b"\n", at) + 1 or len(block)
             yield start, end
 
 
-@cache
-def _search_for_signs() -> BytesAhoCorasick:
-    from ahocorasick_rs import BytesAhoCorasick, Implementation
+@lru_cache(maxsize=4)
+def _search_for(words: tuple[str, ...]) -> BytesAhoCorasick:
+    from ahocorasick_rs import BytesAhoCorasick
 
-    return BytesAhoCorasick([sign.encode() for sign in SIGNS], implementation=Implementation.DFA)
-
-
-def _with_placeholders(text: str, places: Iterable[Found]) -> str:
-    parts, copied_to = [], 0
-    for start, end, name in places:
-        parts += [text[copied_to:start], placeholder(name)]
-        copied_to = end
-    return "".join([*parts, text[copied_to:]])
-
-
-def _spellings(value: str) -> list[str]:
-    """As programs print it: in a URL, in JSON, by Python's repr, by `set -x`, and line by line."""
-    if PLACEHOLDER.search(value) or not _has_bytes(value):
-        return []
-    raw = os.fsencode(value)
-    in_urls = [quote(raw, safe=""), quote(raw), quote_plus(raw), unquote(value, errors="surrogateescape")]
-    escaped = [json.dumps(value)[1:-1], repr(value)[1:-1], value.replace("'", "'\\''"), shlex.quote(value).strip("'")]
-    lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= _LONG_VALUE]
-    return [value, *in_urls, *escaped, *lines]
-
-
-def _has_bytes(value: str) -> bool:
-    try:
-        os.fsencode(value)
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
-def _can_be_searched(value: str) -> bool:
-    if not _has_bytes(value):
-        return False
-    if len(value) >= _LONG_VALUE:
-        return True
-    return len(value) >= _SHORTEST_VALUE and not value.isalpha() and any(map(str.isalpha, value))
-
-
-def _pattern_of(value: str) -> str:
-    if len(value) >= _LONG_VALUE and not value.isdecimal():
-        return re.escape(value)
-    return rf"(?<![A-Za-z\d.]){re.escape(value)}(?![A-Za-z\d])"
+    return BytesAhoCorasick(list(map(os.fsencode, words)))
 
 
 def _are_texts(values: Iterable[object]) -> bool:

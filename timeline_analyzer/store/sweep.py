@@ -24,7 +24,7 @@ RECORD, _TRIAL, _LOCK, _RUNS = "sweep.json", "trial.json", ".lock", "runs"
 DIAGNOSED = 0
 _MOST = 10**7
 
-Measure = Literal["metric", "throughput", "step-time", "step-rate"]
+Measure = Literal["metric", "throughput", "step-time", "step-rate", "run-time"]
 
 
 @dataclass(frozen=True, kw_only=True)
