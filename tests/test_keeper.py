@@ -175,13 +175,21 @@ def test_secrets_are_not_stored_or_shown(cli, monkeypatch):
         monkeypatch.setenv(name, "hush-hush-hush")
     program(
         "job",
-        'echo "$OMPI_MCA_mca_base_env_list $DB_PASSWORD $*" >seen; env | grep AWS_; '
-        'echo "[a:1] mca_base_env_list=$OMPI_MCA_mca_base_env_list (environment)"; echo total images/sec: 5',
+        'echo "$OMPI_MCA_mca_base_env_list $DB_PASSWORD $*" >seen; env | grep ^AWS_SECRET_ACCESS_KEY=; '
+        'echo "arguments: $*"; '
+        'echo "[a:1] mca_base_env_list=${OMPI_MCA_mca_base_env_list%%Ring*}Ring (environment)"; '
+        "echo total images/sec: 5",
     )
     command = ["DB_PASSWORD=hush3", *HERE, "./job", "--hf-token", "hush4", "--api_key=hush5", "--pad_token", "x"]
     run(wrapped(*command))
     shown = [cli("analyze", "run", "--format", form).out for form in ("markdown", "json")] + [cli("rank", "run").out]
     assert all(f"hush{number}" in Path("seen").read_text() for number in range(1, 6))
+    assert Path("run/job.log").read_text().splitlines() == [
+        "AWS_SECRET_ACCESS_KEY=${AWS_SECRET_ACCESS_KEY}",
+        "arguments: --hf-token ${HF_TOKEN} --api_key=${API_KEY} --pad_token x",
+        "[a:1] mca_base_env_list=HF_TOKEN;MY_LOGIN;NCCL_ALGO=Ring (environment)",
+        "total images/sec: 5",
+    ]
     assert [text for text in (*shown, *(path.read_text() for path in Path("run").iterdir())) if "hush" in text] == []
     assert 'DB_PASSWORD="${DB_PASSWORD}"' in shown[-1] and "--pad_token x" in shown[-1]
     assert "NCCL_ALGO=Ring" in stored()["settings"]["mca"]["mca_base_env_list"]
