@@ -46,9 +46,9 @@ _MENTIONS = (
     rf"(?<![\w.-])({_NAME})_\d+\.\d+\.pt\.trace\.json",
 )
 _PATTERNS = tuple(map(re.compile, _MENTIONS))
-# They stand where a host could, but are a file, a number, or a word of the message.
+# They stand where a host could, but are a file, a number, or a word of the message. Docker's names can be all digits.
 _NO_HOST = re.compile(
-    r"[\d.]*|0x\w+|.*\.(?:py|cc|cpp|hpp|cu|[ch]|log|out|err|txt|json)"
+    r"(?!\d{12}$)[\d.]*|0x\w+|.*\.(?:py|cc|cpp|hpp|cu|[ch]|log|out|err|txt|json)"
     r"|(?i:none|null|the|an?|is|of|for|with|host|node|rank|step|pid|port|line|peer|remote|name)"
 )
 

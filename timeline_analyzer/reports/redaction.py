@@ -28,11 +28,11 @@ _SYSTEM_PATH = re.compile(
 )
 _ALIAS = r"\b(?:HOST|USER|ADDRESS|PATH)\d+\b"
 # "..." marks where a quote was cut short. Part of a name cannot be recognised, so the word that was cut goes.
-_CUT_WORD = r"(?<![^\s\"])[^\s\"]+(?<!\.)\.\.\.(?![\w./])|(?<=: )\.\.\. \S+"
+_CUT_WORD = r"(?<![^\s\"])[^\s\"]+\.\.\.(?![\w./])|(?<=: )\.\.\. \S+"
 _IN_A_PATH = r"[^\s'\"`,:;()<>\[\]|]"
 # A folder's name can hold these marks too, as in run(2)/ and 10:30/.
 _REST_OF_A_PATH = rf"{_IN_A_PATH}*(?:(?:[,:(\[]{_IN_A_PATH}+[)\]]?{_IN_A_PATH}*)/{_IN_A_PATH}*)*(?<![.])"
-_PATH_STARTS = r"(?:(?<![\w./)\]*~])|(?<=\\[nt])|(?<= -[IL]))"
+_PATH_STARTS = r"(?!(?<=\w:)//)(?:(?<![\w./)\]*~])|(?<=\\[nt])|(?<= -[IL]))"
 _ABSOLUTE = rf"{_PATH_STARTS}(?:~\w*|\.\.?|\$\w+|\$\{{\w+\}})?//?[\w.@+]{_REST_OF_A_PATH}"
 _FILE_ENDINGS = (
     "py|sh|log|out|err|jsonl?|ya?ml|toml|txt|csv|gz|zst|xz|bz2|tar|zip|cfg|conf|ini|so|sif|sqsh|sbatch|slurm"
