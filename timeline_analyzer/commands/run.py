@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ..analysis import Study
 
 _REPORT_LIMIT_S = 5
-# After a job has ended well, the other hosts get this long to file their traces.
+# After a job has ended by itself, the other hosts get this long to file their runs. The first error may be theirs.
 _OTHER_HOSTS_S = 20
 _SMALLEST_TIMELINE_BYTES, _USUAL_TIMELINE_BYTES = 10**6, 10**9
 
@@ -135,7 +135,7 @@ def execute(args: argparse.Namespace) -> int:
     is_awaited = bool(ended.signal or args.timeout)
     try:
         whole = args.out if is_part and args.out else folder
-        if whole != folder and not ended.signal and ended.record.outcome.succeeded:
+        if whole != folder and not ended.signal and ended.record.outcome.status == "exited":
             _wait_for_other_hosts(whole)
         result, document, remarks = _diagnosis(args, whole, folder, ended.record)
         _report(document, remarks, is_awaited)
