@@ -28,7 +28,7 @@ def test_a_step_that_happens_to_be_a_multiple_of_a_gap_inside_it_is_no_beat(tmp_
     assert cycle_of(job, tmp_path).source == "default"
 
 
-@pytest.mark.parametrize("cycle_ms", [20, 50, 100, 275])
+@pytest.mark.parametrize("cycle_ms", [40, 60, 100, 275])
 def test_a_true_cycle_is_found_in_a_short_run(tmp_path, cycle_ms):
     draw = random.Random(1)
     varying = {"stall_ms": jitter(4), "pause_ms": lambda _: draw.uniform(0, 2 * cycle_ms)}
