@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 KERNELS_OF_A_LAYER = 10
 CALL_US, LATENCY_US = 20, 30
 EPOCH_NS = 1_790_000_000 * 10**9
+LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 # By the profiler's name: the c10d call, the name in the arguments, and the bytes sent for one byte of a whole tensor.
 COLLECTIVES = {
     "all_reduce": ("allreduce_", "allreduce", 2),
@@ -35,6 +36,9 @@ class GpuJob:
     gbit_s: float = 400
     launch_us: float = 5
     loader_ms: float = 0.1
+    marks_loader: bool = True  # only a DataLoader leaves a span
+    uses_closure: bool = False  # the passes run inside optimizer.step()
+    pause_ms: dict = field(default_factory=dict)  # by step and rank, before the forward pass
     late_rank: int | None = None
     late_ms: dict = field(default_factory=dict)  # by phase
     waits_for_loss: bool = True  # loss.item(); without it the CPU runs ahead
@@ -103,7 +107,7 @@ class _Run:
                 rank.is_recording = step >= job.first_step.get(rank.number, 0)
             self.scale = self.draw.uniform(0.98, 1.02)
             with self.span(f"ProfilerStep#{step}" if job.marks else "step"):
-                self.step()
+                self.step(step)
             self.step_ends_us.append(max(rank.gpu_us for rank in self.ranks))
 
     @contextlib.contextmanager
@@ -148,18 +152,27 @@ class _Run:
         for rank in group or self.ranks:
             rank.gpu_us = max(rank.gpu_us, end_us)
 
-    def step(self):
+    def step(self, number):
+        job = self.job
+        for rank in self.ranks:
+            rank.cpu_us += job.pause_ms.get((number, rank.number), 0) * 1e3
+        if not job.uses_closure:
+            self.passes()
+        with self.span("Optimizer.step#SGD.step"):
+            if job.uses_closure:
+                self.passes()
+            self.compute(2, "optimizer")
+        for rank in self.ranks if job.waits_for_loss else []:
+            rank.cpu_us = max(rank.cpu_us, rank.gpu_us)
+
+    def passes(self):
         job = self.job
         for number in range(1, job.passes + 1):
-            with self.span("enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"):
+            with self.span(LOADER) if job.marks_loader else contextlib.nullcontext():
                 for rank in self.ranks:
                     rank.cpu_us += (job.loader_ms + self.late_ms(rank, "input")) * 1e3
             self.forward()
             self.backward(sends=number == job.passes)
-        with self.span("Optimizer.step#SGD.step"):
-            self.compute(2, "optimizer")
-        for rank in self.ranks if job.waits_for_loss else []:
-            rank.cpu_us = max(rank.cpu_us, rank.gpu_us)
 
     def layers(self):
         """Under FSDP, each layer's weights are gathered while the layer before it computes."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # The parts of a rank's own time, in their order within a step.
 WORK_PHASES = ("input", "forward", "backward", "optimizer")
+# With more pauses than this, the profiled steps are taken for a fair sample of them.
+MOST_RARE_PAUSES = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +27,17 @@ class RankProfile:
     # Means of the measured steps. They are None if there is none. Phases and waiting add up to the step.
     phase_ms: dict[str, float] | None = None
     waiting_ms: float | None = None  # for collectives
-    loader_ms: float | None = None  # of the phases, the time in which the device waited for the data loader
+    loader_ms: float | None = None  # of the phases, the time in which the device waited for a DataLoader
+    input_wait_ms: float | None = None  # that time, and a GPU's other waits before the forward pass
     launch_ms: float | None = None  # of the phases, the time in which the GPU waited for a kernel launch
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfiledPause:
+    step: int
+    ms: float  # beyond a usual step
+    ranks: list[int]  # those that worked meanwhile
+    phase: str | None  # one of WORK_PHASES, or "transfer"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,3 +48,9 @@ class Profile:
     shows_forward: bool  # otherwise the forward pass counts as input
     skipped_events: int
     remarks: list[str]  # what was left out or assumed
+    pauses: list[ProfiledPause] = field(default_factory=list)  # their steps are not among the measured ones
+
+    @property
+    def longest_gpu_idle_ms(self) -> float:
+        """In a step, of the GPU that waits longest for its own CPU."""
+        return max((entry.launch_ms or 0) + (entry.input_wait_ms or 0) for entry in self.ranks)

@@ -92,8 +92,11 @@ class Compute(Columns):
     overlap_us: Array  # the last rank to arrive computed on for this long while the collective ran
     hidden_us: Array  # the transfers that cause `exit_us` also ran for this long behind compute
     usual_us: Array  # from the start of its segment to its end, a usual rank worked for this long
-    input_us: Array  # before its arrival, a usual rank had waited this long for its data loader
+    input_us: Array  # before its arrival, a usual rank had waited this long for its input
     launch_us: Array  # and its GPU had waited this long for the CPU to launch a kernel
+    late_input_us: (
+        Array  # at a step's last row: in the step, its GPU waited this long for input and collectives at once
+    )
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..operations import REDUCESCATTER
 from ..steps import Steps
 from .joint import Joint
 from .matching import Match
+from .work import Work
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Division:
     of_row: Array  # for each joint row, an index into `steps`
     begin_us: Array  # a row for each match and a column for each step, on the reference's clock
     end_us: Array
+
+    def elapsed_us(self, matches: list[Match], clock: Callable[[Work, Array], Array]) -> Array:
+        """How far one of the clocks of `Work` ran. It has a row for each match, and a column for each step."""
+        rows = [
+            clock(match.rank.work, ends_us - match.offset_us) - clock(match.rank.work, begins_us - match.offset_us)
+            for match, begins_us, ends_us in zip(matches, self.begin_us, self.end_us, strict=True)
+        ]
+        return np.array(rows, float)
 
 
 def exits_us(match: Match, joint: Joint, rows: Array) -> Array:

@@ -78,7 +78,7 @@ def read_rank(path: str | os.PathLike[str], ranks: int | None, progress: Progres
         is_whole=is_whole,
         waits=waits,
         work=Work.of(spans, device, waits.waiting),
-        shows_forward=bool(spans.named["forward"] or spans.named["loader"]),
+        shows_forward=spans.shows_forward,
         skipped=file.skipped,
         cut_off=file.cut_off,
     )

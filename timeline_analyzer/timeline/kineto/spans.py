@@ -69,6 +69,10 @@ class Spans:
     kernels: array[float] = field(default_factory=_numbers)  # begin, duration, correlation
     copies: array[float] = field(default_factory=_numbers)
 
+    @property
+    def shows_forward(self) -> bool:
+        return bool(self.named["forward"] or self.named["loader"])
+
 
 def read_spans(file: TraceFile) -> Spans:
     spans = Spans()

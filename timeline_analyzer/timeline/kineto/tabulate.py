@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..columns import Array
@@ -11,6 +13,7 @@ from ..table import DEFAULT_CYCLE_US, PROBABLY_WAITS, Compute, Cycle, RankDelays
 from .division import Division, exits_us
 from .joint import Joint
 from .matching import Match
+from .work import Work
 
 
 def tabulate(matches: list[Match], joint: Joint, division: Division, world: int) -> StepTable:
@@ -113,14 +116,14 @@ def _ranks_at_rows(
     begins_step = np.diff(step, prepend=-1) != 0
     transferring = Intervals.of(joint.ready_us, joint.end_us)
     held_up_us, awaited_us, overlap_us = np.zeros((3, len(chosen)))
-    worked_us, loader_us, launch_us, until_done_us = np.full((4, len(matches), len(chosen)), np.nan)
+    worked_us, input_us, launch_us, until_done_us = np.full((4, len(matches), len(chosen)), np.nan)
 
     for index, match in enumerate(matches):
         work, own = match.rank.work, match.row[joint.source[chosen]]
         left_us = np.where(begins_step, division.begin_us[index, step], exits_us(match, joint, first_rows - 1))
         from_us = left_us[segments.of_row] - match.offset_us
         until_us = np.maximum(match.rank.collectives.ready_us[own], from_us)
-        for readings, clock in ((worked_us, work.own_us), (loader_us, work.loader_us), (launch_us, work.launch_us)):
+        for readings, clock in ((worked_us, work.own_us), (input_us, work.input_us), (launch_us, work.launch_us)):
             readings[index] = np.where(own >= 0, clock(until_us) - clock(from_us), np.nan)
 
         is_last = joint.last_rank[chosen] == index
@@ -132,8 +135,16 @@ def _ranks_at_rows(
         overlap_us[is_last] = (work.own_us(done_us) - work.own_us(until_us))[is_last]
 
     usual_us = np.minimum(_usual_rank(until_done_us), (segments.end_us - segments.begin_us)[segments.of_row])
-    columns = (overlap_us, awaited_us - held_up_us, usual_us, _usual_rank(loader_us), _usual_rank(launch_us))
+    late_input_us = np.zeros(len(chosen))
+    ends_step = np.diff(division.of_row[chosen], append=-1) != 0
+    late_input_us[ends_step] = _usual_rank(_per_step_us(matches, division, Work.waiting_for_both_us))
+    idle_us = (_usual_rank(input_us), _usual_rank(launch_us), late_input_us)
+    columns = (overlap_us, awaited_us - held_up_us, usual_us, *idle_us)
     return held_up_us, _usual_rank(worked_us), Compute(*(column.astype(np.float32) for column in columns))
+
+
+def _per_step_us(matches: list[Match], division: Division, clock: Callable[[Work, Array], Array]) -> Array:
+    return division.elapsed_us(matches, clock)[:, division.steps.measured]
 
 
 def _on_the_link_us(own: Intervals, transferring: Intervals, offset_us: int, from_us: Array, until_us: Array) -> Array:
@@ -147,15 +158,7 @@ def _on_the_link_us(own: Intervals, transferring: Intervals, offset_us: int, fro
 
 def _rank_delays(matches: list[Match], division: Division, world: int) -> RankDelays:
     """All ranks' steps are equally long. The late rank is the one that works longest, and so waits least."""
-    measured = division.steps.measured
-    worked_us = np.array(
-        [
-            match.rank.work.own_us(ends[measured] - match.offset_us)
-            - match.rank.work.own_us(begins[measured] - match.offset_us)
-            for match, begins, ends in zip(matches, division.begin_us, division.end_us, strict=True)
-        ],
-        float,
-    )
+    worked_us = _per_step_us(matches, division, Work.own_us)
     late_us = worked_us - _usual_rank(worked_us)
     index, step = np.nonzero(late_us > 0)
     numbers = np.array([match.rank.number for match in matches])
