@@ -6,7 +6,9 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from .diagnosis.attempts import EarlierAttempt, about_earlier_attempts
 from .diagnosis.bandwidth import Bandwidth
 from .diagnosis.diagnose import Diagnosis, diagnose
 from .diagnosis.figures import (
@@ -21,6 +23,7 @@ from .diagnosis.figures import (
     stretch_figures,
     timeline_figures,
 )
+from .diagnosis.uncounted import first_unknown_step, without_unknown_steps
 from .hosts.facts import HostFacts, with_host_facts
 from .hosts.load import HostLoad
 from .hosts.samples import Samples, read_samples
@@ -91,11 +94,14 @@ def study(
     if not (inputs.timeline or inputs.traces or inputs.record):
         _require_a_readable_log(facts)
     context = replace(inputs.context, link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
-    counted, course = read_step_logs(inputs.step_logs)
+    counted, course, other_traces = read_step_logs(inputs.step_logs, inputs.traces)
+    inputs.traces = [trace for trace in inputs.traces if trace not in other_traces]
     if counted:  # a launcher's count can be one of agents, each of which starts several ranks
         context = replace(context, ranks=counted.ranks)
     hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
     recording, notes = _read_timeline(inputs, hints, progress)
+    if other_traces:
+        notes.append(_other_attempts_note(other_traces))
     seen = recording.ranks if recording else None
     if ranks and seen and ranks < seen:
         raise InputError(f"--ranks is {ranks}, but {inputs.timeline or paths[0]} shows {seen} ranks: leave --ranks out")
@@ -111,6 +117,7 @@ def study(
     if recording and not recording.profile:
         course = _course_of(recording, inputs, samples, notes)
         recording.job_bytes = float(course.steps.bytes.sum())
+    first_unknown, whole_course = first_unknown_step(recording), course
     if steps:
         recording, course = _chosen_steps(steps, recording, course)
     diagnosis = diagnose(
@@ -119,6 +126,10 @@ def study(
     source = recording if recording is None or recording.profile else course
     if metric is not None and not facts.throughput:
         notes.append(plain_note("metric-not-found", f"No line of the log matches --metric {metric!r} with a number."))
+    findings = [without_unknown_steps(found, first_unknown, whole_course) for found in diagnosis.findings]
+    if inputs.earlier_attempts and not steps:
+        earlier = about_earlier_attempts([_earlier_attempt(folder, link_gbit_s) for folder in inputs.earlier_attempts])
+        findings = [*findings, earlier] if earlier.severity == "note" else [earlier, *findings]
     replay = diagnosis.evidence.replay
     analysis = Analysis(
         timeline=timeline_figures(recording, context.ranks) if recording else None,
@@ -130,7 +141,7 @@ def study(
         throughput=facts.throughput,
         rank_lateness=rank_lateness(replay.table, context.ranks) if replay else None,
         tensors=(recording.costliest_tensors or None) if recording else None,
-        findings=diagnosis.findings + notes,
+        findings=findings + notes,
         profile=recording.profile if recording else None,
         recorder=counted,
         stretches=stretch_figures(diagnosis) or None,
@@ -138,6 +149,20 @@ def study(
     )
     name = format_names([os.fspath(name) for name in paths] or facts.files)
     return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.pulse)
+
+
+def _earlier_attempt(folder: Path, link_gbit_s: float | None) -> EarlierAttempt:
+    try:
+        analysis = study(folder, link_gbit_s=link_gbit_s).analysis
+    except InputError:
+        return EarlierAttempt(folder.name, None)
+    return EarlierAttempt(folder.name, analysis.steps.count if analysis.steps else 0, analysis.findings)
+
+
+def _other_attempts_note(traces: Sequence[PathLike]) -> Finding:
+    names = format_names([os.path.basename(trace) for trace in traces], 3)
+    summary = f"The job started more than once, and one attempt was read. These traces are of another: {names}."
+    return plain_note("traces-left-out", summary, "To read them, give them to `analyze` by name.")
 
 
 def _course_of(recording: Recording, inputs: Inputs, samples: Samples, notes: list[Finding]) -> Course:

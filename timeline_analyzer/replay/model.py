@@ -9,13 +9,14 @@ import numpy as np
 
 from ..timeline.columns import Array
 from ..timeline.operations import ALLGATHER
+from ..timeline.steps import find_pauses
 from ..timeline.table import DEFAULT_CYCLE_US, Compute, StepTable
 from .hosts import growth
 from .link import fit_link
-from .pauses import find_pauses
 from .readings import Lean, Reading, read
 from .scenario import Part, Scenario
 from .schedule import segment_lengths, wait_for_cycle
+from .unseen import UnseenCost
 
 # If the unchanged replay misses the measured step by more than this share, its other results mean little.
 LARGEST_ERROR = 0.15
@@ -44,9 +45,9 @@ class _Work:
 class Replay:
     """Every result is a difference from the unchanged replay, so what the model leaves out stays as measured."""
 
-    def __init__(self, table: StepTable, hosts: int | None = None) -> None:
+    def __init__(self, table: StepTable, hosts: int | None = None, unseen: UnseenCost | None = None) -> None:
         """`hosts` is the number of hosts in the recording, if that is known."""
-        self.table, self.hosts = table, hosts
+        self.table, self.hosts, self.unseen = table, hosts, unseen or UnseenCost()
         self.link = fit_link(table.rows, hosts or 2, finds_peers=not table.lacks_ranks)
         self._readings: dict[Lean, Reading] = {}
         self._replays: dict[tuple[Scenario, Lean], Array] = {}
@@ -81,7 +82,9 @@ class Replay:
     def saving(self, scenario: Scenario, after: Scenario = _AS_RECORDED) -> Estimate:
         """How much shorter the mean step is in `scenario` than in `after`."""
         savings = [self.table.per_step_ms(self._replay(after, lean) - self._replay(scenario, lean)) for lean in Lean]
-        return Estimate(savings[0], min(savings), max(savings))
+        removes_link = Part.LINK in scenario.without - after.without
+        unseen_ms = self.unseen.total_ms if removes_link else 0
+        return Estimate(savings[0], min(savings), max(savings) + unseen_ms)
 
     def step(self, scenario: Scenario) -> Estimate:
         saving, mean_ms = self.saving(scenario), self.table.mean_ms
@@ -94,7 +97,7 @@ class Replay:
         if (scenario, lean) not in self._replays:
             one_pass = replace(scenario, passes=1, without=scenario.without - {Part.PAUSES})
             if one_pass == scenario:
-                length_us = self._run(scenario, lean, sends_gradients=True)
+                length_us = self._held_by_input(self._run(scenario, lean, sends_gradients=True), scenario, lean)
             else:
                 length_us = self._replay(one_pass, lean)
             if scenario.passes > 1:
@@ -104,6 +107,18 @@ class Replay:
                 length_us = length_us - self.pauses_us
             self._replays[scenario, lean] = length_us
         return self._replays[scenario, lean]
+
+    def _held_by_input(self, length_us: Array, scenario: Scenario, lean: Lean) -> Array:
+        """While a GPU also waits for its next batch, a shorter wait for a collective gains nothing."""
+        compute = self.table.compute
+        if not compute or lean is Lean.TO_LINK or Part.INPUT in scenario.without:
+            return length_us
+        same_collectives = Scenario(without=scenario.without & {Part.LAUNCHES})
+        if scenario == same_collectives:
+            return length_us
+        saved_us = self._replay(same_collectives, lean) - length_us
+        held_us: Array = length_us + np.clip(saved_us, 0, np.bincount(self.table.rows.step, compute.late_input_us))
+        return held_us
 
     def _run(self, scenario: Scenario, lean: Lean, sends_gradients: bool) -> Array:
         if lean not in self._readings:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
 
@@ -40,9 +40,17 @@ class Course:
 
     steps: Steps
     epoch_us: int | None  # the time of day at which the steps' clock was 0
+    profiled: Steps = field(default_factory=Steps.none)  # those of its steps that ran under a profiler
 
     def between(self, first: int, stop: float) -> Course:
-        return replace(self, steps=self.steps[(self.steps.number >= first) & (self.steps.number < stop)])
+        steps, profiled = (part[(part.number >= first) & (part.number < stop)] for part in (self.steps, self.profiled))
+        return replace(self, steps=steps, profiled=profiled)
+
+    def counts_of(self, some: Steps) -> Array:
+        """For a PyTorch job, how many steps each of these rows stands for: all since the row before it."""
+        previous = np.searchsorted(self.steps.number, some.number) - 1
+        follows_a_row = (previous >= 0) & ~self.steps.interrupted[previous]  # one that is set aside may be far earlier
+        return np.where(follows_a_row, some.number - self.steps.number[previous], 1)
 
     def whole(self) -> Stretch | None:
         steps = self.steps[self.steps.measured]

@@ -9,6 +9,11 @@ import numpy as np
 from ..model import PHASES
 from .columns import Array, Columns
 
+# A slow step exceeds the median by this share of a usual step, and by this many times the steps' usual deviation.
+_EXCESS_SHARE, _DEVIATIONS = 0.5, 5
+# A mean of several steps drifts with the hosts' load, so it must also be longer by this share.
+_MEAN_EXCESS_SHARE = 0.1
+
 
 @dataclass
 class Steps(Columns):
@@ -32,3 +37,11 @@ class Steps(Columns):
     def length_us(self) -> Array:
         length: Array = self.end_us - self.begin_us
         return length
+
+
+def find_pauses(length_us: Array, usual_step_us: float, counts: Array | int = 1) -> Array:
+    """For each step, the length of its pause, or 0. With `counts`, each length is the mean of that many steps."""
+    excess_us = length_us - np.median(length_us)
+    least_share = np.maximum(_EXCESS_SHARE / counts, _MEAN_EXCESS_SHARE)
+    limit_us = np.maximum(least_share * usual_step_us, _DEVIATIONS * float(np.median(np.abs(excess_us))))
+    return np.where(excess_us > limit_us, excess_us * counts, 0)

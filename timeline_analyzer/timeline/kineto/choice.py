@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from ...model import InputError, counted, format_names
+from .attempts import group_by_attempt
 from .rank import Rank
 
 
@@ -16,17 +15,12 @@ def choose_traces(traces: list[Rank]) -> tuple[dict[int, Rank], list[str]]:
         if len(traces) > 1:
             remarks.append("The traces do not give their ranks, so they are numbered in the order of their names.")
 
-    # The profiler's schedule gives all ranks the same windows.
-    windows: dict[tuple[int | None, int | None], dict[int, Rank]] = defaultdict(dict)
-    for trace in sorted(traces, key=_start_us):
-        windows[trace.world, None][trace.number or 0] = trace
-        if trace.is_numbered and len(trace.marks):
-            windows[trace.world, int(trace.marks.number[0])][trace.number or 0] = trace
     usable = [trace for trace in traces if trace.is_whole.any() and len(trace.collectives)]
     world = max(usable or traces, key=_start_us).world
-    has_repeats = len(windows[world, None]) < sum(trace.world == world for trace in traces)
-    candidates = [window for (size, first), window in windows.items() if size == world and first is not None]
-    chosen = max(candidates, key=_merit) if has_repeats and candidates else windows[world, None]
+    of_the_job = [trace for trace in traces if trace.world == world]
+    chosen = {_number(trace): trace for trace in of_the_job}
+    if len(chosen) < len(of_the_job):
+        chosen = max(group_by_attempt(of_the_job, _number, _start_us, _may_share_steps), key=_merit)
 
     taken = {id(trace) for trace in chosen.values()}
     if left_out := [trace.figures.file for trace in traces if id(trace) not in taken]:
@@ -41,8 +35,19 @@ def _start_us(trace: Rank) -> int:
     return trace.epoch_us + trace.begin_us
 
 
+def _number(trace: Rank) -> int:
+    return trace.number or 0
+
+
+def _may_share_steps(one: Rank, other: Rank) -> bool:
+    if not (one.is_numbered and other.is_numbered):
+        return True
+    return not set(one.marks.number.tolist()).isdisjoint(other.marks.number.tolist())
+
+
 def _merit(window: dict[int, Rank]) -> tuple[int, int]:
-    return len(window), max(map(_start_us, window.values()))
+    with_steps = sum(bool(len(trace.marks)) for trace in window.values())
+    return with_steps, max(map(_start_us, window.values()))
 
 
 def _number_by_order(traces: list[Rank]) -> None:

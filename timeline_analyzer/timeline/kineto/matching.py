@@ -19,6 +19,8 @@ _LARGEST_SHIFT = 50
 _FEWEST_FITTED, _BETTER_FIT = 4, 3
 # Two ranks' spans may miss each other by this much, and still be of one collective.
 _SLACK_US = 10_000
+# The distance between two ranks' ends of a step varies by less than this share of the step.
+_DRIFT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,20 @@ def match(rank: Rank, reference: Rank) -> Match:
                 agrees[index] = False
     offset_us = _offset_us(rank, reference, row)
     return Match(rank, offset_us, _without_impossible(rank, reference, row, offset_us), step, agrees)
+
+
+def is_of_another_attempt(entry: Match, reference: Rank) -> bool:
+    """Its steps have the reference's numbers. But they ran at another time of day, and at another pace.
+
+    A wrong clock explains the first, but not the second: the ranks of one job end their steps together.
+    """
+    rank, common = entry.rank, np.flatnonzero(entry.agrees)
+    if len(common) < 2:
+        return False
+    distances_us = _step_ends_us(rank)[entry.step[common]] - _step_ends_us(reference)[common]
+    step_us = np.median(reference.marks.end_us - reference.marks.begin_us)
+    is_at_another_time = abs(np.median(distances_us)) > reference.end_us - reference.begin_us
+    return bool(is_at_another_time and _jitter(distances_us) > max(_SLACK_US, _DRIFT_SHARE * step_us))
 
 
 def _by_step_and_kind(rank: Rank) -> dict[int, dict[tuple[str, int], list[int]]]:

@@ -14,15 +14,16 @@ from ...streams import Progress
 from ..columns import Array
 from ..intervals import Intervals
 from ..operations import OPERATIONS
-from ..profile import WORK_PHASES, Profile, RankProfile
+from ..profile import WORK_PHASES, Profile, ProfiledPause, RankProfile
 from ..recording import Activity, Recording
 from ..steps import Steps
 from .choice import choose_traces
 from .collectives import Collectives
 from .division import Division, divide
 from .joint import join
-from .matching import Match, match
+from .matching import Match, is_of_another_attempt, match
 from .messages import CARRIERS
+from .pauses import without_rare_pauses
 from .rank import Rank, read_rank
 from .tabulate import tabulate
 
@@ -49,8 +50,9 @@ def read_traces(
 
     joint = join(matches)
     division = divide(matches, joint) if len(joint) else None
-    table = None
+    table, pauses = None, list[ProfiledPause]()
     if division and division.steps.measured.any():
+        division, pauses = without_rare_pauses(matches, division)
         table = tabulate(matches, joint, division, world or 0)
     elif not reference.is_whole.all():
         remarks.append("The GPU's kernels of some collectives are missing: the profiler's buffer may have been full.")
@@ -63,6 +65,7 @@ def read_traces(
         shows_forward=reference.shows_forward,
         skipped_events=sum(trace.skipped for trace in ranks.values()),
         remarks=remarks,
+        pauses=pauses,
     )
     collectives = reference.collectives
     return Recording(
@@ -87,6 +90,7 @@ def _match_all(ranks: list[Rank], remarks: list[str]) -> list[Match]:
     most = max(int(rank.is_whole.sum()) for rank in usable)
     reference = next(rank for rank in usable if 2 * rank.is_whole.sum() >= most)
     kept = [match(rank, reference) for rank in (reference, *(rank for rank in usable if rank is not reference))]
+    kept = [entry for entry in kept if not is_of_another_attempt(entry, reference)]
     if len(reference.collectives) and kept[0].agrees.any():
         kept = [entry for entry in kept if entry.agrees.any() and (entry.row >= 0).any()]
     if left_out := sorted({rank.number or 0 for rank in ranks} - {entry.rank.number or 0 for entry in kept}):
@@ -115,6 +119,7 @@ def _rank_profile(entry: Match, reference: Rank, index: int, division: Division 
         phase_ms={name: mean_ms(partial(work.phase_us, phase)) for phase, name in enumerate(WORK_PHASES)},
         waiting_ms=mean_ms(work.waiting.before),
         loader_ms=mean_ms(work.loader_us),
+        input_wait_ms=mean_ms(work.input_us),
         launch_ms=mean_ms(work.launch_us) if work.is_gpu else None,
     )
 

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from ...model import PHASES, Carrier
+from ...model import PHASES, Carrier, format_ranks
 from ...streams import Source
 from ..course import Course
 from ..steps import Steps
+from .attempts import group_by_attempt
 from .messages import CARRIERS
 
 # DDP rebuilds its buckets in the second step, and libraries choose their kernels.
@@ -23,11 +28,22 @@ _WARM_UP_STEPS = 3
 _FEWEST_COMPARED = 3
 # Larger figures come from damage.
 _LARGEST = 1e12
+# Up to this many steps on each side are compared with the profiled ones. Steps further away may be of another level.
+_NEAR_STEPS = 50
+# The steps after the window count as slower from this many on, and from this factor.
+_FEWEST_LATER, _SLOWER_FACTOR = 5, 1.05
+# A rank's log with less than this share of the job's steps has stopped early.
+_WHOLE_SHARE = 0.9
+# Beside the pauses that the recorder times, the profiler may need this long to set itself up in a step.
+_UNTIMED_SWITCH_S = 1
+_ENDING = re.compile(r"\.(?:steps|json)(?:\.[a-z0-9]+)?$")
+
+PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Counted:
-    """These are also the fields of `recorder` in JSON. The times are those of the lowest rank."""
+    """These are also the fields of `recorder` in JSON. The times are those of the lowest rank that counted on."""
 
     ranks: int
     hosts: dict[int, str]  # by rank, for the ranks that were counted
@@ -39,6 +55,10 @@ class Counted:
     overhead: float | None  # how much longer the median step took under the profiler, as a share
     pause_ms: float  # to start the profiler, and to write its trace
     problems: list[str]  # why some rank was not profiled
+    median_step_ms: float | None = None  # of the same steps as `step_ms`
+    before_window_ms: float | None = None  # the median of the steps just before the profiled ones
+    after_window_ms: float | None = None
+    is_slower_after_window: bool = False  # beyond the steps' noise
 
     @property
     def carrier(self) -> Carrier | None:
@@ -78,36 +98,125 @@ _decode = msgspec.json.Decoder(_Header | _Steps | _Pause | _Problem).decode
 
 @dataclass
 class _Log:
+    stem: str  # the name of its file, and of its trace's, without their endings
     header: _Header
     steps: list[_Steps] = field(default_factory=list)
     pause_s: float = 0
     problems: list[str] = field(default_factory=list)
 
+    @property
+    def last(self) -> int:
+        return max((entry.last for entry in self.steps), default=1)
 
-def read_step_logs(paths: Sequence[Path]) -> tuple[Counted | None, Course | None]:
-    """Of a job that was restarted, the last attempt counts. Of a script that ran several jobs, the largest does."""
-    logs = sorted(filter(None, map(_read, paths)), key=lambda log: log.header.time)
+
+class Attempt(NamedTuple):
+    counted: Counted | None
+    course: Course | None
+    other_traces: list[PathLike]  # those that other attempts, or other jobs, wrote
+
+
+def read_step_logs(paths: Sequence[Path], traces: Sequence[PathLike] = ()) -> Attempt:
+    """Reads one attempt of a job that was restarted. Of a script that ran several jobs, it reads the largest."""
+    # Of two copies of one log, the later path counts.
+    logs = list({(log.stem, log.header.time): log for log in filter(None, map(_read, paths))}.values())
     if not logs:
-        return None, None
+        return Attempt(None, None, [])
+    by_rank = _chosen_attempt(logs, {_stem(trace) for trace in traces})
+    other_stems = {log.stem for log in logs} - {log.stem for log in by_rank.values()}
+    other_traces = [trace for trace in traces if _stem(trace) in other_stems]
+
+    most_steps = max(log.last for log in by_rank.values())
+    first = next(log for log in by_rank.values() if log.last >= _WHOLE_SHARE * most_steps)
+    entries = _with_states_of_all(first, list(by_rank.values()))
+    counted = _counted(first, entries, by_rank)
+    course = _course([_with_the_jobs_own_pause(entry, counted) for entry in entries])
+    return Attempt(counted, course, other_traces)
+
+
+def _stem(path: PathLike) -> str:
+    return _ENDING.sub("", os.path.basename(path))
+
+
+def _chosen_attempt(logs: list[_Log], traced: set[str]) -> dict[int, _Log]:
+    """The last one. But one that died early, with no trace, gives way to the last that has a trace."""
     world = max(log.header.world for log in logs)
-    by_rank = dict(sorted({log.header.rank: log for log in logs if log.header.world == world}.items()))
-    first = next(iter(by_rank.values()))
-    warm = [entry for entry in first.steps if entry.last > _WARM_UP_STEPS]
+    of_the_job = [log for log in logs if log.header.world == world]
+    attempts = group_by_attempt(of_the_job, lambda log: log.header.rank, lambda log: log.header.time)
+    with_traces = [attempt for attempt in attempts if any(log.stem in traced for log in attempt.values())]
+    candidates = [*with_traces[-1:], attempts[-1]]
+    return max(candidates, key=lambda attempt: max(log.last for log in attempt.values()))
+
+
+def _with_states_of_all(first: _Log, logs: list[_Log]) -> list[_Steps]:
+    """Ranks wait for each other. So one rank's profiler also changes the steps of a rank that has none."""
+    profiled, disturbed = (
+        {entry.last for log in logs for entry in log.steps if entry.state == state}
+        for state in ("profiled", "disturbed")
+    )
+    if first.header.backend != "gloo":  # a CPU that runs ahead of its GPU may notice a wait one step later
+        disturbed |= {last + 1 for last in disturbed} - profiled
+    states = dict.fromkeys(profiled, "profiled") | dict.fromkeys(disturbed, "disturbed")
+    return [
+        msgspec.structs.replace(entry, state=states[entry.last]) if entry.last in states else entry
+        for entry in first.steps
+    ]
+
+
+def _with_the_jobs_own_pause(entry: _Steps, counted: Counted) -> _Steps:
+    """A step at the window's edge is left out, unless it holds a long pause that the profiler cannot explain."""
+    own_s = entry.seconds - counted.pause_ms / 1e3
+    usual_s = (counted.median_step_ms or math.inf) / 1e3 * (1 + max(counted.overhead or 0, 0))
+    if entry.state == "disturbed" and own_s > 2 * usual_s + _UNTIMED_SWITCH_S:
+        return msgspec.structs.replace(entry, seconds=own_s, state="profiled")
+    return entry
+
+
+def _counted(first: _Log, entries: list[_Steps], by_rank: dict[int, _Log]) -> Counted:
+    warm = [entry for entry in entries if entry.last > _WARM_UP_STEPS]
     plain, profiled = ([entry for entry in warm if entry.state == state] for state in ("plain", "profiled"))
-    is_comparable = min(len(plain), len(profiled)) >= _FEWEST_COMPARED
-    counted = Counted(
-        ranks=world,
+    opened = next((entry.last for entry in entries if entry.state != "plain"), None)
+    before = [entry for entry in plain if opened and entry.last < opened][-_NEAR_STEPS:]
+    after = [entry for entry in plain if opened and entry.last > opened][:_NEAR_STEPS]
+    is_slower_after = _is_clearly_slower(after, before)
+    unprofiled = before if is_slower_after else before + after
+    is_comparable = min(len(unprofiled), len(profiled)) >= _FEWEST_COMPARED
+    return Counted(
+        ranks=first.header.world,
         hosts={rank: log.header.host for rank, log in by_rank.items()},
         backend=first.header.backend,
         torch=first.header.torch,
-        steps=max((entry.last for entry in first.steps), default=1),
+        steps=first.last,
         step_ms=1e3 * sum(entry.seconds for entry in plain) / sum(entry.count for entry in plain) if plain else None,
-        profiled_steps=sum(entry.count for entry in first.steps if entry.state == "profiled"),
-        overhead=_median_s(profiled) / _median_s(plain) - 1 if is_comparable else None,
-        pause_ms=first.pause_s * 1e3,
-        problems=list(dict.fromkeys(problem for log in by_rank.values() for problem in log.problems)),
+        profiled_steps=sum(entry.count for entry in entries if entry.state == "profiled"),
+        overhead=_median_s(profiled) / _median_s(unprofiled) - 1 if is_comparable else None,
+        pause_ms=max(log.pause_s for log in by_rank.values()) * 1e3,
+        problems=_problems(by_rank),
+        median_step_ms=1e3 * _median_s(plain) if plain else None,
+        before_window_ms=1e3 * _median_s(before) if before else None,
+        after_window_ms=1e3 * _median_s(after) if after else None,
+        is_slower_after_window=is_slower_after,
     )
-    return counted, _course(first.steps)
+
+
+def _is_clearly_slower(after: list[_Steps], before: list[_Steps]) -> bool:
+    """Beside the medians' distance, three quarters of the later steps must outlast nearly all earlier ones."""
+    if len(before) < _FEWEST_COMPARED or len(after) < _FEWEST_LATER:
+        return False
+    quick_after_s = np.quantile([entry.seconds / entry.count for entry in after], 0.25)
+    slow_before_s = np.quantile([entry.seconds / entry.count for entry in before], 0.9)
+    return bool(quick_after_s > slow_before_s) and _median_s(after) >= _SLOWER_FACTOR * _median_s(before)
+
+
+def _problems(by_rank: dict[int, _Log]) -> list[str]:
+    """A problem that only some ranks have names them."""
+    ranks_of: dict[str, list[int]] = {}
+    for rank, log in by_rank.items():
+        for problem in dict.fromkeys(log.problems):
+            ranks_of.setdefault(problem, []).append(rank)
+    return [
+        problem if len(ranks) == len(by_rank) else f"On {format_ranks(ranks)}: {problem}"
+        for problem, ranks in ranks_of.items()
+    ]
 
 
 def steps_in(lines: Iterable[bytes]) -> Course:
@@ -133,7 +242,8 @@ def _course(entries: list[_Steps]) -> Course:
         phase_us=phase_us,
         queue_wait_us=zeros,
     )
-    return Course(steps, 0 if has_times else None)
+    is_profiled = np.array([entry.state == "profiled" and entry.last > _WARM_UP_STEPS for entry in entries], bool)
+    return Course(steps, 0 if has_times else None, steps[is_profiled])
 
 
 def _median_s(steps: list[_Steps]) -> float:
@@ -151,10 +261,10 @@ def _entries(lines: Iterable[bytes]) -> Iterator[_Header | _Steps | _Pause | _Pr
 
 def _read(path: Path) -> _Log | None:
     log = None
-    for entry in _entries(b"".join(Source(path).blocks(1 << 20)).splitlines()):
+    for entry in _entries(Source(path).lines()):
         match entry:
             case _Header() as header if 0 <= header.rank < header.world:
-                log = _Log(header)
+                log = _Log(_stem(path), header)
             case _Steps() as steps if log:
                 log.steps.append(steps)
             case _Pause(seconds) if log:
