@@ -73,6 +73,39 @@ def test_input_bound(tmp_path, waits_for_loss):
     assert alarms(analysis) == ["input-bound"] and holds(analysis.findings[0], job, replace(job, loader_ms=0))
 
 
+@pytest.mark.parametrize(("passes", "waits_for_loss"), [(1, True), (1, False), (2, True)])
+def test_a_wait_for_a_loader_that_is_no_dataloader(tmp_path, passes, waits_for_loss):
+    job = GpuJob(ranks=2, loader_ms=150, marks_loader=False, passes=passes, waits_for_loss=waits_for_loss)
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) == ["input-bound"] and holds(analysis.findings[0], job, replace(job, loader_ms=0))
+    assert "num_workers" not in analysis.findings[0].advice
+
+
+@pytest.mark.parametrize("phase", ["input", "forward", "backward", "optimizer"])
+def test_the_phases_of_a_step_with_a_closure(tmp_path, phase):
+    job = GpuJob(ranks=2, uses_closure=True, late_rank=1, late_ms={phase: 50})
+    late = finding(analyze(job.write(tmp_path)), "negotiation-delay")
+    assert (late.ranks, late.cause) == ([1], phase)
+
+
+def test_a_transfer_costs_nothing_while_the_gpu_also_waits_for_its_loader(tmp_path):
+    job = GpuJob(loader_ms=250, gbit_s=10, waits_for_loss=False)
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) == ["input-bound"] and holds(analysis.findings[0], job, replace(job, loader_ms=0))
+    link, fed = finding(analysis, "slow-transfer"), replace(job, loader_ms=0)
+    assert holds(link, job, replace(job, gbit_s=FAST))
+    cost_once_fed_ms = fed.own_step_ms() - replace(fed, gbit_s=FAST).own_step_ms()
+    assert link.cost_range_ms[0] < cost_once_fed_ms <= link.cost_range_ms[1]
+
+
+def test_long_transfers_beside_compute_get_a_range_and_no_all_clear(cli, tmp_path):
+    job = GpuJob(gbit_s=30, layers=24, layer_bytes=5_000_000)
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) == [] and "compute-bound" not in [found.id for found in analysis.findings]
+    assert holds(finding(analysis, "slow-transfer"), job, replace(job, gbit_s=FAST))
+    assert cli("analyze", tmp_path).out.startswith("The profile does not show the exact cost of communication.")
+
+
 def test_a_loader_that_runs_while_the_gpu_is_busy_costs_nothing(tmp_path):
     assert alarms(analyze(GpuJob(loader_ms=60, waits_for_loss=False).write(tmp_path))) == []
 
@@ -114,20 +147,25 @@ def test_a_few_steps_give_a_suspicion(tmp_path, steps):
     assert "suspicion" in finding(analysis, "too-few-steps").summary
 
 
-@pytest.mark.parametrize("style", ["ddp", "fsdp"])
-@pytest.mark.parametrize(
-    ("flags", "change"),
-    [
-        (["--bandwidth", "2x"], {"gbit_s": 20}),
-        (["--bandwidth", "0.5x"], {"gbit_s": 5}),
-        (["--accumulate", "2"], {"passes": 2}),
-        (["--hosts", "8"], {"ranks": 16}),
-    ],
-)
-def test_forecasts_against_the_changed_job(cli, tmp_path, style, flags, change):
+CHANGES = {
+    "--bandwidth=2x": {"gbit_s": 20},
+    "--bandwidth=0.5x": {"gbit_s": 5},
+    "--accumulate=2": {"passes": 2},
+    "--hosts=8": {"ranks": 16},
+}
+# The replay grows every collective with the hosts, also one that carries no gradients. For FSDP on a link that is
+# about as fast as the compute, it is 7% too hopeful.
+INEXACT = [("alltoall", "--hosts=8"), ("pairs", "--hosts=8"), ("fsdp", "--bandwidth=2x")]
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_forecasts_against_the_changed_job(cli, tmp_path, style):
     job = GpuJob(style=style, gbit_s=10)
-    [answer] = cli("forecast", job.write(tmp_path), *flags, "--format", "json").json["scenarios"]
-    assert answer["step_ms"] == approx(replace(job, **change).own_step_ms(), rel=0.1)
+    job.write(tmp_path)
+    for flag, change in CHANGES.items():
+        [answer] = cli("forecast", tmp_path, flag, "--format", "json").json["scenarios"]
+        tolerance = 0.08 if (style, flag) in INEXACT else 0.02
+        assert answer["step_ms"] == approx(replace(job, **change).own_step_ms(), rel=tolerance), flag
 
 
 def test_a_forecast_has_no_cycle_to_change(cli, tmp_path):

@@ -14,14 +14,17 @@ from ..timeline.kineto.step_logs import Counted
 from ..timeline.recording import Recording
 from .accounting import Account, settle_account
 from .detectors import RUN_DETECTORS, STRETCH_DETECTORS, Detector
+from .detectors.between_steps import as_a_pause
 from .evidence import Evidence
 from .gathering import during, gather, with_table
 from .level import Level, level_of
 from .load.refine import refined, with_hosts
 from .merge import by_importance, merge_findings, stories_of
 from .onsets import Part, with_onsets
+from .pauses import pause_finding, time_the_run
 from .pricing import FEW_STEPS
 from .slowdown import find_slowdown
+from .whole_run import with_whole_run, without_pauses
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,20 @@ def diagnose(
     """`course` may have more steps than the recording. `usual` is a faster level, from before all of them."""
     if course is None and recording and not recording.profile:
         course = Course(recording.steps, recording.epoch_us)
-    evidence = gather(Evidence(facts, context, Transport(), hosts, counted, recording, course=course))
-    evidence = replace(evidence, samples=samples or Samples())
+    evidence = Evidence(facts, context, Transport(), hosts, counted, recording, course=course)
+    evidence = gather(replace(evidence, samples=samples or Samples()))
     lasting = _detect(RUN_DETECTORS, evidence)
     detailed = Course(recording.steps, recording.epoch_us) if recording and recording.profile else course
     stretch = detailed.whole() if detailed else None
     evidence = during(evidence, detailed, stretch)
+    stretches = _stretches_of(course, as_one_stretch)
+    timed = time_the_run(evidence, stretches, follows_a_level=usual is not None)
+    pauses = pause_finding(timed, evidence) if timed else None
+    if timed and pauses:
+        stretches = without_pauses(stretches, timed, evidence)
+        if not recording and len(stretches) == 1:
+            stretch = stretches[0]
     whole = _judge(evidence, lasting, stretch, usual if detailed is course else None)
-    stretches = course.stretches() if course and not as_one_stretch else []
     findings, judgements, level = whole.findings, list[Judgement](), whole.level
 
     if course and detailed is not course and (all_steps := course.whole()):
@@ -72,14 +81,23 @@ def diagnose(
         if len(stretches) > 1:
             added, judgements = _by_stretch(counted_only, [], [], course, stretches)
         else:
-            judged = _judge(during(counted_only, course, all_steps), [], all_steps, usual)
+            judged = _judge(during(counted_only, course, all_steps), [], stretches[0], usual)
             added, level = judged.findings, judged.level
         findings = _with_added(findings, added)
         evidence = replace(evidence, load=during(counted_only, course, all_steps).load)
     elif course and len(stretches) > 1:
         findings, judgements = _by_stretch(evidence, lasting, whole.findings, course, stretches)
+    if not as_one_stretch:  # a part of a run does not show the share of rare work
+        findings = by_importance(stories_of([as_a_pause(finding, evidence) for finding in findings]))
+    findings = with_whole_run(findings, pauses, timed, evidence, whole.account)
     host_of_rank = (counted.hosts if counted else {}) | evidence.samples.host_of_rank
     return Diagnosis(evidence, [with_hosts(f, host_of_rank) for f in findings], whole.account, level, judgements)
+
+
+def _stretches_of(course: Course | None, as_one_stretch: bool) -> list[Stretch]:
+    if course is None:
+        return []
+    return list(filter(None, [course.whole()])) if as_one_stretch else course.stretches()
 
 
 def _detect(detectors: Sequence[Detector], evidence: Evidence) -> list[Finding]:

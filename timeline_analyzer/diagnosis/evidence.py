@@ -37,3 +37,12 @@ class Evidence:
     @property
     def profile(self) -> Profile | None:
         return self.recording.profile if self.recording else None
+
+    @property
+    def may_use_gpus(self) -> bool:
+        """Of a PyTorch job. Without a trace, only its backend or its log tells."""
+        if self.profile:
+            return self.profile.on_gpu
+        if self.counted and self.counted.backend not in (None, "undefined"):
+            return "nccl" in (self.counted.backend or "")
+        return self.transport.carrier == "nccl"

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..logs.facts import Kind
 from ..model import JobContext, Transport
 from ..replay.model import Replay
+from ..replay.unseen import unseen_cost
 from ..timeline.course import Course, Stretch
 from ..timeline.kineto.step_logs import Counted
 from ..timeline.recording import Recording
@@ -54,9 +55,28 @@ def gather(evidence: Evidence) -> Evidence:
 def with_table(evidence: Evidence, table: StepTable | None) -> Evidence:
     if table is None:
         return replace(evidence, replay=None, bandwidth=None, transfer_faults=())
-    replay = Replay(table, _host_count(evidence.transport, evidence.context))
+    unseen = unseen_cost(table, _profiler_ms(evidence, table), _core_wait_ms(evidence, table))
+    replay = Replay(table, _host_count(evidence.transport, evidence.context), unseen)
     bandwidth = measure_bandwidth(table.rows, replay.hosts)
     return replace(evidence, replay=replay, bandwidth=bandwidth, transfer_faults=find_transfer_faults(replay))
+
+
+def _profiler_ms(evidence: Evidence, table: StepTable) -> float:
+    """The most that the profiler may add to a step."""
+    overhead = evidence.counted.overhead if evidence.counted else None
+    most_ms = table.mean_ms if overhead is None else max(table.mean_ms * overhead / (1 + overhead), 0)
+    if evidence.profile and evidence.profile.on_gpu:  # it slows only the CPU, which shows as idle time of the GPU
+        return min(most_ms, evidence.profile.longest_gpu_idle_ms)
+    return most_ms
+
+
+def _core_wait_ms(evidence: Evidence, table: StepTable) -> float | None:
+    """The longest that a profiled rank waited for a core in a step. None without the hosts' samples."""
+    if not evidence.recording or not evidence.profile:
+        return None
+    window = Course(table.steps, evidence.recording.epoch_us)
+    shares = [rank.wait_share for host in during(evidence, window, window.whole()).load for rank in host.ranks]
+    return max(shares) * table.mean_ms if shares else None
 
 
 def _job_bytes(recording: Recording | None, counted: Counted | None) -> float | None:

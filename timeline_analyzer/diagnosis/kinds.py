@@ -17,6 +17,9 @@ class FindingKind:
 _PLAIN, _FATAL = FindingKind(), FindingKind(is_fatal=True)
 _TRANSFERS = FindingKind(explains=(Part.LINK, Part.SLOW_PEER))
 
+# These say that nothing is wrong, so they must hold for every step of the run.
+ALL_CLEAR = ("compute-bound", "cycle-unknown")
+
 KINDS = {
     "slow-transfer": FindingKind(explains=(Part.LINK,)),
     "queue-stall": _TRANSFERS,
@@ -67,6 +70,8 @@ KINDS = {
     "traces-left-out": _PLAIN,
     "not-profiled": _PLAIN,
     "profiler-overhead": _PLAIN,
+    "profiler-attached": _PLAIN,
+    "unlike-the-run": _PLAIN,
     "damaged-timeline": _PLAIN,
     "damaged-log": _PLAIN,
     "several-jobs": _PLAIN,
@@ -74,6 +79,7 @@ KINDS = {
     "timeline-not-written": _PLAIN,
     "timeline-cut": _PLAIN,
     "timeline-dropped": _PLAIN,
+    "earlier-attempts": _PLAIN,
     "incomplete-run": _PLAIN,
     "throughput-unknown": _PLAIN,
     "metric-not-found": _PLAIN,

@@ -13,7 +13,7 @@ from ..replay.model import Replay
 from ..replay.scenario import without
 from ..timeline.bursts import SMALLEST_FACTOR
 from ..timeline.course import Course, Stretch
-from .kinds import kind_of
+from .kinds import ALL_CLEAR, kind_of
 from .merge import by_importance, gravity, stories_of
 from .pricing import FEW_STEPS, NOTE_SHARE
 
@@ -24,8 +24,8 @@ _BRIEF_S = 60
 _OTHERS_SHOWN = 3
 # A step is hit by a fault if it loses this share of what such a step usually does.
 _HIT_SHARE = 0.2
-# These say that nothing is wrong, so they must hold for every stretch.
-_ALL_CLEAR = ("compute-bound", "cycle-unknown")
+# One host, or one job, can have several of these at once. Their words do not change while the job runs.
+_TOLD_APART_BY_WORDS = ("not-profiled", "traces-left-out", "slow-pcie")
 
 Story = list[Finding]
 StoryKey = tuple[object, ...]
@@ -39,14 +39,12 @@ class Part:
 
 
 def key_of(story: Story) -> StoryKey:
-    """Equal for the same fault at different times."""
+    """Equal for the same fault at different times. Faults in different places have different keys."""
     root = story[0]
-    return (
-        root.id,
-        root.link_state,
-        *root.ranks,
-        *([root.summary] if root.id in ("not-profiled", "traces-left-out") else []),
-    )
+    # Ranks imply their hosts, and those may become known only later.
+    place: Sequence[object] = root.ranks or sorted(root.hosts)
+    words = root.summary if root.id in _TOLD_APART_BY_WORDS and not root.ranks else None
+    return root.id, root.link_state, words, *place
 
 
 def with_onsets(parts: Sequence[Part], whole: list[Finding], lasting: set[str], course: Course) -> list[Finding]:
@@ -59,16 +57,16 @@ def with_onsets(parts: Sequence[Part], whole: list[Finding], lasting: set[str], 
     detailed = {place for place, part in enumerate(parts) if part.replay}
     stories = []
     for key, found in by_key.items():
-        if key[0] in _ALL_CLEAR and not detailed <= found.keys():
+        if key[0] in ALL_CLEAR and not detailed <= found.keys():
             continue
         worst = min(found, key=lambda place: (gravity(found[place]), -_lost_s(found[place], parts[place])))
         run = _run_around(worst, found, parts)
-        if key in of_the_whole and (len(run) == len(found) == len(parts) or key[0] in _ALL_CLEAR):
+        if key in of_the_whole and (len(run) == len(found) == len(parts) or key[0] in ALL_CLEAR):
             stories.append(of_the_whole[key])
         else:
             stories.append(_dated(found, worst, run, parts, lasting, course))
     if any(story[0].id in ("slowdown", "cpu-starved") and story[0].severity != "note" for story in stories):
-        stories = [story for story in stories if story[0].id not in _ALL_CLEAR]
+        stories = [story for story in stories if story[0].id not in ALL_CLEAR]
     return by_importance(stories)
 
 

@@ -150,6 +150,12 @@ def _doubts(cost: Estimate, replay: Replay) -> Iterator[str]:
     large_ms = WARNING_SHARE * table.mean_ms
     if cost.high_ms - cost.ms >= large_ms and table.library_polls and not rows.on_stream.all():
         yield "the cost is higher if MPI's polling takes cores from compute; a timeline does not show that"
+    if is_large(replay.unseen.hidden_ms, replay):
+        yield f"the profiler slows the compute, which may hide {format_ms(replay.unseen.hidden_ms)} of the transfers"
+    if is_large(replay.unseen.slowing_ms, replay):
+        yield f"the transfers may make the compute beside them up to {format_ms(replay.unseen.slowing_ms)} longer"
+    if table.compute and is_large(both_ms := table.per_step_ms(table.compute.late_input_us), replay):
+        yield f"for {format_ms(both_ms)}, the GPU also waits for its DataLoader, so cure that first"
     assumed_ms = table.per_step_ms(rows.link_us[(rows.waits >= PROBABLY_WAITS) & (rows.waits < WAITS)])
     if cost.ms - cost.low_ms >= large_ms and assumed_ms >= large_ms:
         yield "the cost is lower if the program keeps computing during its own collective calls"

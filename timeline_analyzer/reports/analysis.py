@@ -32,6 +32,7 @@ from .traffic import paths_in_words, traffic_table
 SCHEMA = 1
 _LATEST_RANKS_SHOWN, _HOSTS_SHOWN = 8, 64
 _NAME_THE_TRANSPORT = ("tcp-fallback", "tcp-in-use", "transport-unknown")
+_ONLY_TIMED = "No diagnosis: the steps were timed, but no trace shows where their time goes."
 _VERDICTS = {
     "rdma": "RDMA",
     "tcp": "TCP",
@@ -118,10 +119,15 @@ def verdict(analysis: Analysis) -> str:
 
 def _without_alarm(analysis: Analysis) -> str:
     steps = analysis.steps
+    ids = {finding.id for finding in analysis.findings}
     if any(finding.step_ms and finding.cost_ms_per_step for finding in analysis.findings):
         return "No fault costs much of the whole run, but some stretches of it were slower."
-    if any(finding.id == "compute-bound" for finding in analysis.findings):
+    if "compute-bound" in ids and analysis.profile and not analysis.recorder:
+        return "No communication fault lengthens the profiled steps much. The job's other steps were not timed."
+    if "compute-bound" in ids:
         return "No communication fault lengthens the step much."
+    if "unlike-the-run" in ids:
+        return "The profiled steps show no large fault, but the job's other steps are slower."
     if any(finding.id == "cycle-unknown" for finding in analysis.findings):
         return "No communication fault shows, but a long cycle cannot be ruled out."
     if steps and steps.measured and _may_lack_ranks(analysis):
@@ -129,19 +135,17 @@ def _without_alarm(analysis: Analysis) -> str:
     if steps and 0 < steps.measured < FEW_STEPS and analysis.profile:
         return f"No large fault shows in {counted(steps.measured, 'step')}, but that is too few to be sure."
     if steps and steps.measured >= FEW_STEPS and steps.mean_ms and steps.lost_ms is not None:
-        high_ms = steps.lost_range_ms[1] if steps.lost_range_ms else steps.lost_ms
-        if high_ms - steps.lost_ms >= WARNING_SHARE * steps.mean_ms:
-            loss = f"{format_range_ms(steps.lost_ms, high_ms)} of each {format_ms(steps.mean_ms)} step"
-            return f"The timeline does not show the exact cost of communication. It is {loss}."
-        return f"There is no large fault. Small losses add up to {of_step(steps.lost_ms, steps.mean_ms)}."
+        return _small_losses(analysis, steps.lost_ms, steps.mean_ms)
     if analysis.timeline:
-        return "No diagnosis: the timeline holds too few steps."
+        return _ONLY_TIMED if analysis.recorder else "No diagnosis: the timeline holds too few steps."
     if any(finding.id == "damaged-log" for finding in analysis.findings):
         return "No diagnosis: the log is not whole. What could be read of it shows no error."
     if any(finding.id == "logged-error" for finding in analysis.findings):
         return "The log shows an error, but not that the job died of it."
     if any(finding.id == "job-stopped" for finding in analysis.findings):
         return "No diagnosis: the job was stopped, and its log shows no error before that."
+    if analysis.recorder:
+        return _ONLY_TIMED
     known = analysis.transport.verdict != "unknown"
     source = "log and the counters show" if analysis.transport.basis == "counters" else "log shows"
     return (
@@ -149,6 +153,23 @@ def _without_alarm(analysis: Analysis) -> str:
         if known
         else "No diagnosis: too little evidence."
     )
+
+
+def _small_losses(analysis: Analysis, lost_ms: float, step_ms: float) -> str:
+    ids = {finding.id for finding in analysis.findings}
+    limits_ms = analysis.steps.lost_range_ms if analysis.steps else None
+    high_ms = limits_ms[1] if limits_ms else lost_ms
+    if analysis.profile:
+        is_in_doubt = "profiler-overhead" in ids or high_ms - lost_ms >= NOTE_SHARE * step_ms
+    else:
+        is_in_doubt = high_ms - lost_ms >= WARNING_SHARE * step_ms
+    if is_in_doubt:
+        source = "profile" if analysis.profile else "timeline"
+        loss = f"{format_range_ms(lost_ms, high_ms)} of each {format_ms(step_ms)} step"
+        return f"The {source} does not show the exact cost of communication. It is {loss}."
+    if "between-steps" in ids:
+        return f"The training steps lose only {of_step(lost_ms, step_ms)}, but the job also works between them."
+    return f"There is no large fault. Small losses add up to {of_step(lost_ms, step_ms)}."
 
 
 def _may_lack_ranks(analysis: Analysis) -> bool:
@@ -170,6 +191,8 @@ def _the_job(study: Study) -> Iterator[str]:
         mean, median = format_ms(steps.mean_ms), format_ms(steps.median_ms)
         yield f"The {source} has {counted(steps.count, 'step')}" + (f" on {counted(ranks, 'rank')}." if ranks else ".")
         average = "Over the whole run, a" if analysis.stretches and not analysis.profile else "A"
+        if analysis.profile and analysis.profile.pauses:
+            average = "Without a pause, a"
         yield f"{average} step takes {mean}" + ("." if mean == median else f" on average (median {median}).")
         if not any(finding.id == "slow-transfer" and finding.cause == "link" for finding in analysis.findings):
             rate = f", at a bus bandwidth of {format_gbit_s(bandwidth.bus_gbit_s)}" if bandwidth else ""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..diagnosis.pricing import NOTE_SHARE
 from ..model import counted, format_ms
 from ..timeline.kineto.step_logs import Counted
 from ..timeline.profile import WORK_PHASES, Profile, RankProfile
@@ -33,17 +34,30 @@ def recorder_in_words(recorder: Counted | None) -> Iterator[str]:
     if recorder is None:
         return
     sentences = [f"The job ran {counted(recorder.steps, 'step')}."]
-    if recorder.step_ms:
-        sentences.append(f"Without the profiler, a step took {format_ms(recorder.step_ms)}.")
+    sentences += _pace_in_words(recorder)
     if recorder.profiled_steps:
         if recorder.overhead is None:
             sentences.append("Too few steps ran to measure the profiler's overhead.")
         elif recorder.overhead < _NOISE:
             sentences.append("The profiler did not slow the steps measurably.")
         else:
-            sentences.append(f"The profiler made its steps {recorder.overhead:.0%} longer.")
+            sentences.append(f"The profiler made the median step {recorder.overhead:.0%} longer.")
         sentences.append(f"Starting it and writing its trace paused the job for {format_ms(recorder.pause_ms)}.")
     yield " ".join(sentences)
+
+
+def _pace_in_words(recorder: Counted) -> Iterator[str]:
+    mean_ms, median_ms = recorder.step_ms, recorder.median_step_ms
+    if not mean_ms or not median_ms:
+        return
+    pace = format_ms(mean_ms)
+    if abs(mean_ms - median_ms) >= NOTE_SHARE * median_ms:
+        pace = f"{format_ms(median_ms)} in the median, and {pace} on average"
+    if not recorder.is_slower_after_window:
+        yield f"Without the profiler, a step took {pace}."
+        return
+    before, after = (format_ms(ms or 0) for ms in (recorder.before_window_ms, recorder.after_window_ms))
+    yield f"A step took {before} just before the profiled ones, and {after} just after them."
 
 
 def _busiest_first(profile: Profile, most: int) -> list[RankProfile]:

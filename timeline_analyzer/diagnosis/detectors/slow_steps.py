@@ -7,22 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...model import Finding, format_ms
-from ...replay.pauses import find_pauses
 from ...replay.scenario import Part, without
+from ...timeline.steps import find_pauses
 from ..evidence import Evidence
+from ..pauses import PAUSE_ADVICE, STALL_ADVICE
 from ..pricing import is_large, priced
 from ..rhythm import period_of
 from .slow_transfer import has_backlog
 
 _STEPS_SHOWN = 4
-_PAUSE_ADVICE = (
-    "Look at what the job does in those steps: checkpoints, evaluation, a new epoch's shuffle, a stalled input "
-    "pipeline, garbage collection. Network options will not help."
-)
-_STALL_ADVICE = (
-    "Look for what shares the link or the hosts' cores at those times: other jobs, checkpoints to a network disk, "
-    "packet loss."
-)
 
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
@@ -50,7 +43,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         severity="note",
         summary=f"{len(slow)} of {len(steps)} steps {'is' if len(slow) == 1 else 'are'} much slower than the rest.",
         evidence=lines,
-        advice=_PAUSE_ADVICE if is_pause else _STALL_ADVICE,
+        advice=PAUSE_ADVICE if is_pause else STALL_ADVICE,
         cause=None if is_pause else "sporadic",
     )
     yield priced(finding, replay.saving(cure), replay)
