@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
 import stat
 import sys
@@ -22,6 +23,10 @@ COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 _LARGEST_WHOLE_BYTES = 4 << 20
 # A compressed stream is read in parts of this size, because the part in which it breaks is lost.
 _UNPACKED_BYTES = 2048
+# No line that we write comes near this length.
+_LONGEST_LINE_BYTES = 1 << 20
+# Our lines of figures shrink about 10 times when compressed. A file that unpacks to far more is none of ours.
+_LARGEST_EXPANSION, _ALWAYS_READ_BYTES = 200, 4 << 20
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _WORKBOOKS, _IN_A_WORKBOOK = (".xlsx", ".xlsm", ".ods", ".numbers"), (b"[Content_Types].xml", b"opendocument", b"xl/")
 _WORKBOOK = "a workbook, which cannot be read: save its sheet as CSV"
@@ -102,6 +107,23 @@ class Source:
                 raise InputError(f"{self.name} is too large: a table or a file of settings has 4 MiB at most")
         return text_of(content)
 
+    def lines(self) -> Iterator[bytes]:
+        """The lines of a file that we wrote, with their endings. Memory holds only one block of them.
+
+        A line of over 1 MiB is damage, such as the zeros that a crash leaves, and is skipped.
+        """
+        unfinished, is_checked = b"", False
+        for block in self.blocks(_LONGEST_LINE_BYTES):
+            if not is_checked and len(block) >= _LONGEST_LINE_BYTES // 2:  # a short file needs no second pass
+                _require_usual_expansion(self._path)
+                is_checked = True
+            lines = io.BytesIO(unfinished + block).readlines()
+            is_open = bool(lines) and not lines[-1].endswith(b"\n")
+            unfinished = lines.pop()[: _LONGEST_LINE_BYTES + 1] if is_open else b""
+            yield from (line for line in lines if len(line) <= _LONGEST_LINE_BYTES)
+        if 0 < len(unfinished) <= _LONGEST_LINE_BYTES:
+            yield unfinished
+
     def _stored_blocks(self, size: int) -> Iterator[bytes]:
         from xopen import xopen
 
@@ -142,6 +164,23 @@ class Source:
             self.broken_archive = True
         if parts:
             yield b"".join(parts)
+
+
+def _require_usual_expansion(path: str) -> None:
+    """It only counts bytes, so a refusal comes before time and memory are spent on the lines."""
+    stored_bytes = unpacked_bytes = 0
+
+    def keep_position(position: int, _: int | None) -> None:
+        nonlocal stored_bytes
+        stored_bytes = position
+
+    for block in Source(path, keep_position).blocks(_LONGEST_LINE_BYTES):
+        unpacked_bytes += len(block)
+        if unpacked_bytes > max(_LARGEST_EXPANSION * stored_bytes, _ALWAYS_READ_BYTES):
+            raise InputError(
+                f"{path} is damaged (it unpacks to over {_LARGEST_EXPANSION} times its size): "
+                "restore it from a copy, or remove it"
+            )
 
 
 def _size_of(descriptor: int) -> int | None:

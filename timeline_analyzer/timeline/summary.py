@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gzip
 import io
+import os
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,19 +22,27 @@ def append_summary(path: Path, steps: Steps) -> None:
     text = io.BytesIO()
     columns = steps.number, steps.begin_us, steps.length_us, steps.bytes, steps.measured, steps.interrupted
     np.savetxt(text, np.column_stack([*columns, steps.queue_wait_us, steps.phase_us]), "%d", ",")
-    with path.open("ab") as file:
-        file.write(gzip.compress((b"" if file.tell() else _HEADER) + text.getvalue()))
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("ab") as file:
+            file.write(gzip.compress((b"" if size else _HEADER) + text.getvalue()))
+    except OSError:  # half a block would hide all that come after it
+        os.truncate(path, size)
+        raise
 
 
 def read_summary(path: Path) -> Steps:
     """A last row that is not whole is left out, since the job may still be running."""
-    header, _, rows = b"".join(Source(path).blocks(1 << 22)).rpartition(b"\n")[0].partition(b"\n")
-    if header.strip() != _HEADER.strip():
+    lines = Source(path).lines()
+    if next(lines, b"").strip() != _HEADER.strip():
         raise InputError(f"{path} is damaged (its first line does not name the columns that were written)")
-    if not rows.strip():
+    rows = (line for line in lines if line.endswith(b"\n") and line.strip())
+    first_row = next(rows, None)
+    if first_row is None:
         return Steps.none()
+    columns = range(_HEADER.count(b",") + 1)
     try:
-        table = np.loadtxt(io.BytesIO(rows), np.int64, delimiter=",", ndmin=2, usecols=range(_HEADER.count(b",") + 1))
+        table = np.loadtxt(chain([first_row], rows), np.int64, delimiter=",", ndmin=2, usecols=columns)
     except ValueError as error:
         raise InputError(f"{path} is damaged ({error})") from error
     number, begin_us, length_us, size, measured, interrupted, queue_wait_us = table.T[: len(_COLUMNS)]
