@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .hosts.facts import HostFacts, read_host
@@ -17,7 +17,7 @@ from .store import live
 from .store import run as run_folder
 from .store.live import Pulse
 from .store.run import RunRecord
-from .store.run_parts import joined_record, parts_in
+from .store.run_parts import joined_quiet, joined_record, parts_in
 from .streams import plain_or_compressed
 from .timeline.kineto.files import is_trace_file, traces_in
 
@@ -38,6 +38,7 @@ class Inputs:
     summary: Path | None = None
     pulse: Pulse | None = None  # of a job that is running, or was when its wrapper last wrote
     is_unfinished: bool = False  # the job runs, or its files are still being fetched
+    earlier_attempts: list[Path] = field(default_factory=list)  # the folder of each hvd.init() but the last
     commands: int = 1  # how many run folders were joined
 
     @property
@@ -52,6 +53,9 @@ class Inputs:
             return JobContext(is_pytorch=bool(self.traces))
         was_recorded = bool(self.traces or self.step_logs)
         was_stopped = record.outcome.status in ("timeout", "interrupted", "wrapper-killed")
+        quiet_s, is_idle = (record.silent_s, record.was_idle) if was_stopped else (None, False)
+        if self.pulse:
+            quiet_s, is_idle = self.pulse.silent_s, self.pulse.is_idle
         return JobContext(
             launcher=record.launcher,
             is_pytorch=not self.timeline and (was_recorded or record.launcher in TORCH_LAUNCHERS),
@@ -63,7 +67,8 @@ class Inputs:
             exit_code=record.outcome.exit_code if record.outcome.status == "exited" else None,
             was_stopped=was_stopped,
             is_running=self.pulse is not None,
-            silent_s=self.pulse.silent_s if self.pulse else record.silent_s if was_stopped else None,
+            silent_s=None if is_idle else quiet_s,
+            idle_s=quiet_s if is_idle else None,
         )
 
 
@@ -83,7 +88,11 @@ def find_inputs(paths: Sequence[PathLike], logs: Sequence[PathLike] = ()) -> Inp
 def is_timeline_or_run(path: str) -> bool:
     if os.path.isdir(path):
         has_own_files = any(plain_or_compressed(Path(path, name)) for name in (run_folder.RECORD, run_folder.TIMELINE))
-        return has_own_files or bool(parts_in(Path(path)) or _traces_beside_logs(Path(path)))
+        return (
+            has_own_files
+            or _is_attempt_of_a_run(Path(path))
+            or bool(parts_in(Path(path)) or _traces_beside_logs(Path(path)))
+        )
     is_empty_log = os.path.isfile(path) and not os.path.getsize(path) and not path.endswith(".json")
     return not is_empty_log and not is_log(path)
 
@@ -96,7 +105,25 @@ def _of_path(path: PathLike) -> Inputs:
     return Inputs(logs=[path]) if is_log(os.fspath(path)) else Inputs(timeline=path)
 
 
+def _is_attempt_of_a_run(folder: Path) -> bool:
+    whole_path = folder.resolve()
+    return live.is_attempt(whole_path) and (whole_path.parent / run_folder.RECORD).exists()
+
+
+def _of_attempt(folder: Path) -> Inputs:
+    """It has its own timeline, and shares the run's log, hosts and samples."""
+    run = _of_folder(folder.resolve().parent)
+    timeline = live.timeline_so_far(folder) or plain_or_compressed(folder / run_folder.TIMELINE)
+    if not timeline:
+        raise InputError(f"{folder} has no timeline: within --max-timeline, only {run_folder.SUMMARY} could be kept")
+    record = run.record and replace(run.record, silent_s=None, notes=[])
+    summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
+    return Inputs(timeline, run.logs, record=record, hosts=run.hosts, samples=run.samples, summary=summary)
+
+
 def _of_folder(folder: Path) -> Inputs:
+    if _is_attempt_of_a_run(folder) and not (folder / run_folder.RECORD).exists():
+        return _of_attempt(folder)
     timeline, log = (plain_or_compressed(folder / name) for name in (run_folder.TIMELINE, run_folder.LOG))
     own_logs = [log, plain_or_compressed(folder / run_folder.SCRIPT_LOG)] if log else []
     inputs = Inputs(timeline, list(filter(None, own_logs)))
@@ -110,6 +137,7 @@ def _of_folder(folder: Path) -> Inputs:
         inputs.timeline = live.timeline_so_far(folder) or timeline
         inputs.samples = list(filter(None, [plain_or_compressed(folder / run_folder.SAMPLES)]))
         inputs.summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
+        inputs.earlier_attempts = live.earlier_attempts(folder)
         if not inputs.timeline:
             inputs.traces = [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
             for place in (run_folder.TRACES, live.LIVE):  # of two copies, the later one counts
@@ -157,10 +185,17 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
         record=joined_record(list(records.values()), list(records)) if records else None,
         hosts=[hosts[name] for name in sorted(hosts)],
         samples=[path for part in parts for path in part.samples],
-        pulse=max((part.pulse for part in parts if part.pulse), key=lambda pulse: pulse.silent_s or 0, default=None),
+        pulse=_joined_pulse([part.pulse for part in parts if part.pulse]),
         is_unfinished=any(part.is_unfinished for part in parts),
         commands=len(records),
     )
+
+
+def _joined_pulse(pulses: list[Pulse]) -> Pulse | None:
+    if not pulses:
+        return None
+    silent_s, is_idle = joined_quiet([live.Quiet(pulse.silent_s, pulse.is_idle) for pulse in pulses])
+    return replace(max(pulses, key=lambda pulse: pulse.silent_s or 0), silent_s=silent_s, is_idle=is_idle)
 
 
 def _lacks(folder: Path) -> str:

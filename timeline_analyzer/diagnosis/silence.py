@@ -25,10 +25,15 @@ class Silence:
     step: int | None  # the one that does not end; None before the first
     evidence: list[str]
     reason: Reason | None
+    is_idle: bool = False  # the job has recorded nothing at all, and its processes do nothing
 
 
 def long_silence(evidence: Evidence) -> Silence | None:
     context, recording, course = evidence.context, evidence.recording, evidence.course
+    if context.idle_s is not None and context.idle_s * 1e3 > WITHOUT_STEPS_MS and not (course and len(course.steps)):
+        idle_ms = context.idle_s * 1e3
+        line = "in that time, none of its sampled processes has computed, read or written"
+        return Silence(idle_ms, None, [line], _reason(evidence, idle_ms), is_idle=True)
     if context.silent_s is None or evidence.facts[Kind.TIMELINE_STOPPED] or evidence.samples.full_disks:
         return None
     silent_ms = context.silent_s * 1e3

@@ -59,8 +59,7 @@ def parse_samples(lines: Iterable[bytes]) -> Iterator[Sample]:
 
 
 def read_samples(paths: Sequence[Path]) -> Samples:
-    texts = (b"".join(Source(path).blocks(1 << 22)) for path in paths)
-    return Samples(sample for text in texts for sample in parse_samples(text.splitlines()))
+    return Samples(sample for path in paths for sample in parse_samples(Source(path).lines()))
 
 
 class _Series:
@@ -146,7 +145,10 @@ def _host_load(
 ) -> HostLoad:
     last, load = samples[-1], grown["load", ""]
     busiest = Counter(sample.busiest for sample in samples if sample.busiest).most_common(1)
-    ranks = sorted(max(reversed(samples), key=lambda sample: len(sample.ranks)).ranks)
+    # Containers that share /proc can show each other's ranks for a moment, when their own have ended.
+    sightings = Counter(rank for sample in samples for rank in sample.ranks)
+    most_sightings = max(sightings.values(), default=0)
+    ranks = sorted(rank for rank, count in sightings.items() if count >= most_sightings / 2)
     return HostLoad(
         host=host,
         sampled_s=seconds,
@@ -154,7 +156,7 @@ def _host_load(
         others_cores=load["others_s"] / seconds,
         busiest=busiest[0][0] if busiest else None,
         stolen_share=min(load["stolen_s"] / seconds, 1),
-        throttled_share=min(load["throttled_s"] / seconds, 1),
+        throttled_share=_throttled_share(grown, seconds),
         sampler_cores=load["own_s"] / seconds,
         ranks=[_rank(rank, grown.get(("ranks", str(rank)), Counter()), seconds, last) for rank in ranks],
         links=[
@@ -164,6 +166,14 @@ def _host_load(
         ],
         gpus=[_gpu(name, counters) for (group, name), counters in grown.items() if group == "gpus"],
     )
+
+
+def _throttled_share(grown: dict[tuple[str, str], Counter[str]], seconds: float) -> float:
+    """Release 1.0 stored `throttled_s`, the kernel's sum over all cores. That is shared out among the busy ones."""
+    load = grown["load", ""]
+    used_s = sum(counters["cpu_s"] for (group, _), counters in grown.items() if group == "ranks")
+    busy_cores = max((load["throttled_s"] + used_s) / seconds, 1)
+    return min((load["limited_s"] + load["throttled_s"] / busy_cores) / seconds, 1)
 
 
 def _rank(rank: int, grown: Counter[str], seconds: float, last: Sample) -> RankLoad:

@@ -138,8 +138,9 @@ class Monitor:
     def _beat(self) -> None:
         while not self._ended.wait(_PULSE_S):
             stamp = self.collector.archive.stamp if self.collector else 0
+            quiet = self.progress.quiet(time.monotonic())
             with contextlib.suppress(OSError):
-                write_pulse(self._folder, Pulse(time.time(), self.progress.silent_s(time.monotonic()), stamp))
+                write_pulse(self._folder, Pulse(time.time(), quiet.seconds, stamp, quiet.is_idle))
 
     def _fetch_traces(self) -> None:
         self._profiled.wait()
@@ -159,6 +160,9 @@ class Monitor:
     def _take_sample(self, sample: dict[str, Any]) -> None:
         if self.collector and sample.get("has_timeline") and (not self.collector.host or "0" in sample["ranks"]):
             self.collector.host = sample["host"]
+        # A script without ranks may only wait for a job that it has handed to a scheduler.
+        is_the_job = bool(sample["ranks"]) or not self._plan.script
+        self.progress.hear_of_work(sample["host"], sample.pop("is_idle", False) and is_the_job)
         if sample["ranks"]:
             self._has_samples = True
             self._samples.add(sample | {"heard": round(time.time(), 3)})

@@ -39,7 +39,9 @@ def links_program(launch: Launch) -> list[str]:
 
 
 def sampler_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:
-    return _beside_the_job(launch, ["processes", "cores", "network", "gpus", "main"], order, is_local)
+    return _beside_the_job(
+        launch, ["processes", "activity", "limit", "cores", "network", "gpus", "main"], order, is_local
+    )
 
 
 def courier_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:

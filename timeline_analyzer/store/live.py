@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..streams import Pieces
 from .files import decode
-from .run import LAUNCH_FOLDER
+from .run import ATTEMPT_FOLDER, LAUNCH_FOLDER
 
 LIVE = "live"
 # A wrapper that has written no pulse for this long is gone.
 STALE_S = 120
 _PULSE, _PART, _PARTS = "pulse.json", "timeline-{:015d}.part", "timeline-*.part"
+
+
+class Quiet(NamedTuple):
+    """For how long a job has recorded nothing. Before its first record, for how long it has been idle."""
+
+    seconds: float | None  # None if that is not known
+    is_idle: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class Pulse:
     time: float
     silent_s: float | None  # the job has recorded nothing for this long; None if that is not known
     stamp: int = 0  # it changes when the job starts its timeline anew
+    is_idle: bool = False  # it has recorded nothing yet, and `silent_s` says for how long it has done nothing
 
 
 def part_path(run: Path, offset: int) -> Path:
@@ -43,6 +53,24 @@ def running_launch(run: Path) -> Path | None:
     """The run folder of the launcher that a script is running now."""
     launches = filter(read_pulse, run.glob(LAUNCH_FOLDER.format("*")))
     return min(launches, key=lambda path: (not part_paths(path), path), default=None)
+
+
+def is_attempt(folder: Path) -> bool:
+    return re.fullmatch(ATTEMPT_FOLDER.format(r"[0-9]{1,9}"), folder.name) is not None
+
+
+def earlier_attempts(run: Path) -> list[Path]:
+    """The folder of each hvd.init() but the last, in their order."""
+    folders = filter(is_attempt, run.glob(ATTEMPT_FOLDER.format("*")))
+    return sorted(folders, key=lambda path: (len(path.name), path.name))
+
+
+def remove_live(run: Path) -> None:
+    """The folder stays while it holds anything that was recorded."""
+    with contextlib.suppress(OSError):
+        for path in [run / LIVE / _PULSE, *(run / LIVE).glob(".*")]:
+            path.unlink(missing_ok=True)
+        (run / LIVE).rmdir()
 
 
 def offset_of(part: Path) -> int:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..model import InputError
+from .live import Quiet
 from .run import RECORD, RunRecord, claim_folder, read_run
 
 _PART = "host-{}"
@@ -64,5 +65,15 @@ def joined_record(records: Sequence[RunRecord], names: Sequence[str]) -> RunReco
         for note in record.notes
         if note not in shared
     ]
-    silent_s = max((record.silent_s for record in records if record.silent_s is not None), default=None)
-    return replace(records[0], outcome=failed.outcome, notes=shared + own, silent_s=silent_s)
+    silent_s, was_idle = joined_quiet([Quiet(record.silent_s, record.was_idle) for record in records])
+    return replace(records[0], outcome=failed.outcome, notes=shared + own, silent_s=silent_s, was_idle=was_idle)
+
+
+def joined_quiet(parts: Sequence[Quiet]) -> Quiet:
+    """Only rank 0's host hears of records. Before the first one, a job is idle only while all its hosts are."""
+    known = [part for part in parts if part.seconds is not None]
+    if silent := [part.seconds or 0 for part in known if not part.is_idle]:
+        return Quiet(max(silent))
+    if len(known) < len(parts):
+        return Quiet(None)
+    return Quiet(min(part.seconds or 0 for part in known), is_idle=True)

@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 from ..probe import listing
+from .limit import Throttling, limited_s, throttling_of
 from .processes import TICK_S, Status, all_pids, read_bytes, status_of
 
 # Most of a framework's threads sleep. One that did is read only in every so many samples.
@@ -55,7 +56,7 @@ class Cores:
         self._statuses: dict[int, Status] = {}
         self._threads: dict[int, _Threads] = {}
         self._ticks: dict[int, tuple[int, int]] = {}
-        self._throttled_s: float | None = None
+        self._throttling: Throttling | None = None
         self._ranks: dict[int, Any] = collections.defaultdict(collections.Counter)
         self._host: Any = collections.Counter()
         self._busiest = _Busiest()
@@ -116,29 +117,16 @@ class Cores:
         return busy_s, stolen_s
 
     def _count_throttling(self, pid: int | None) -> None:
-        now_s = _throttled_s(pid) if pid else None
-        if now_s is not None and self._throttled_s is not None:
-            self._host["throttled_s"] += max(now_s - self._throttled_s, 0)
-        self._throttled_s = now_s
+        now = throttling_of(pid) if pid else None
+        if now and self._throttling:
+            self._host["limited_s"] += limited_s(self._throttling, now)
+        self._throttling = now
 
 
 def _cores_of(pid: int) -> set[int]:
     with contextlib.suppress(OSError):
         return os.sched_getaffinity(pid)
     return set()
-
-
-def _throttled_s(pid: int) -> float | None:
-    """For how long a CPU limit, such as a container's, has held the process's control group back."""
-    for line in os.fsdecode(read_bytes(f"/proc/{pid}/cgroup")).splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            root = os.path.join("/sys/fs/cgroup", controllers)
-            words = (read_bytes(f"{root}{path}/cpu.stat") or read_bytes(f"{root}/cpu.stat")).split()
-            for name, unit_s in ((b"throttled_usec", 1e-6), (b"throttled_time", 1e-9)):
-                if name in words:
-                    return int(words[words.index(name) + 1]) * unit_s
-    return None
 
 
 class _Busiest:

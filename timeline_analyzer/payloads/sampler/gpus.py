@@ -32,6 +32,7 @@ class Gpus:
         self._text, self._owners_asked = b"", time.monotonic() - _OWNERS_EVERY_S
         self._process: subprocess.Popen[bytes] | None = None
         self._of_process: dict[int, str] = {}
+        self._loads: dict[str, int] = {}
         if shutil.which("nvidia-smi"):
             with contextlib.suppress(OSError):
                 self._start()
@@ -52,6 +53,11 @@ class Gpus:
                 self.count(row.decode(errors="replace"))
         return {index: dict(totals) for index, totals in self._totals.items()}
 
+    @property
+    def is_loaded(self) -> bool:
+        """Whether any GPU was at work in its latest row."""
+        return any(self._loads.values())
+
     def count(self, row: str) -> None:
         cells = [cell.strip() for cell in row.split(",")]
         if len(cells) != len(_FIELDS) or not cells[0].isdecimal():
@@ -60,6 +66,7 @@ class Gpus:
         load, clock, reasons, generation, best_generation, lanes, best_lanes = map(_number, cells[2:])
         totals = self._totals[cells[0]]
         totals["seconds"] += 1
+        self._loads[cells[0]] = load
         if load < _LOADED_PERCENT:
             return
         totals["loaded_s"] += 1

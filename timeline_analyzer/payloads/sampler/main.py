@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..probe import emit, host_name
+from .activity import Activity
 from .cores import Cores
 from .gpus import Gpus
 from .network import Interfaces, rated_gbit_s, sample_ports
@@ -92,7 +93,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     job, logs = JobProcesses(order["marker"], order["run"]), _StepLogs(order["recorder"])
     cores, interfaces, gpus = Cores(), Interfaces(), Gpus()
-    rates = rated_gbit_s()
+    activity, rates = Activity(), rated_gbit_s()
     with contextlib.closing(gpus):
         for elapsed_s in _ticks(job):
             job.refresh()
@@ -109,6 +110,7 @@ def main() -> None:
                 "gpus": gpus.sample(),
                 "gpu_of_rank": {str(rank): owners[pid] for rank, own in ranks.items() for pid in own if pid in owners},
                 **_files(order),
+                "is_idle": activity.is_idle(job.pids, elapsed_s) and not gpus.is_loaded,
                 "own_s": time.process_time(),
                 "time": time.time(),
             }

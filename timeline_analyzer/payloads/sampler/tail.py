@@ -42,7 +42,12 @@ class Tail:
             end = self.end = size - 1
             if self.offset >= end:
                 return self.offset, b""
-            start = os.lseek(file.fileno(), self.offset, _SEEK_DATA)
+            try:
+                start = os.lseek(file.fileno(), self.offset, _SEEK_DATA)
+            except OSError:
+                if os.fstat(file.fileno()).st_size > self.offset:
+                    raise
+                return self.offset, b""  # another hvd.init() has just emptied it
             data = os.pread(file.fileno(), max(min(end - start, _BLOCK_BYTES), 0), start)
         if data.startswith(b"\0"):
             self._zeros_since = self._zeros_since or time.monotonic()
@@ -59,8 +64,10 @@ class Tail:
 class Puncher(threading.Thread):
     """It has its own thread, so the disk stays bounded even while the reader is held up."""
 
-    def __init__(self, path: str, tail: Tail, limit_bytes: int) -> None:
+    def __init__(self, path: str, tail: Tail, limit_bytes: int, is_copied: bool = True) -> None:
+        """Without `is_copied`, what has been read is still the only copy, and stays for as long as the limit allows."""
         super().__init__(daemon=True)
+        self._read_share = _READ_SHARE if is_copied else _UNREAD_SHARE
         self._path, self._tail, self._limit_bytes = path, tail, limit_bytes
         self.problem: str | None = None
 
@@ -76,7 +83,7 @@ class Puncher(threading.Thread):
     def _punch(self, punched: int) -> int:
         size = os.stat(self._path).st_size
         start = punched if size >= punched else _PAGE_BYTES
-        if_read = min(self._tail.offset, size - _READ_SHARE * self._limit_bytes)
+        if_read = min(self._tail.offset, size - self._read_share * self._limit_bytes)
         end = int(max(if_read, size - _UNREAD_SHARE * self._limit_bytes)) // _PAGE_BYTES * _PAGE_BYTES
         if end <= start:
             return start

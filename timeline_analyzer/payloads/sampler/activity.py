@@ -1,0 +1,76 @@
+"""Whether the job's processes on this host do anything at all. That tells a hang at the start from a slow start."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from .processes import read_bytes, status_of
+
+# A rank that polls for its peers takes up to about a tenth of a core, in turns of some microseconds.
+# One that computes takes more, or on a crowded host at least takes long turns.
+_BUSY_CORES, _CROWDED_CORES, _LONG_TURN_S = 0.3, 0.02, 0.5e-3
+# Each try to connect reads a few small files, such as /etc/hosts.
+_READING_BYTES_PER_S = 50_000
+# Threads wake each other by writing this many bytes at most.
+_WAKE_UP_BYTES = 8
+
+
+class _Totals(NamedTuple):
+    cpu_s: float
+    main_thread_s: float
+    main_thread_turns: float
+    read_bytes: float
+    written_bytes: float
+    writes: float
+
+
+class Activity:
+    def __init__(self) -> None:
+        self._last: dict[int, _Totals | None] = {}
+
+    def is_idle(self, pids: list[int], elapsed_s: float) -> bool:
+        """Since the last call. What cannot be seen is never idle.
+
+        Without a Python among them, these processes may be only the clients of a container or a queue.
+        """
+        last, now = self._last, {pid: _totals_of(pid) for pid in pids}
+        self._last = now
+        if now.keys() != last.keys():
+            return False
+        return all(_has_rested(last[pid], now[pid], elapsed_s) for pid in pids) and any(map(_is_python, pids))
+
+
+def _totals_of(pid: int) -> _Totals | None:
+    status, turns = status_of(pid), read_bytes(f"/proc/{pid}/schedstat").split()
+    words = read_bytes(f"/proc/{pid}/io").split()
+    counts = {words[place]: int(words[place + 1]) for place in range(0, len(words) - 1, 2)}
+    if not status or len(turns) != 3 or not counts:
+        return None
+    return _Totals(
+        cpu_s=status.own_s + status.children_s,
+        main_thread_s=int(turns[0]) / 1e9,
+        main_thread_turns=int(turns[2]),
+        read_bytes=max(counts[b"rchar:"], counts[b"read_bytes:"]),
+        written_bytes=counts[b"wchar:"],
+        writes=counts[b"syscw:"],
+    )
+
+
+def _has_rested(before: _Totals | None, now: _Totals | None, elapsed_s: float) -> bool:
+    if not before or not now:
+        return False
+    grown = _Totals(*(now[place] - before[place] for place in range(len(now))))
+    is_busy = grown.cpu_s >= _BUSY_CORES * elapsed_s
+    has_long_turns = grown.main_thread_s >= _LONG_TURN_S * grown.main_thread_turns
+    is_crowded_out = has_long_turns and grown.main_thread_s >= _CROWDED_CORES * elapsed_s
+    reads = grown.read_bytes >= _READING_BYTES_PER_S * elapsed_s
+    writes = grown.written_bytes not in (grown.writes, _WAKE_UP_BYTES * grown.writes)
+    return not (is_busy or is_crowded_out or reads or writes)
+
+
+def _is_python(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return "python" in os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    return False
