@@ -13,10 +13,11 @@ from timeline_analyzer.jobs.archive import Archive
 from timeline_analyzer.payloads.sampler.tail import Puncher, Tail
 from timeline_analyzer.store.live import LIVE
 from timeline_analyzer.store.samples import SampleLog
+from timeline_analyzer.timeline.summary import read_summary
 
 from .mock_launcher import HERE, run, wrapped
 from .real_hosts import wait_until
-from .synthetic import Job, finding
+from .synthetic import Job, alarms, finding, write_records
 from .test_onsets import slow_link
 
 LIMIT = 300_000
@@ -86,13 +87,68 @@ def test_bytes_that_never_arrive_make_no_false_step(whole, folder):
     assert analysis.steps.mean_ms == approx(analyze(whole, steps=(3, 400)).steps.mean_ms, rel=1e-3)
 
 
-def test_a_timeline_that_begins_anew(whole, folder, tmp_path):
-    archive, second = Archive(folder, LIMIT), Job(steps=9).write(tmp_path).read_bytes()
-    for stamp, content in enumerate((whole.read_bytes()[: 3 * LIMIT], second)):
+def test_the_steps_after_lost_bytes_get_a_time_and_no_number(cli, folder, tmp_path):
+    start = {"name": "process_name", "ph": "M", "pid": 0, "args": {"start_time_since_epoch_in_micros": 18 * 10**14}}
+    job = Job(steps=400, stall_ms=slow_link(lambda step: 250 <= step < 350))
+    write_records(tmp_path / "twin.json", [start, *job.records()])
+    content, archive = (tmp_path / "twin.json").read_bytes(), Archive(folder, None)
+    archive.add(1, 0, content[: len(content) // 4])
+    archive.add(1, len(content) // 2, content[len(content) // 2 :])
+    archive.finish(b"")
+    analysis, twin = analyze(folder), finding(analyze(tmp_path / "twin.json"), "slow-transfer")
+    found = finding(analysis, "slow-transfer")
+    assert (twin.from_step, twin.until_step) == (250, 350)
+    assert (found.from_step, found.until_step, found.from_time) == (None, None, twin.from_time)
+    assert analysis.timeline.first_unknown_step == approx(100, abs=1) and "It ended at" in found.summary
+    assert "(step unknown)" in " ".join(cli("analyze", folder).out.split())
+
+
+def add_each(archive, contents, stamps):
+    for stamp, content in zip(stamps, contents, strict=True):
         for offset, data in pieces(content):
             archive.add(stamp, offset, data)
+            yield
+
+
+@pytest.mark.parametrize("stamps", [(1, 2), (1, 1)], ids=["another stamp", "one stamp, as before Horovod 0.20"])
+def test_a_second_init_keeps_the_first_timeline_and_its_fault(cli, folder, tmp_path, stamps):
+    first = Job(steps=60, gbit_s=1).write(tmp_path, "first.json")
+    second = Job(steps=9).write(tmp_path).read_bytes()
+    archive = Archive(folder, 10**9)
+    list(add_each(archive, (first.read_bytes(), second), stamps))
     archive.finish(b"")
-    assert (folder / "timeline.json").read_bytes() == second and analyze(folder).steps.count == 9
+    assert (folder / "timeline.json").read_bytes() == second
+    kept, twin, last = analyze(folder / "attempt-1"), analyze(first), analyze(folder)
+    assert (kept.steps, kept.timeline.cut_off, last.steps.count) == (twin.steps, False, 9)
+    assert alarms(last) == ["earlier-attempts"]
+    assert finding(last, "earlier-attempts").severity == finding(twin, "slow-transfer").severity
+    assert "attempt-1 has 60 steps" in cli("analyze", folder).out
+
+
+def test_two_long_attempts_share_the_limit_and_keep_every_steps_row(folder, tmp_path):
+    content = Job(steps=400, stall_ms=slow_link(lambda step: 200 <= step < 300)).write(tmp_path).read_bytes()
+    archive, before = Archive(folder, 2 * LIMIT), size_of(folder)
+    for _ in add_each(archive, [content] * 2, (1, 2)):
+        assert size_of(folder) - before <= 2 * LIMIT
+    archive.finish(b"")
+    for path in (folder / "attempt-1", folder):
+        analysis = analyze(path)
+        found = finding(analysis, "slow-transfer")
+        assert (analysis.steps.count, found.from_step, found.until_step) == (
+            400,
+            200,
+            300,
+        ) and analysis.timeline.dropped_bytes
+
+
+def test_many_attempts_stay_within_the_limit(cli, folder, tmp_path):
+    archive, before = Archive(folder, LIMIT), size_of(folder)
+    for _ in add_each(archive, [Job(steps=20).write(tmp_path).read_bytes()] * 25, range(1, 26)):
+        assert size_of(folder) - before <= LIMIT
+    archive.finish(b"")
+    assert [analyze(path).steps.count for path in (folder / "attempt-24", folder)] == [20, 20]
+    assert len(read_summary(folder / "attempt-1" / "steps.csv.gz")) == 20
+    assert "only steps.csv.gz could be kept" in cli("analyze", folder / "attempt-1").err
 
 
 def test_the_disk_is_freed_even_if_nothing_reads(whole, tmp_path):

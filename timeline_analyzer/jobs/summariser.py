@@ -10,6 +10,7 @@ from statistics import median
 
 from ..timeline.horovod.follower import Follower
 from ..timeline.levels import Change, LevelTracker
+from ..timeline.steps import Steps
 from ..timeline.summary import append_summary
 
 # This many steps on each side of a change are worth keeping.
@@ -30,8 +31,9 @@ class _Span:
 class Summariser:
     """A part is known by its offset."""
 
-    def __init__(self, summary: Path) -> None:
-        self._summary, self._follower, self._levels = summary, Follower(), LevelTracker()
+    def __init__(self) -> None:
+        self._follower, self._levels = Follower(), LevelTracker()
+        self._unwritten: list[Steps] = []
         self._spans: dict[int, _Span] = {}
         self._unnumbered: list[_Span] = []
         self._changes: list[Change] = []
@@ -48,7 +50,7 @@ class Summariser:
         self._unnumbered.append(self._spans[offset])
         if not look or not len(steps := look.new_steps):
             return
-        append_summary(self._summary, steps)
+        self._unwritten.append(steps)
         self._changes += self._levels.add(steps)
         for span in self._unnumbered:
             later = steps[steps.begin_us > span.begin_us]
@@ -57,6 +59,12 @@ class Summariser:
                 span.step = int(later.number[second]), int(later.end_us[second])
             span.later_steps += len(later)
         self._unnumbered = [span for span in self._unnumbered if span.later_steps < 2]
+
+    def write_rows(self, summary: Path) -> None:
+        """Raises OSError, and then keeps the rows for the next call."""
+        if self._unwritten:
+            append_summary(summary, Steps.join(self._unwritten))
+            self._unwritten = []
 
     def a_step_after(self, offset: int) -> tuple[int, int]:
         """The number and the end of a step that is whole even if all before the part is dropped."""
