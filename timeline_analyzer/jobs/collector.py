@@ -22,6 +22,8 @@ from .survey import courier_program
 _BESIDE_THE_ORIGINAL_SHARE = 0.7
 # The courier's word that the timeline has ended counts if the launcher ends this soon after it.
 _BELIEVED_S = 5
+# The last fetch is made this often if pieces of it go astray.
+_LAST_TRIES = 3
 
 
 class Collector:
@@ -37,25 +39,39 @@ class Collector:
         self._ending: tuple[bytes, float] | None = None
         self._write_error: str | None = None
         self._punch_error: str | None = None
+        self._next_report = 0
+        self._needs_a_new_courier = False
 
     @property
     def can_start(self) -> bool:
         return self.host is not None or self._is_here()
 
     def follow(self, should_stop: Callable[[], bool], limit_s: float) -> str | None:
-        """Returns when the job has ended, or the courier has failed. Then it says why."""
-        return self._run_courier(Remote(self._plan.user_launch(), limit_s, should_stop), is_last=False)
+        """Returns when the job has ended, or the courier has failed. Then it says why.
+
+        A courier hears nothing from us. So if a piece goes astray or cannot be stored, a new one takes its place.
+        """
+        while True:
+            remote = Remote(self._plan.user_launch(), limit_s, lambda: should_stop() or self._needs_a_new_courier)
+            problem = self._run_courier(remote, is_last=False)
+            if should_stop() or not self._needs_a_new_courier:
+                return problem
 
     def finish(self, remote: Remote, job_ended: float) -> str | None:
         """Fetches the rest, and makes the run's timeline. Returns what went wrong, if anything did."""
         problem = None
         if self._write_error or not self._ending or self._ending[1] < job_ended - _BELIEVED_S:
-            self._write_error = self._ending = None
-            problem = self._run_courier(remote, is_last=True)
-        try:
-            self.archive.finish(self._ending[0] if self._ending and not self._write_error else b"")
-        except OSError as error:
-            self._write_error = error.strerror
+            for _ in range(_LAST_TRIES):
+                self._write_error = None
+                problem = self._run_courier(remote, is_last=True)
+                if not self._needs_a_new_courier:
+                    break
+        ending = self._ending[0] if self._ending and not self._write_error else None
+        if ending is not None or not self._is_in_the_run_folder:  # else a short copy would replace the original
+            try:
+                self.archive.finish(ending or b"")
+            except OSError as error:
+                self._write_error = error.strerror
         if self._write_error:
             return f"the timeline could not be copied from {self._source} on rank 0's host: {self._write_error}"
         if not self._ending:
@@ -70,10 +86,7 @@ class Collector:
                 f"({self._punch_error}). Set HVD_TIMELINE_SCRATCH to a folder on ext4, XFS or tmpfs"
             )
         if lost_bytes := self.archive.lost_bytes:
-            notes.append(
-                f"{format_bytes(lost_bytes)} of the timeline were lost before they reached the run folder. "
-                "Their steps are not counted, so later steps have lower numbers than the job's own"
-            )
+            notes.append(f"{format_bytes(lost_bytes)} of the timeline were lost before they reached the run folder")
         return notes
 
     def _is_here(self) -> bool:
@@ -81,6 +94,7 @@ class Collector:
 
     def _run_courier(self, remote: Remote, is_last: bool) -> str | None:
         is_local = self._is_here()
+        self._next_report, self._needs_a_new_courier, self._ending = 0, False, None
         order: dict[str, object] = {
             "marker": MARKER,
             "run": self._plan.record.id,
@@ -89,6 +103,7 @@ class Collector:
             "stamp": self.archive.stamp,
             "offset": self.archive.offset,
             "limit_bytes": self._plan.max_timeline_bytes if self._plan.our_timeline and not is_last else None,
+            "is_copied": not self._write_error,
             "is_last": is_last,
         }
         program = courier_program(remote.launch, order, is_local)
@@ -99,9 +114,17 @@ class Collector:
         data = report["text"].encode("latin-1")
         self._progress.hear(has_grown=bool(data))
         self._punch_error = report["problem"] or self._punch_error
-        self._ending = None if report["ending"] is None else (report["ending"].encode("latin-1"), time.monotonic())
+        if self._needs_a_new_courier or report["number"] < self._next_report:
+            return
+        if report["number"] > self._next_report:  # a launcher has spliced its lines
+            self._needs_a_new_courier = True
+            return
+        self._next_report += 1
+        if report["ending"] is not None:
+            ending = report["ending"] if data or report["stamp"] == self.archive.stamp else ""
+            self._ending = ending.encode("latin-1"), time.monotonic()
         if not self._write_error:
             try:
                 self.archive.add(report["stamp"], report["offset"], data)
-            except OSError as error:  # the courier goes on, since it keeps the other disk from filling
-                self._write_error = error.strerror
+            except OSError as error:  # the next courier only keeps the other disk from filling
+                self._write_error, self._needs_a_new_courier = error.strerror, True

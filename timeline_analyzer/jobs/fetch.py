@@ -9,8 +9,9 @@ import re
 import shutil
 import threading
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from .remote import Remote, shell_script
 
@@ -26,35 +27,68 @@ _CLOCK_SLACK_S = 5
 _NONE_WRITTEN = "the job wrote no timeline: it did not reach hvd.init(), or does not use Horovod"
 
 
-def fetch_timeline(remote: Remote, source: str, target: Path, *, is_ours: bool, since: float) -> str | None:
-    """Returns what went wrong, if anything did. The original stays, unless it is ours and on this host."""
+class Unfetched(NamedTuple):
+    reason: str
+    may_be_left: bool = True  # False if the hosts have answered that there is no timeline
+
+
+def fetch_timeline(remote: Remote, source: str, target: Path, *, is_ours: bool, since: float) -> Unfetched | None:
+    """None means that the run folder has all of it. The original stays, unless it is ours and on the same disk."""
     if Path(source).absolute() == target:
-        return None if target.exists() else f"{_NONE_WRITTEN}, or rank 0 cannot see the run folder"
+        return None if target.exists() else Unfetched(f"{_NONE_WRITTEN}, or rank 0 cannot see the run folder", False)
     not_before = oldest_believed(is_ours, since)
-    partial = target.with_name(f".{target.name}.partial")
     try:
         if is_here(source, is_ours, not_before):
-            (shutil.move if is_ours else shutil.copyfile)(source, partial)
-            partial.replace(target)
+            _bring_here(source, target, may_move=is_ours)
             return None
-        with partial.open("wb") as file:
+        with contextlib.suppress(_NotWhole), new_file(target) as partial, partial.open("wb") as file:
             receiver = _Receiver(file)
             problem = remote.run(shell_script(_SEND, source, str(not_before)), receiver.take, is_transfer=True)
-        if receiver.whole:
-            partial.replace(target)
-            return None
+            if not receiver.whole:
+                raise _NotWhole
     except OSError as error:
-        return f"the timeline could not be copied from {source} on rank 0's host: {error.strerror}"
+        return Unfetched(f"the timeline could not be copied from {source} on rank 0's host: {error.strerror}")
+    if receiver.whole:
+        return None
+    if receiver.sender or problem:
+        cause = problem or "its copy arrived damaged"
+        return Unfetched(f"the timeline, if any, is still at {source} on rank 0's host: {cause}")
+    return Unfetched(_why_there_is_none(source, is_ours, remote.launch.uses_containers), may_be_left=False)
+
+
+def _why_there_is_none(source: str, is_ours: bool, uses_containers: bool) -> str:
+    if uses_containers and not is_ours:
+        return f"there is no timeline at {source} outside the container: mount that folder, or leave the variable out"
+    if uses_containers:
+        return _NONE_WRITTEN
+    return f"{_NONE_WRITTEN}, or a script starts it in a container with a /tmp of its own"
+
+
+def _bring_here(source: str, target: Path, may_move: bool) -> None:
+    if may_move:
+        with contextlib.suppress(OSError):  # it is on another disk
+            os.replace(source, target)
+            return
+    with new_file(target) as partial:
+        shutil.copyfile(source, partial)
+
+
+@contextlib.contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Gives a name to write to. The file appears whole and on the disk, or not at all."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        with partial.open("ab") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
-    if receiver.sender or problem:
-        return f"the timeline, if any, is still at {source} on rank 0's host: {problem or 'its copy arrived damaged'}"
-    if remote.launch.uses_containers and not is_ours:
-        return f"there is no timeline at {source} outside the container: mount that folder, or leave the variable out"
-    if remote.launch.uses_containers:
-        return _NONE_WRITTEN
-    return f"{_NONE_WRITTEN}, or a script starts it in a container with a /tmp of its own"
+
+
+class _NotWhole(Exception):
+    """What has arrived is no file to keep."""
 
 
 def oldest_believed(is_ours: bool, since: float) -> int:

@@ -9,23 +9,24 @@ import re
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
+from .fetch import new_file
 from .recorder import OUT
 from .remote import Remote, shell_script
 
 # The arguments are the recorder's output, the run's folder for traces, and the name of a file in that folder.
-# A host that sees the file shares the disk, and copies by itself. Any other says that it has something to send.
+# A host that sees the file shares the disk, and copies by itself. Any other names the files that it has to send.
 _COPY_OR_ANSWER = r"""
 cd -- "$1" 2>/dev/null && [ -O . ] || exit 0
 for file in rank-*.json rank-*.steps; do
   [ -f "$file" ] || continue
-  if [ -e "$2/$3" ] && gzip -1 -c <"$file" >"$2/.$file.$$" && mv -- "$2/.$file.$$" "$2/$file.gz"; then
+  copy=$2/.$file.$$
+  if [ -e "$2/$3" ] && gzip -1 -c <"$file" >"$copy" && gzip -t <"$copy" && mv -- "$copy" "$2/$file.gz"; then
     echo "hvd-timeline-copied"
   else
-    rm -f -- "$2/.$file.$$"
-    echo "hvd-timeline-holds $(uname -n)"
+    rm -f -- "$copy"
+    echo "hvd-timeline-holds $(uname -n) $file"
   fi
 done
 """
@@ -38,7 +39,7 @@ for file in rank-*.json rank-*.steps; do
   gzip -1 -c <"$file" | base64 | sed "s/^/@data@/"
 done
 """
-_HOLDS = re.compile(rb"hvd-timeline-holds (\S+)")
+_HOLDS = re.compile(rb"hvd-timeline-holds (\S+) (rank-[\w.-]+)")
 _LINE = re.compile(rb"@file@(rank-[\w.-]+)|@data@([A-Za-z0-9+/=]+)")
 
 
@@ -58,23 +59,12 @@ def fetch_traces(remote: Remote, recorder_folder: str, target: Path, is_here: bo
     return problem and f"some traces, if there are any, are still in {source} on their hosts: {problem}"
 
 
-@contextlib.contextmanager
-def _new_file(path: Path) -> Iterator[Path]:
-    """The file appears whole or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def _copy_here(source: Path, target: Path) -> None:
     from xopen import xopen
 
     for path in [*source.glob("rank-*.json"), *source.glob("rank-*.steps")]:
         with (
-            _new_file(target / f"{path.name}.gz") as partial,
+            new_file(target / f"{path.name}.gz") as partial,
             path.open("rb") as plain,
             xopen(partial, "wb", compresslevel=1, threads=0, format="gz") as compressed,
         ):
@@ -82,17 +72,21 @@ def _copy_here(source: Path, target: Path) -> None:
 
 
 def _copy_from_hosts(remote: Remote, source: str, target: Path) -> str | None:
-    token, holders = target / f".{secrets.token_hex(8)}", set[bytes]()
+    token, held = target / f".{secrets.token_hex(8)}", set[tuple[bytes, bytes]]()
     token.touch()
     try:
         program = shell_script(_COPY_OR_ANSWER, source, str(target), token.name)
-        problem = remote.run(program, lambda line: holders.update(_HOLDS.findall(line)), is_transfer=True)
+        problem = remote.run(program, lambda line: held.update(_HOLDS.findall(line)), is_transfer=True)
     finally:
         token.unlink()
-    for host in map(os.fsdecode, sorted(holders)):
+    names_by_host: dict[str, set[str]] = {}
+    for its_host, name in sorted(held):
+        names_by_host.setdefault(os.fsdecode(its_host), set()).add(name.decode())
+    for host, names in names_by_host.items():
         receiver = _Receiver(target)
         failure = remote.run(shell_script(_SEND, source, host), receiver.take, is_transfer=True)
-        if not receiver.finish():
+        receiver.finish()
+        if not names <= receiver.filed:
             problem = problem or failure or f"the copy from {host} arrived damaged"
     return problem
 
@@ -103,7 +97,7 @@ class _Receiver:
     def __init__(self, target: Path) -> None:
         self._target, self._name = target, ""
         self._content = bytearray()
-        self._whole: dict[str, bool] = {}
+        self.filed: set[str] = set()
 
     def take(self, line: bytes) -> None:
         if match := _LINE.search(line):
@@ -114,15 +108,13 @@ class _Receiver:
                 with contextlib.suppress(binascii.Error):  # the checksum will show it
                     self._content += binascii.a2b_base64(match[2])
 
-    def finish(self) -> bool:
-        """Files the last one. Returns whether some came, and all of them whole."""
-        if self._name:
-            self._whole[self._name] = _is_whole(self._content)
-            if self._whole[self._name]:
-                with _new_file(self._target / f"{self._name}.gz") as partial:
-                    partial.write_bytes(self._content)
+    def finish(self) -> None:
+        """Files the last one."""
+        if self._name and _is_whole(self._content):
+            with new_file(self._target / f"{self._name}.gz") as partial:
+                partial.write_bytes(self._content)
+            self.filed.add(self._name)
         self._name, self._content = "", bytearray()
-        return bool(self._whole) and all(self._whole.values())
 
 
 def _is_whole(compressed: bytearray) -> bool:
@@ -132,4 +124,4 @@ def _is_whole(compressed: bytearray) -> bool:
             unpacker.decompress(compressed[start : start + (1 << 16)])
     except zlib.error:
         return False
-    return unpacker.eof
+    return unpacker.eof and not unpacker.unused_data

@@ -1,6 +1,7 @@
 """What is done after a job: its strays are ended, and its timeline and its hosts' facts are fetched.
 
 Nothing here may change the job's status. A step that fails becomes a note.
+Nothing that was recorded is deleted before its copy is checked.
 """
 
 from __future__ import annotations
@@ -13,11 +14,12 @@ from pathlib import Path
 
 from ..hosts.probe_output import ProbeOutput
 from ..model import InputError
-from ..store.live import LIVE, part_paths
+from ..store.live import remove_live
 from ..store.run import TIMELINE, TRACES, RunRecord, write_hosts
 from .ending import end_local_processes, end_remote_processes
-from .fetch import fetch_timeline
+from .fetch import Unfetched, fetch_timeline
 from .fetch_traces import fetch_traces
+from .live_steps import file_live_steps
 from .monitor import Monitor
 from .plan import Plan
 from .relay import Relay
@@ -62,8 +64,7 @@ def file_run(
         with step(f"the recording could not be fetched from {plan.scratch or plan.timeline or plan.folder}"):
             notes += _fetch(plan, remote, monitor, started, outcome.succeeded)
     notes += monitor.notes()
-    if not part_paths(Path(plan.folder)):  # else they are all that there is of the timeline
-        shutil.rmtree(Path(plan.folder, LIVE), ignore_errors=True)
+    remove_live(Path(plan.folder))
     for relay in relays:
         relay.join()
     # A script's launchers have surveyed their own hosts, and this one may be a login node.
@@ -78,19 +79,14 @@ def file_run(
 def _fetch(plan: Plan, remote: Remote, monitor: Monitor, started: float, has_succeeded: bool) -> list[str]:
     """Under mpirun or srun, only the files show whether the job was Horovod's or PyTorch's."""
     timeline, traces = Path(plan.folder, TIMELINE), Path(plan.folder, TRACES)
-    of_timeline = of_traces = None
-    if monitor.collector and not monitor.collector.archive.is_empty:
-        of_timeline = monitor.collector.finish(remote, monitor.job_ended)
-    elif plan.timeline:
-        is_ours = plan.our_timeline is not None
-        of_timeline = fetch_timeline(remote, plan.timeline, timeline, is_ours=is_ours, since=started)
-    if plan.recorder and not timeline.exists():
+    of_timeline, of_traces = _fetch_the_timeline(plan, remote, monitor, started), None
+    if plan.recorder:
         is_here = not plan.scratch or remote.launch.runs_only_here()
         of_traces = fetch_traces(remote, plan.recorder.folder, traces, is_here)
-    if traces.exists():
-        of_timeline = None
-    notes = [note for note in (of_timeline, None if of_timeline else of_traces) if note]
-    is_fetched = not of_traces and not of_timeline
+        with contextlib.suppress(OSError, EOFError):  # then they stay in live/, where they are read too
+            file_live_steps(Path(plan.folder))
+    is_fetched = not of_traces and not (of_timeline and of_timeline.may_be_left)
+    notes = _why_not_fetched(of_timeline, of_traces, has_traces=traces.exists())
     if plan.recorder and not plan.scratch and not of_traces:
         shutil.rmtree(plan.recorder.folder, ignore_errors=True)
     if plan.scratch and (left := remove_scratch(plan.scratch, remote, with_recording=is_fetched)) and is_fetched:
@@ -98,6 +94,25 @@ def _fetch(plan: Plan, remote: Remote, monitor: Monitor, started: float, has_suc
     if has_succeeded and not notes and not traces.exists() and not timeline.exists() and not plan.script:
         notes.append(_NO_STEP)
     return notes
+
+
+def _why_not_fetched(of_timeline: Unfetched | None, of_traces: str | None, has_traces: bool) -> list[str]:
+    """One reason is enough. That there is no timeline is none for a PyTorch job."""
+    if of_traces and (has_traces or not of_timeline or not of_timeline.may_be_left):
+        return [of_traces]
+    if of_timeline and (of_timeline.may_be_left or not has_traces):
+        return [of_timeline.reason]
+    return []
+
+
+def _fetch_the_timeline(plan: Plan, remote: Remote, monitor: Monitor, started: float) -> Unfetched | None:
+    if monitor.collector and not monitor.collector.archive.is_empty:
+        problem = monitor.collector.finish(remote, monitor.job_ended)
+        return Unfetched(problem) if problem else None
+    if not plan.timeline:
+        return None
+    is_ours = plan.our_timeline is not None
+    return fetch_timeline(remote, plan.timeline, Path(plan.folder, TIMELINE), is_ours=is_ours, since=started)
 
 
 def _record_hosts(folder: Path, survey: ProbeOutput) -> dict[str, str]:
