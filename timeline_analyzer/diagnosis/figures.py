@@ -13,6 +13,7 @@ from ..timeline.recording import Recording
 from ..timeline.steps import Steps
 from ..timeline.table import StepTable
 from .diagnose import Diagnosis
+from .uncounted import first_unknown_step
 
 _MOST_DAMAGE_LISTED = 100
 # A rank counts as late in a step from this share of the step.
@@ -38,6 +39,7 @@ class TimelineFigures:
     damage: list[DamagedPlace]
     dropped_bytes: int = 0
     detailed_steps: list[tuple[int, int]] | None = None  # where some were dropped: from the first, up to the second
+    first_unknown_step: int | None = None  # from it on, the job's own numbers are unknown, since bytes were lost
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ def timeline_figures(recording: Recording, ranks: int | None) -> TimelineFigures
         ],
         dropped_bytes=recording.dropped_bytes,
         detailed_steps=recording.kept_ranges() if recording.dropped_bytes else None,
+        first_unknown_step=first_unknown_step(recording),
     )
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 from ..analysis import Analysis
+from ..diagnosis.figures import StretchFigures
 from ..diagnosis.load.link_state import links_in_use
 from ..hosts.load import HostLoad
 from ..model import format_gbit_s, format_ms, format_names
@@ -37,7 +38,7 @@ def stretches_table(analysis: Analysis, detailed: bool) -> Iterator[Block]:
         yield Heading("The levels of the step time")
     rows = [
         [
-            f"{stretch.from_step:,} to {stretch.until_step - 1:,}",
+            _steps_in_words(stretch, analysis.timeline.first_unknown_step if analysis.timeline else None),
             short_time(stretch.from_time) if stretch.from_time else "",
             format_ms(stretch.mean_ms),
             "" if stretch.lost_ms is None else format_ms(stretch.lost_ms),
@@ -45,6 +46,12 @@ def stretches_table(analysis: Analysis, detailed: bool) -> Iterator[Block]:
         for stretch in stretches
     ]
     yield Table(["steps", "from", "step time", "lost to communication"], rows, numeric=[2, 3])
+
+
+def _steps_in_words(stretch: StretchFigures, first_unknown: int | None) -> str:
+    if first_unknown is None or stretch.until_step <= first_unknown:
+        return f"{stretch.from_step:,} to {stretch.until_step - 1:,}"
+    return f"from {stretch.from_step:,}" if stretch.from_step < first_unknown else "unknown"
 
 
 def load_table(analysis: Analysis) -> Iterator[Block]:

@@ -19,6 +19,7 @@ _NEED_EVIDENCE = (
     "unexplained-wait",
     "slow-transfer",
     "timeline-dropped",
+    "earlier-attempts",
 )
 
 
@@ -52,6 +53,8 @@ def headline(finding: Finding) -> str:
 def _when(finding: Finding) -> str:
     first, stop = finding.from_step, finding.until_step
     time = f" ({short_time(finding.from_time)})" if finding.from_time else ""
+    if first is None and finding.from_time:
+        return f"From {short_time(finding.from_time)} (step unknown): "
     if first is None:
         return "" if stop is None else f"Up to step {stop - 1:,}: "
     if stop == first + 1:

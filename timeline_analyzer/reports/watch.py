@@ -23,7 +23,7 @@ _NOTICED_SILENCE_S = 3
 def status_in_words(state: State) -> str:
     if state.step is None:
         return "No step has been recorded yet."
-    words = f"Step {state.step:,}."
+    words = f"Step {state.step:,}." if state.is_numbered else "The step's number is unknown."
     if state.step_ms:
         phases = sorted((state.breakdown_ms or {}).items(), key=lambda entry: -entry[1])
         shown = [f"{PHASE_LABELS[phase]} {format_ms(ms)}" for phase, ms in phases if ms >= state.step_ms / 100]
@@ -61,7 +61,8 @@ def news_blocks(news: NewLevel | News, launcher: str | None) -> Iterator[Block]:
     if isinstance(news, NewLevel):
         change, time = news.change, f" ({short_time(news.time)})" if news.time else ""
         old, new = format_ms(change.old_us / 1e3), format_ms(change.new_us / 1e3)
-        yield Paragraph(f"From step {change.step:,}{time}, a step takes {new}. It took {old}.")
+        step = f"step {change.step:,}" if news.is_numbered else "a step of unknown number"
+        yield Paragraph(f"From {step}{time}, a step takes {new}. It took {old}.")
     elif news.kind == "cleared":
         yield Paragraph(f"This has ended: {news.story[0].summary}")
     else:
@@ -72,7 +73,8 @@ def news_json(news: NewLevel | News) -> Iterator[dict[str, Any]]:
     if isinstance(news, NewLevel):
         change = news.change
         times = {"step_ms": change.new_us / 1e3, "previous_step_ms": change.old_us / 1e3}
-        yield {"event": "level", "from_step": change.step, "from_time": news.time, **times}
+        step = change.step if news.is_numbered else None
+        yield {"event": "level", "from_step": step, "from_time": news.time, **times}
     else:
         yield from ({"event": news.kind, "finding": asdict(finding)} for finding in news.story)
 
@@ -80,7 +82,7 @@ def news_json(news: NewLevel | News) -> Iterator[dict[str, Any]]:
 def status_json(state: State) -> dict[str, Any]:
     return {
         "event": "status",
-        "step": state.step,
+        "step": state.step if state.is_numbered else None,
         "step_ms": state.step_ms,
         "breakdown_ms": state.breakdown_ms,
         "silent_s": state.silent_s,

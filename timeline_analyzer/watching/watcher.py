@@ -13,6 +13,7 @@ from ..analysis import study
 from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.level import Level
 from ..diagnosis.onsets import Story, steps_hit
+from ..diagnosis.uncounted import first_unknown_step, without_unknown_steps
 from ..hosts.load import HostLoad
 from ..model import PHASES, Finding, InputError, JobContext
 from ..timeline.levels import Change, LevelTracker
@@ -39,11 +40,13 @@ _MAY_HAVE_ENDED = "or the job has ended: it runs on another host, and the timeli
 class NewLevel:
     change: Change
     time: str | None
+    is_numbered: bool = True  # False once steps were lost before they were counted
 
 
 @dataclass(frozen=True)
 class State:
     step: int | None = None  # the latest
+    is_numbered: bool = True
     step_ms: float | None = None  # the mean of the present level's latest steps
     breakdown_ms: dict[str, float] | None = None
     latest_ms: list[float] = field(default_factory=list)
@@ -68,6 +71,7 @@ class Watcher:
         self._usual: Level | None = None
         self._present: Level | None = None
         self._longest_step = Steps.none()
+        self._first_unknown: int | None = None
 
     def look(self) -> State:
         source = self._source
@@ -94,13 +98,16 @@ class Watcher:
             self._present = diagnosis.level
         findings = [f for f in self._findings(diagnosis) if has_steps or not _needs_steps(f)]
         if context.is_running:
-            news += self._alarms.update(findings + self._of_the_profile(), time.monotonic(), has_steps)
+            alarms = self._alarms.update(findings + self._of_the_profile(), time.monotonic(), has_steps)
+            news += [replace(alarm, story=self._without_unknown_steps(alarm.story)) for alarm in alarms]
         return replace(self._state(diagnosis), silent_s=context.silent_s, news=news)
 
     def _take(self, window: Window, around: Around) -> list[NewLevel]:
         if window.is_first:
             self._begin_anew()
         self._window = window
+        if self._first_unknown is None:
+            self._first_unknown = first_unknown_step(window.recording)
         steps = Steps.join([self._longest_step, window.new_steps])
         steps = steps[steps.measured | steps.interrupted]
         self._longest_step = steps[np.argsort(steps.length_us)[-1:]]
@@ -110,9 +117,15 @@ class Watcher:
             known = filter(None, (self._usual, ended.level or self._present))
             self._usual = min(known, key=lambda level: level.step_ms, default=None)
             self._first_step, self._level_came, self._present = change.step, time.monotonic(), None
-            levels.append(NewLevel(change, window.course.time_of(change.step)))
+            levels.append(NewLevel(change, window.course.time_of(change.step), self._is_numbered(change.step)))
             self._alarms.change_level(change, levels[-1].time, ended.findings if ended.level else None)
         return levels
+
+    def _is_numbered(self, step: int) -> bool:
+        return self._first_unknown is None or step < self._first_unknown
+
+    def _without_unknown_steps(self, story: Story) -> Story:
+        return [without_unknown_steps(finding, self._first_unknown, None) for finding in story]
 
     def _waits_for_samples(self, diagnosis: Diagnosis) -> bool:
         sampled_s = min((host.sampled_s for host in diagnosis.evidence.load), default=0)
@@ -151,11 +164,12 @@ class Watcher:
         has_phases = level and self._window and self._window.recording
         return State(
             step=int(steps.number[-1]) if len(steps) else None,
+            is_numbered=self._first_unknown is None,
             step_ms=level.step_ms if level else None,
             breakdown_ms=dict(zip(PHASES, level.phase_ms.tolist(), strict=True)) if level and has_phases else None,
             latest_ms=(steps.length_us[steps.measured][-_SHOWN_STEPS:] / 1e3).tolist(),
             host_load=list(diagnosis.evidence.load),
-            stories=self._alarms.stories,
+            stories=[self._without_unknown_steps(story) for story in self._alarms.stories],
         )
 
 

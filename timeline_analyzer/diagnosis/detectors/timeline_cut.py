@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ...logs.facts import Kind, quotes
 from ...model import Finding, counted, format_bytes
 from ..evidence import Evidence
+from ..uncounted import first_unknown_step
 
 _RANGES_SHOWN = 6
 
@@ -31,6 +32,11 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         more = f", and {len(kept) - _RANGES_SHOWN} more stretches" if len(kept) > _RANGES_SHOWN else ""
         has_summary = course is not None and len(course.steps) > len(recording.steps)
         rest = "Every other step has a summary row." if has_summary else "Its run folder has a row for every step."
+        if (first_unknown := first_unknown_step(recording)) is not None:
+            rest = (
+                f"Some steps were lost before they were counted, so the job's own numbers are unknown from step "
+                f"{first_unknown:,} on. Evidence and --steps count only the steps that arrived."
+            )
         yield Finding(
             id="timeline-dropped",
             severity="note",
