@@ -13,6 +13,7 @@ from timeline_analyzer.jobs.preflight import setting_warnings
 from timeline_analyzer.jobs.survey import links_program
 from timeline_analyzer.model import Settings
 
+from .mock_launcher import program, run, wrapped
 from .real_hosts import ROOT, TOOL, conda, need
 from .synthetic import sample
 from .test_launchers import again, launch
@@ -62,10 +63,40 @@ def test_pyxis(tmp_path):
     )
     plan, _ = plan_run(before.with_settings(Settings(env={"NCCL_DEBUG": "WARN"})), tmp_path)
     assert f"--container-mounts=/d:/d,{plan.scratch}:{plan.scratch}" in plan.command.argv
-    program = plan.command.argv[plan.command.argv.index("env") :]
-    assert "NCCL_DEBUG=INFO" in program and "NCCL_DEBUG=WARN" not in program and program[-1] == "./t.sh"
+    words = plan.command.argv[plan.command.argv.index("env") :]
+    assert "NCCL_DEBUG=INFO" in words and "NCCL_DEBUG=WARN" not in words and words[-1] == "./t.sh"
     [bare], [inside] = before.on_each_host(["true"]), before.in_each_container(["true"])
     assert "--container-image=i.sqsh" in set(inside.argv) - set(bare.argv) and "--container-save=s" not in inside.argv
+
+
+def test_pyxis_keeps_the_mounts_of_its_variable(tmp_path):
+    before = launch("srun --container-image=i.sqsh ./t.sh", PYXIS_CONTAINER_MOUNTS="/d:/d", **IN_AN_ALLOCATION)
+    plan, _ = plan_run(before, tmp_path)
+    assert f"--container-mounts=/d:/d,{plan.scratch}:{plan.scratch}" in plan.command.argv
+
+
+# A mock of srun with Pyxis. It runs one task here, and refuses any mount of the scratch folder if a file says so.
+_SRUN = """
+[ "$1" = --version ] && { echo slurm 23.11; exit; }
+[[ $* == *--container-mounts=*scratch* && -e refuses ]] && { echo "pyxis: container start failed" >&2; exit 1; }
+[[ $* == *--container-name* ]] && echo >> named
+while [[ $1 == -* ]]; do [[ $1 == *=* ]] && shift || shift 2; done
+exec "$@"
+"""
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_mount_that_pyxis_refuses_does_not_end_the_job(mock_launcher, monkeypatch, refuses):
+    program("mock/srun", _SRUN)
+    program("train", f'echo "$HOROVOD_TIMELINE"; cp {shlex.quote(str(sample("healthy")))} "$HOROVOD_TIMELINE"')
+    if refuses:
+        Path("refuses").touch()
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "localhost")
+    done = run(wrapped("srun", "--container-image=i.sqsh", "--container-name=job", "./train"))
+    assert done.returncode == 0 and analyze("run").steps.count, done.stderr
+    assert Path(done.stdout.strip()).relative_to(Path.cwd()).parts[0] == ("run" if refuses else "scratch")
+    assert Path("named").read_text() == "\n"  # only the job itself made the named container
 
 
 def verbs_library():

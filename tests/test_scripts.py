@@ -25,6 +25,7 @@ COMMANDS = {
     "bash -c": f"bash -c 'MINE=1 {CALL}'",
     "sh, with exec": f"sh -c 'export MINE=1; exec {CALL}'",
     "a module comes first on PATH": f"bash -c 'export PATH=$PWD/mock:$PATH MINE=1 PYTHONHOME=/none; {CALL}'",
+    "a module is loaded in a function": f"bash -c 'f() {{ PATH=$PWD/mock:$PATH; MINE=1 {CALL}; }}; (f)'",
     "a change of folder": "bash -c 'cd mock && MINE=1 mpirun -np 1 ../train'",
     "in the background": f"bash -c 'MINE=1 {CALL} & sleep 1'",
     "Python": f"python3 -c \"import os; os.system('MINE=1 {CALL}')\"",
@@ -39,6 +40,49 @@ def test_the_launcher_is_wrapped(name):
     assert (done.returncode, done.stdout) == (0, "sees INFO 1\n"), done.stderr
     assert analyze("run").steps.count == 30 and (stored()["launcher"], stored()["notes"]) == ("openmpi", [])
     assert list(Path("scratch").iterdir()) == []
+
+
+# It loads a module that brings horovodrun, and then unloads it.
+ASKS = """
+ask() { command -v horovodrun >/dev/null; echo $?; type horovodrun &>/dev/null; echo $?; hash horovodrun; echo $?; }
+ask 2>/dev/null; horovodrun 2>/dev/null; echo $?
+before=$PATH; PATH=$PWD/module:$PATH; ask 2>/dev/null
+PATH=$before; ask 2>/dev/null
+"""
+# Each line shows some state of the shell that a trap could disturb.
+STATE = """
+set -eu
+echo "$FROM_STARTUP"
+true last; PATH=/nowhere:$PATH; : word; echo "$_"
+set +e; (exit 3) | PATH=/other:$PATH true; echo "$? ${PIPESTATUS[*]}"
+PATH=/next:$PATH; false; echo $?
+(set -x; PATH=/usr/bin:/bin; echo traced) 2>&1
+mpiexec() { echo mine; }; PATH=$PWD/module:$PATH; mpiexec
+inner() { echo inner; }; outer() { trap 'echo returned' RETURN; inner; echo outer; trap - RETURN; }; outer
+mpirun -np 1 sh -c 'echo "$BASH_ENV"; env | grep -c _hvd'
+"""
+
+
+@pytest.mark.parametrize("text", [ASKS, STATE, f"set -a{STATE}"], ids=["asks", "state", "exports all"])
+def test_a_script_sees_what_it_sees_without_the_wrapper(monkeypatch, text):
+    for name in ("horovodrun", "mpiexec"):
+        program(f"module/{name}", "true")
+    Path("startup").write_text("FROM_STARTUP=yes")
+    monkeypatch.setenv("BASH_ENV", "$PWD/startup")
+    monkeypatch.setenv("PATH", f"{Path('mock').absolute()}:/usr/bin:/bin")
+    program("submit", text)
+    bare, under_the_wrapper = run(["./submit"]).stdout, run(wrapped("./submit")).stdout
+    assert under_the_wrapper == bare and len(bare.split()) >= 10
+
+
+def test_a_launcher_that_only_a_module_brings_is_wrapped(monkeypatch):
+    program("train", TRAIN)
+    program("bare/placeholder", "")
+    for name in ("sh", "bash", "cp"):
+        Path("bare", name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(Path("bare").absolute()))
+    done = run(wrapped("bash", "-c", f"command -v mpirun || echo none; PATH=$PWD/mock:$PATH; {CALL}"))
+    assert done.stdout.split() == ["none", "sees", "INFO"] and analyze("run").steps.count == 30
 
 
 def test_of_several_launches_the_one_that_trains_becomes_the_run():

@@ -38,6 +38,7 @@ def launch(line):
         ("accelerate launch --multi_gpu --num_processes 16 --num_machines=2 t.py", "accelerate", 16, 2, "t.py"),
         ("accelerate launch --config_file c.yaml --a_new_switch t.py", "accelerate", 24, 3, "t.py"),
         ("deepspeed --num_gpus=2 t.py --deepspeed d.json", "deepspeed", 2, None, "t.py --deepspeed d.json"),
+        ("deepspeed --num_gpus=2 --elastic_training train", "deepspeed", 2, None, "train"),
         ("deepspeed -H hosts --exclude a:0@c t.py", "deepspeed", 7, None, "t.py"),
         ("deepspeed --hostfile=hosts --no_ssh --node_rank 1 t.py", "deepspeed", 12, 3, "t.py"),
     ],

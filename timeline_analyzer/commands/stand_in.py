@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 from ..jobs.ownership import SCRIPT_MARKER
 from ..jobs.plan import Plan, ScriptOrder, plan_run
 from ..jobs.preflight import require_runnable, setting_warnings
 from ..jobs.runner import run_job
+from ..jobs.secret_exchange import exchange_secrets
 from ..jobs.stand_ins import leave_stand_ins, restore_environment
 from ..launchers.detect import parse_launch
 from ..launchers.script import Script
@@ -37,7 +39,7 @@ def main(order_file: str, *argv: str) -> int:
         plan = None
     if plan is None:
         return _become(argv)
-    ended = run_job(plan)
+    ended = run_job(replace(plan, secrets=exchange_secrets(os.path.dirname(order_file), plan.secrets)))
     if ended.signal == signal.SIGINT and ended.exit_code:
         # A shell goes on with its script unless its child has died of Ctrl-C.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -59,8 +61,10 @@ def _plan(order: ScriptOrder, argv: tuple[str, ...]) -> Plan | None:
         return None
     if order.settings.mca and not launch.has_mca:
         raise _CannotBeSet(f"{argv[0]} has no MCA parameters, so {next(iter(order.settings.mca))} cannot be set")
-    if order.settings:
-        launch = launch.with_settings(order.settings)
+    try:
+        launch = launch.with_settings(order.settings) if order.settings else launch
+    except InputError as error:
+        raise _CannotBeSet(str(error)) from error
     for warning in setting_warnings(launch):
         say(f"warning: {warning}")
     folder = claim_folder(_new_folder(Path(order.folder)))

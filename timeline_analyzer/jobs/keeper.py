@@ -16,8 +16,10 @@ from pathlib import Path
 
 from ..hosts.probe_output import ProbeOutput
 from ..model import InputError
+from ..options.secrets import known_secrets
 from ..store.files import decode, encode
 from ..store.run import LOG, Outcome, RunRecord, write_run
+from .deepspeed_env import keeping_deepspeed_env_clean
 from .job import Job
 from .monitor import Monitor
 from .orders import Orders
@@ -27,7 +29,8 @@ from .recorder import install_here
 from .relay import JobLog
 from .remote import USUAL_LIMIT_S, Remote
 from .scratch import make_scratch, remove_scratch, try_in_the_container
-from .stand_ins import adopt_launch, with_stand_ins
+from .secret_exchange import answer_launches
+from .stand_ins import FOLDER_VARIABLE, adopt_launch, with_stand_ins
 from .survey import counters_program
 
 _NOT_STARTED_EXIT_CODE = 127
@@ -40,6 +43,7 @@ _POLL_S = 0.05
 
 
 def keep(plan: Plan, orders: Orders) -> Ended:
+    known_secrets().add(plan.secrets)
     _write(plan, plan.record)
     survey, began = ProbeOutput(), time.monotonic()
     plan, were_reached = _prepare(plan, orders, survey)
@@ -47,15 +51,18 @@ def keep(plan: Plan, orders: Orders) -> Ended:
         with contextlib.suppress(OSError):  # a full disk costs the recording, never the job
             install_here(plan.recorder)
     answer_s = time.monotonic() - began if were_reached else 0
-    log, started = JobLog(Path(plan.folder, LOG), plan.secrets), time.time()
+    log, started = JobLog(Path(plan.folder, LOG)), time.time()
     monitor = Monitor(plan, started)
-    with with_stand_ins(plan) as environment:
+    with with_stand_ins(plan) as environment, keeping_deepspeed_env_clean(plan, environment):
+        answer_launches(environment.get(FOLDER_VARIABLE))
         job, outcome = _run(plan, environment, log, orders, monitor)
     ended = time.monotonic()
+    quiet = monitor.progress.quiet((job and job.stopped_at) or ended)
     record = replace(
         plan.record,
         outcome=replace(outcome, seconds=round(time.time() - started, 3)),
-        silent_s=monitor.progress.silent_s(job.stopped_at or ended) if job else None,
+        silent_s=quiet.seconds,
+        was_idle=quiet.is_idle,
     )
     _write(plan, replace(record, is_being_filed=True))
     monitor.stop()
@@ -101,7 +108,7 @@ def _prepare(plan: Plan, orders: Orders, survey: ProbeOutput) -> tuple[Plan, boo
     try:
         if plan.scratch:
             problem = make_scratch(plan.scratch, remote, plan.recorder, counters, survey.take_bytes)
-            problem = problem or try_in_the_container(plan.scratch, remote)
+            problem = problem or try_in_the_container(plan.scratch, remote, plan.timeout_s)
         else:
             problem = remote.run(counters, survey.take_bytes) if counters else None
     except InputError as error:  # the job may cope with what we cannot read

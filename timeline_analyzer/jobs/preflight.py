@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Collection, Iterator
 
+from ..launchers.deepspeed import Deepspeed
 from ..launchers.launch import Launch
 from ..launchers.ompi_info import installed_mca_names
 from ..launchers.script import Script
@@ -59,6 +60,8 @@ def setting_warnings(launch: Launch) -> list[str]:
         + unknown_variables(shell.keys() | settings.env.keys())
     )
     warnings += value_problems(settings)
+    if isinstance(launch, Deepspeed):
+        warnings += launch.overridden_recording()
     if launch.container():
         kept_out = about_communication(launch.settings()).env.keys() - settings.env.keys() - _NO_NEED_TO_FORWARD
         warnings += [f"{name} is set, but does not get into the container" for name in sorted(kept_out)]

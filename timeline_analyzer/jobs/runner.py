@@ -12,6 +12,7 @@ from pathlib import Path
 from ..model import InputError
 from ..store.files import decode, encode
 from ..store.run import Outcome, read_run, write_run
+from .deepspeed_env import keeping_deepspeed_env_clean
 from .keyboard import job_input
 from .orders import ENDING, PASSED_ON, PAUSING
 from .plan import Ended, Plan
@@ -19,7 +20,10 @@ from .python import python_calling
 
 
 def run_job(plan: Plan) -> Ended:
-    with job_input() if plan.attached else contextlib.nullcontext(subprocess.DEVNULL) as stdin:
+    with (
+        job_input() if plan.attached else contextlib.nullcontext(subprocess.DEVNULL) as stdin,
+        keeping_deepspeed_env_clean(plan, plan.command.environment()),  # the keeper does that too, unless it is killed
+    ):
         return _run_under_a_keeper(plan, stdin)
 
 
@@ -76,7 +80,7 @@ def _after_losing_the_keeper(plan: Plan) -> Ended:
         if (stored := read_run(folder).outcome).status != "running":  # the job had ended by then
             outcome = stored
     if outcome.status != "exited":
-        end_leftovers(plan.record.id, plan.user_launch(), with_recording=False)
+        end_leftovers(plan.record.id, plan.user_launch())
     record = replace(plan.record, outcome=outcome, notes=notes)
     with contextlib.suppress(OSError):
         write_run(folder, record)

@@ -9,12 +9,14 @@ import contextlib
 import os
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..store.run import TIMELINE
 from .recorder import FOLDER, OUT, RecorderOrder, install_here, install_program
 from .remote import OnLine, Remote, shell_script
 
+_UNPACKING_S = 600.0
 # Hosts can share the disk, so the folder may be there already. Any further arguments are a program to run as well.
 _MAKE = r"""
 mkdir -m 700 -- "$1" 2>/dev/null
@@ -59,11 +61,14 @@ def make_scratch(
     return problem or (None if states == {b"ready"} else "a host could not make it, or it is another user's")
 
 
-def try_in_the_container(folder: str, remote: Remote) -> str | None:
+def try_in_the_container(folder: str, remote: Remote, timeout_s: float | None) -> str | None:
     """Returns why the job's container cannot write there. A mount that it refuses would end the job."""
     mounted = remote.launch.with_folder(folder)
-    if not mounted or not mounted.container():
+    if not mounted or not mounted.uses_containers:
         return None
+    if not mounted.container():  # the launcher starts it, and first unpacks its image
+        limit_s = max(remote.limit_s, min(_UNPACKING_S, timeout_s or _UNPACKING_S))
+        remote = replace(remote, launch=mounted, limit_s=limit_s)
     problem = remote.run(mounted.in_the_container(shell_script('[ -w "$1" ]', folder)), inside=True)
     return problem and f"the container cannot write there ({problem})"
 

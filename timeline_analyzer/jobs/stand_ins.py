@@ -1,7 +1,7 @@
 """Catches the launchers that a script calls. Each call is recorded in a folder of its own, and one becomes the run.
 
 A stand-in of each launcher's name comes first on PATH. A script that loads a module or an environment puts the real one
-before it again, so bash also gets a function of that name, which beats PATH.
+before it again, so bash also gets a function of that name (`bash_functions`).
 """
 
 from __future__ import annotations
@@ -20,26 +20,23 @@ from ..launchers.torch import TORCH_LAUNCHERS
 from ..model import InputError
 from ..store.files import encode
 from ..store.run import (
-    HOSTS,
     LAUNCH_FOLDER,
     LOG,
     RECORD,
-    SAMPLES,
     SCRIPT_LOG,
-    SUMMARY,
     TIMELINE,
     TRACES,
     RunRecord,
     read_run,
 )
+from .bash_functions import PREFIX, startup_script
 from .ownership import MARKER, SCRIPT_MARKER
 from .plan import Plan, ScriptOrder
 from .python import python_calling
 
 FOLDER_VARIABLE = "HVD_TIMELINE_STAND_INS"
 _NAMES = ("mpirun", "mpiexec", "orterun", "mpirun.openmpi", "mpiexec.hydra", "horovodrun", "srun", *TORCH_LAUNCHERS)
-# A module or an environment can bring these.
-_MAY_COME_LATER = ("mpirun", "mpiexec", "horovodrun")
+_STARTUP_VARIABLE, _USERS_STARTUP_VARIABLE = "BASH_ENV", "HVD_TIMELINE_BASH_ENV"
 _NOT_CAUGHT = (
     "the command called no launcher that could be wrapped, so only its output and this host were recorded. "
     "A launcher must be called by its bare name, or as `hvd-timeline run -- /path/to/mpirun ...`"
@@ -56,28 +53,31 @@ def with_stand_ins(plan: Plan) -> Iterator[dict[str, str]]:
                 folder = stack.enter_context(
                     tempfile.TemporaryDirectory(prefix="hvd-timeline-", ignore_cleanup_errors=True)
                 )
-                environment |= _install(Path(folder), plan, environment.get("PATH", os.defpath))
+                environment |= _install(Path(folder), plan, environment)
         yield environment
 
 
-def _install(folder: Path, plan: Plan, path: str) -> dict[str, str]:
+def _install(folder: Path, plan: Plan, environment: dict[str, str]) -> dict[str, str]:
+    path = environment.get("PATH", os.defpath)
     (folder / "bin").mkdir()
     (folder / "order.json").write_bytes(encode(plan.script))
     wrapper = shlex.join([*python_calling("timeline_analyzer.commands.stand_in"), str(folder / "order.json")])
     variables = {"PATH": f"{folder / 'bin'}{os.pathsep}{path}", FOLDER_VARIABLE: str(folder)}
     for name in _NAMES:
-        # A script may ask which launchers there are. One that is not there gets no stand-in on PATH.
-        is_there = shutil.which(name, path=path)
-        stand_in = folder / "bin" / name if is_there else folder / name
+        stand_in = folder / name
         stand_in.write_text(
             f'#!/bin/sh\nunset {MARKER}\n{SCRIPT_MARKER}={plan.record.id} exec {wrapper} {name} "$@"\n',
             errors="surrogateescape",
         )
         stand_in.chmod(0o700)
-        if name.isidentifier() and (is_there or name in _MAY_COME_LATER):
-            quoted = shlex.quote(str(stand_in))
-            body = f'if [ -x {quoted} ]; then {quoted} "$@"; else command {name} "$@"; fi'
-            variables[f"BASH_FUNC_{name}%%"] = f"() {{ {body}\n}}"
+        if shutil.which(name, path=path):  # a script may ask which launchers there are
+            (folder / "bin" / name).symlink_to(stand_in)
+    users_startup = environment.get(_STARTUP_VARIABLE)
+    startup = startup_script(folder, [name for name in _NAMES if name.isidentifier()], users_startup)
+    (folder / "startup.bash").write_text(startup, errors="surrogateescape")
+    variables[_STARTUP_VARIABLE] = str(folder / "startup.bash")
+    if users_startup:
+        variables[_USERS_STARTUP_VARIABLE] = users_startup
     return variables
 
 
@@ -86,9 +86,13 @@ def leave_stand_ins() -> None:
     if folder := os.environ.pop(FOLDER_VARIABLE, None):
         search = os.environ.get("PATH", "").split(os.pathsep)
         os.environ["PATH"] = os.pathsep.join(entry for entry in search if entry != os.path.join(folder, "bin"))
-        for name in _NAMES:
-            if folder in os.environ.get(f"BASH_FUNC_{name}%%", ""):
-                del os.environ[f"BASH_FUNC_{name}%%"]
+        users_startup = os.environ.pop(_USERS_STARTUP_VARIABLE, None)
+        if os.environ.get(_STARTUP_VARIABLE, "").startswith(folder):
+            del os.environ[_STARTUP_VARIABLE]
+            os.environ.update({_STARTUP_VARIABLE: users_startup} if users_startup else {})
+        for name in list(os.environ):  # `set -a` exports the shell's variables and functions
+            if name.removeprefix("BASH_FUNC_").startswith(PREFIX) or f"${PREFIX}" in os.environ[name]:
+                del os.environ[name]
 
 
 def restore_environment(order: ScriptOrder) -> None:
@@ -123,9 +127,8 @@ def adopt_launch(folder: Path, script: RunRecord) -> RunRecord:
         if has_own_steps:
             (folder / TRACES).replace(folder / f"script-{TRACES}")
         (folder / LOG).replace(folder / SCRIPT_LOG)
-        for name in (LOG, TIMELINE, TRACES, HOSTS, SAMPLES, SUMMARY):
-            if (main / name).exists():
-                (main / name).replace(folder / name)
+        for path in [path for path in main.iterdir() if path.name != RECORD]:
+            path.replace(folder / path.name)
         (main / RECORD).unlink()
         main.rmdir()
     except OSError as error:

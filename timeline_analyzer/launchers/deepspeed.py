@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 
 from ..model import InputError, Settings
+from .deepspeed_env import FileValue, file_values
 from .hosts import Host, is_this_host, read_host_file
 from .launch import Command, option
 from .ssh import over_ssh
@@ -14,6 +15,14 @@ from .torch import TorchLaunch, whole_number
 _DEFAULT_HOST_FILE = "/job/hostfile"
 # Only variables that begin so reach other hosts. The last are the wrapper's own, which the job does not need.
 _FORWARDED = ("NCCL", "PYTHON", "UCX", "MV2", "MLFLOW", "HVD_TIMELINE_")
+# The job can run without the wrapper's value of these. Each has what that costs.
+_FOR_RECORDING = {
+    "NCCL_DEBUG": "So the log may not show NCCL's transport",
+    "NCCL_DEBUG_SUBSYS": "So the log may not show NCCL's transport",
+    "PYTHONUNBUFFERED": "",
+    "PYTHONPATH": "So no step is recorded: remove that line, and export PYTHONPATH instead",
+    "HVD_TIMELINE_RUN": "An earlier run left that line, so this job's processes are not recognised: remove it",
+}
 _CHOICE = ("i", "include", "e", "exclude", "num-nodes", "num-gpus", "num-accelerators", "force-multi")
 
 
@@ -29,7 +38,7 @@ class Deepspeed(TorchLaunch):
     MODULES = ("deepspeed.launcher.runner",)
     SWITCHES = (
         "h", "help", "q", "quiet", "module", "no-python", "no-local-rank", "no-ssh", "no-ssh-check", "force-multi",
-        "save-pid", "bind-cores-to-rank",
+        "save-pid", "bind-cores-to-rank", "elastic-training",
     )  # fmt: skip
 
     def _devices(self) -> dict[str, list[str]]:
@@ -72,10 +81,28 @@ class Deepspeed(TorchLaunch):
         env = self.shell
         if not self.runs_only_here():
             env = {name: value for name, value in env.items() if name.startswith(_FORWARDED)}
-        return Settings(env=env)
+        return Settings(env=env | {name: found.value for name, found in self._file_values().items()})
+
+    def _file_values(self) -> dict[str, FileValue]:
+        """These beat the environment. The files are read only where it starts the ranks through ssh or MPI."""
+        reaches_out = not self.options("no-ssh") and (len(self._devices()) > 1 or self.options("force-multi"))
+        return file_values(self.shell) if reaches_out else {}
+
+    def overridden_recording(self) -> list[str]:
+        """Warnings, for each variable that the wrapper needs and cannot set."""
+        return [
+            f"{found.path} sets {name}, and deepspeed lets that override the wrapper's value and --env. {loss}"
+            for name, found in self._file_values().items()
+            if (loss := _FOR_RECORDING.get(name)) and (name, found.value.upper()) != ("NCCL_DEBUG", "INFO")
+        ]
 
     def _with_settings(self, settings: Settings) -> Deepspeed:
-        lost = [name for name in settings.env if not name.startswith(_FORWARDED)]
+        in_files = self._file_values()
+        for name, value in settings.env.items():
+            if name in in_files and in_files[name].value != value and name not in _FOR_RECORDING:
+                path = in_files[name].path
+                raise InputError(f"{path} sets {name}, and deepspeed lets that override yours: remove that line")
+        lost = [name for name in settings.env if not name.startswith(_FORWARDED) and name not in in_files]
         if lost and not self.runs_only_here():
             raise InputError(f"deepspeed would not hand {lost[0]} on to the other hosts: put it in .deepspeed_env")
         return super()._with_settings(settings)

@@ -98,7 +98,9 @@ class Srun(Launch):
             return super().with_folder(folder)
         if set(folder) & set(",:"):
             return None
-        mounts = ",".join([*(o.values[0] for o in self.options("container-mounts")), f"{folder}:{folder}"])
+        # Pyxis ignores its variable beside the option.
+        own = [o.values[0] for o in self.options("container-mounts")] or [self.shell.get("PYXIS_CONTAINER_MOUNTS", "")]
+        mounts = ",".join([*filter(None, own), f"{folder}:{folder}"])
         added = Option("container-mounts", (mounts,), (f"--container-mounts={mounts}",))
         return self._edit(lambda o: o.name == "container-mounts", [added])
 
@@ -131,7 +133,9 @@ class Srun(Launch):
         return self._one_task_a_host(program, keep=lambda _: False)
 
     def in_each_container(self, program: Sequence[str]) -> list[Command]:
-        return self._one_task_a_host(program, keep=lambda o: "container-" in o.name and o.name != "container-save")
+        """With an image, it gets a container of its own. The job would reuse a named one, even if half made."""
+        dropped = ("container-save", "container-name") if self.options("container-image") else ("container-save",)
+        return self._one_task_a_host(program, keep=lambda o: "container-" in o.name and o.name not in dropped)
 
     def _one_task_a_host(self, program: Sequence[str], keep: Callable[[Option], bool]) -> list[Command]:
         hosts = allocated_hosts(self.shell)
