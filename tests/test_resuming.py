@@ -86,6 +86,61 @@ def test_a_trial_whose_log_did_not_fit_is_made_again(cli):
     assert runs_of(cli(*sweep()).json) == COMPLETE
 
 
+SLURM = "slurmstepd: error: *** STEP 123.4 ON n1 CANCELLED AT 2026-01-01T10:00:00"
+TIME_LIMIT, PREEMPTION = (f"echo '{SLURM} DUE TO {why} ***'; exit 143" for why in ("TIME LIMIT", "PREEMPTION"))
+
+
+def ended_in_runs(numbers, end):
+    """The job counts its runs, and ends so in those."""
+    program("job", f"echo >>started; case $(wc -l <started) in {numbers}) {end};; esac; {RATE}")
+
+
+@pytest.mark.parametrize(
+    "end",
+    [TIME_LIMIT, "echo '=>> PBS: job killed: walltime 61 exceeded limit 60'; exit 1", "kill -TERM $$"],
+    ids=["Slurm", "PBS", "a bare signal"],
+)
+def test_a_run_that_the_scheduler_ended_is_made_again(cli, end):
+    ended_in_runs("4", end)
+    stopped = cli(*sweep())
+    assert stopped.code == 2 and "does not count" in stopped.err
+    assert runs_of(cli(*sweep()).json) == COMPLETE
+
+
+def test_such_a_run_is_made_again_although_an_earlier_release_stored_it_as_failed(cli):
+    program("job", RATE)
+    cli(*sweep())
+    Path("s/runs/c001-r02/job.log").write_text(f"{SLURM} DUE TO TIME LIMIT ***\n")
+    change(Path("s/runs/c001-r02/run.json"), outcome={"status": "exited", "exit_code": 143})
+    change(Path("s/runs/c001-r02/trial.json"), status="failed", value=None)
+    assert runs_of(cli(*sweep()).json) == COMPLETE
+
+
+def test_a_setting_that_reaches_the_limit_twice_has_failed(cli):
+    program("job", f'[ -z "$V" ] || {{ echo >>started; {TIME_LIMIT}; }}; {RATE}')
+    assert [cli(*sweep()).code for _ in range(3)] == [2, 0, 0] and len(Path("started").read_text()) == 2
+    assert runs_of(cli("rank", "s", "--format=json").json)[1] == ("V=200", "failed", 0)
+
+
+def test_no_setting_is_blamed_for_preemptions(cli):
+    ended_in_runs("4|5", PREEMPTION)
+    assert [cli(*sweep()).code for _ in range(2)] == [2, 2]
+    assert runs_of(cli(*sweep()).json) == COMPLETE
+
+
+def test_a_crash_is_the_settings_fault_although_the_launcher_then_ends_the_ranks(cli):
+    crash = f"echo 'ValueError: bad shape'; echo '{SLURM} ***'; exit 143"
+    program("job", f'[ -z "$V" ] || {{ {crash}; }}; {RATE}')
+    assert runs_of(cli(*sweep()).json)[1] == ("V=200", "failed", 0)
+
+
+def test_a_ladder_makes_such_a_run_again(cli):
+    ended_in_runs("2", TIME_LIMIT)
+    command = ["scale", "--out", "s", "--format", "json", "--", "mpirun", "-np", "2", "./job"]
+    assert cli(*command).code == 2 and "rung-failed" not in cli("scale", "s", "--format=json").out
+    assert len(cli(*command).json["points"]) == 2
+
+
 def change(path, **fields):
     path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
@@ -118,7 +173,7 @@ def test_resuming_a_copy_leaves_the_originals_job_alone(cli):
     assert runs_of(resumed.json) == COMPLETE and "left alone" in resumed.err
 
 
-def test_resuming_clears_what_a_killed_keeper_left(cli):
+def test_resuming_ends_what_a_killed_keeper_left_and_keeps_its_recording(cli):
     program("job", f"trap '' TERM; echo x >\"${{HOROVOD_TIMELINE:-/dev/null}}\"; {HANG_ONCE}")
     first = start([TOOL, *sweep()])
     wait_until(Path("up").exists)
@@ -130,7 +185,7 @@ def test_resuming_clears_what_a_killed_keeper_left(cli):
     assert is_alive("pid") and list(Path("scratch").iterdir())
     os.rename("s", "moved")
     assert runs_of(cli(*sweep("moved")).json) == COMPLETE
-    assert not is_alive("pid") and list(Path("scratch").iterdir()) == []
+    assert not is_alive("pid") and [path.read_text() for path in Path("scratch").glob("*/*")] == ["x\n"]
 
 
 # If the code is wrong, it signals every process that it can see. So it must see only those of this test.

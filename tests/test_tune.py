@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 from timeline_analyzer import analyze
+from timeline_analyzer.experiments.safety import Guard
 from timeline_analyzer.experiments.situation import Situation
 from timeline_analyzer.experiments.tuning.options import axes_for
 from timeline_analyzer.launchers.detect import parse_launch
@@ -85,6 +86,30 @@ def test_a_cure_that_fails_is_dropped(cli):
     assert (cure["kept"], report["recommended"]) == (False, "baseline") and "status 4" in cure["reason"]
 
 
+def test_a_cure_that_the_scheduler_ended_is_tried_again(cli):
+    job(recording("cpu-long-cycle"), "1000 + 500 * ($HOROVOD_CYCLE_TIME == 1)")
+    end = '[ "$(wc -l < started)" = 1 ] && mkdir once && echo "STEP 1.2 CANCELLED DUE TO TIME LIMIT" && exit 143'
+    Path("job").write_text(Path("job").read_text().replace("echo x >> started", f"{end}; echo x >> started"))
+    command = tune("--runs=10", "--format=json", mpirun=[*MPIRUN, "-x", "HOROVOD_CYCLE_TIME=100"])
+    assert cli(*command).code == 2
+    assert cli(*command).json["recommended"] == "HOROVOD_CYCLE_TIME=1"
+
+
+@pytest.mark.parametrize(("bound_s", "recommended"), [(0, "baseline"), (2, "--bind-to none")])
+def test_unbinding_is_confirmed_with_the_timeline_off(cli, bound_s, recommended):
+    """The job prints no throughput. Bound, its timeline shows far longer steps, whatever the run takes."""
+    mpirun = Path("mock/mpirun")
+    mpirun.write_text(mpirun.read_text().replace("    -x)", "    --bind-to) export BINDING=$2; shift 2;;\n    -x)"))
+    for name, forward_ms in (("bound", 400), ("none", 100)):
+        Job(forward_ms=forward_ms).write(".", f"{name}.json")
+    copy = '[ -z "$HOROVOD_TIMELINE" ] || cp ${BINDING:-bound}.json $HOROVOD_TIMELINE'
+    program("job", f'{copy}; if [ -z "$BINDING" ]; then sleep {bound_s}; else sleep 0.3; fi')
+    report = cli(*tune("--runs=10", "--format=json", mpirun=MPIRUN[:3])).json
+    assert report["tuning"]["cures"][0]["change"] < -0.3 and report["tuning"]["pick"] == "--bind-to none"
+    assert (report["metric"], list(Path("t/runs").glob("c*-r*/timeline.json"))) == ("run-time", [])
+    assert report["recommended"] == recommended
+
+
 def test_a_tuning_resumes(cli):
     job(sample("slow-link"), "1000 + 300 * (${HOROVOD_CYCLE_TIME:-0} == 10)")
     stop = '[ "$(wc -l < started)" = 5 ] && [ ! -e once ] && touch once && kill -INT $PPID && sleep 60; echo x'
@@ -115,9 +140,8 @@ def test_the_plan_runs_nothing(cli):
     ],
 )
 def test_only_what_carries_the_gradients_is_searched(situation, prefixes):
-    choices = [
-        choice.settings for axis in axes_for(Situation(settings=Settings(), **situation), True) for choice in axis
-    ]
+    axes = axes_for(Situation(settings=Settings(), **situation), True, Guard(is_tuning=True, own=Settings()))
+    choices = [choice.settings for axis in axes for choice in axis]
     assert {name.partition("_")[0] for settings in choices for name in settings.mca | settings.env} == prefixes
 
 

@@ -41,6 +41,7 @@ def execute(args: argparse.Namespace) -> int:
     from ..experiments.sweep import new_record, run_sweep
     from ..experiments.vetting import check_configurations, each_choice_once
     from ..store.sweep import SweepFolder
+    from ..store.sweep_secrets import SweptSecrets
 
     check_metric(args)
     configurations, search = _what_to_try(args)
@@ -48,6 +49,8 @@ def execute(args: argparse.Namespace) -> int:
     checked = list(each_choice_once(search.grids or [])) if search else configurations
     for warning in dict.fromkeys(check_configurations(checked, launch, args.force)):
         say(f"warning: {warning}")
+    secrets = SweptSecrets()
+    configurations, search = secrets.take_out(configurations, search)
     record = new_record(
         "sweep",
         launch,
@@ -60,7 +63,7 @@ def execute(args: argparse.Namespace) -> int:
     _announce(record, args.dry_run)
     if args.dry_run:
         return 0
-    code = run_series(args, launch, record, lambda runner: run_sweep(runner, args.force))
+    code = run_series(args, launch, record, lambda runner: run_sweep(runner, args.force), secrets)
     if code == 0:
         show_ranking(sweep_results(SweepFolder(args.out)), args)
     return code
@@ -78,13 +81,16 @@ def _what_to_try(args: argparse.Namespace) -> tuple[list[Configuration], SearchP
     )
     from ..experiments.searching import plan_search
     from ..experiments.sweep import most_runs
+    from ..store.sweep import SweepFolder
     from ..store.sweep_file import read_sweep_file
 
     flags = Flags(args.mca, args.env, args.arg)
     if args.runs is None:
         return configurations_for(args.out, args.files, flags), None
     grids = grids_of(list(map(read_sweep_file, args.files)), flags)
-    if count_of(grids) <= MOST_CONFIGURATIONS:
+    folder = SweepFolder(args.out) if args.out else None
+    was_searched = folder and folder.exists() and folder.read().search  # a shipped file may have been longer then
+    if count_of(grids) <= MOST_CONFIGURATIONS and not was_searched:
         configurations = configurations_for(args.out, args.files, flags)
         if most_runs(len(configurations), args.repeats) <= args.runs:
             return configurations, None

@@ -17,7 +17,7 @@ from ..store.sweep import Measure, SweepFolder
 from .differences import differences_between
 from .grid import settings_key
 from .measuring import available_measure, failure_of, fell_back, figure_of
-from .results import Results, one_transport, sweep_results
+from .results import WRITER_SLOWS_A_BOUND_RANK, Results, one_transport, sweep_results
 
 
 def results_of(paths: Sequence[str], metric: str | None, lower_is_better: bool) -> Results:
@@ -67,6 +67,9 @@ def _path_results(paths: Sequence[str], metric: str | None, lower_is_better: boo
         )
     if measure != "step-rate" and len({result.analysis.timeline is None for result in studies}) > 1:
         notes.append("Only some runs recorded a timeline, which slows rank 0.")
+    recorded = [result for result in studies if result.analysis.timeline and not result.analysis.profile]
+    if len({result.context.rank0_on_one_core for result in recorded}) > 1:
+        notes.append(f"{WRITER_SLOWS_A_BOUND_RANK} Compare runs that were made with --no-timeline.")
     after = next((result for path, result in runs.values() if path == challenger), None)
     return Results(
         name=", ".join(entry.name for entry in entries[:3]) + ", ..." * (len(entries) > 3),

@@ -41,13 +41,16 @@ def confirming_commands(results: Results, leader: Row) -> str | None:
     before, after = results.ranking.baseline.entry.command, leader.entry.command
     if not before or not after or before == after:
         return None
+    loop = f"for n in {' '.join(map(str, range(1, _PAIRS + 1)))}; do"
+    if results.measure == "run-time":
+        return "\n".join([loop, f"  time {before}", f"  time {after}", "done"])
     names = itertools.chain(["confirm"], (f"confirm-{number}" for number in itertools.count(2)))
     folder = next(name for name in names if not os.path.lexists(name))
     flags = "" if results.measure in ("step-time", "step-rate") else " --no-timeline"
     ranking = ["--metric", results.metric] + ["--lower-is-better"] * results.lower_is_better if results.metric else []
     return "\n".join(
         [
-            f"for n in {' '.join(map(str, range(1, _PAIRS + 1)))}; do",
+            loop,
             f"  {_wrapped(before, f'--out {folder}/before-$n{flags}')}",
             f"  {_wrapped(after, f'--out {folder}/after-$n{flags}')}",
             "done",

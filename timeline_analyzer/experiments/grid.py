@@ -12,6 +12,8 @@ from ..launchers.launch import split_environment
 from ..model import InputError, Settings
 from ..store.sweep import Configuration, Grid, SweepFolder
 from ..store.sweep_file import SweepFile, as_text, earlier_editions, read_sweep_file
+from ..store.sweep_secrets import SweptSecrets
+from .safety import is_withdrawn
 
 MOST_CONFIGURATIONS = 10_000
 BASELINE_CONFIGURATION = Configuration(name="baseline")
@@ -81,10 +83,12 @@ def expand(
 def configurations_for(folder: Path | None, files: Sequence[str], flags: Flags) -> list[Configuration]:
     """A sweep that was begun with an earlier release's edition of a shipped file goes on with that edition."""
     if folder and SweepFolder(folder).exists():
-        stored = [(entry.name, entry.settings) for entry in SweepFolder(folder).read().configurations]
+        listed = SweepFolder(folder).read().configurations
+        stored = [(entry.name, entry.settings) for entry in listed if not is_withdrawn(entry)]
         for earlier in earlier_editions(files):
             configurations = expand(list(map(read_sweep_file, earlier)), flags.mca, flags.env)
-            if [(entry.name, entry.settings) for entry in configurations] == stored:
+            as_stored, _ = SweptSecrets().take_out(configurations)
+            if [(entry.name, entry.settings) for entry in as_stored] == stored:
                 return configurations
     return expand(list(map(read_sweep_file, files)), flags.mca, flags.env, flags.args)
 

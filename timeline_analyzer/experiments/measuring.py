@@ -48,6 +48,9 @@ def figure_of(result: Study, measure: Measure | None, metric: str | None) -> tup
     if measure == "step-rate":
         step_ms = result.analysis.recorder.step_ms if result.analysis.recorder else None
         return (1e3 / step_ms, None) if step_ms else (None, "it ran too few steps of an optimizer")
+    if measure == "run-time":
+        seconds = result.record.outcome.seconds if result.record else None
+        return (seconds, None) if seconds else (None, "its time was not recorded")
     if measure == "step-time":
         return (steps.mean_ms, None) if steps and steps.mean_ms else (None, "its timeline holds too few steps")
     if throughput and measure:

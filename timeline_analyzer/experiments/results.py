@@ -14,9 +14,14 @@ from ..model import InputError, format_names
 from ..store.sweep import DIAGNOSED, Measure, SweepFolder, SweepRecord, Trial
 from .differences import Difference
 from .grid import choices_in, values_of
+from .restrictions import why_unsafe
+from .safety import Guard, is_withheld
 
 Trials = dict[tuple[int, int], tuple[Trial, Path]]
 
+WRITER_SLOWS_A_BOUND_RANK = (
+    "The timeline's writer slows a rank that is bound to one core, so these runs overstate the gain of unbinding."
+)
 _STATES = {
     "unfinished": "The sweep has not finished: repeat its command to resume it.",
     "out-of-budget": "The budget ran out before the last round: repeat the command with a larger --budget to go on.",
@@ -43,7 +48,7 @@ class Results:
 
 
 def is_lower_better(record: SweepRecord) -> bool:
-    return record.measure == "step-time" or record.lower_is_better
+    return record.measure in ("step-time", "run-time") or record.lower_is_better
 
 
 def one_transport(verdicts: Sequence[str]) -> str:
@@ -83,7 +88,27 @@ def _entry_of(record: SweepRecord, index: int, own: list[Trial], samples: list[T
     return entry
 
 
+def _without_the_unsafe(record: SweepRecord, trials: Trials) -> tuple[SweepRecord, Trials]:
+    """Earlier releases ran values that are now withheld. Those runs stay on disk, and count for nothing."""
+    skipped = record.skipped | Guard.of(record).withheld(record.configurations)
+    unsafe = {index for index, entry in enumerate(record.configurations) if is_withheld(skipped.get(entry.name))}
+    return replace(record, skipped=skipped), {key: done for key, done in trials.items() if key[0] not in unsafe}
+
+
+def _comparable(record: SweepRecord, trials: Trials) -> Trials:
+    """Where the confirmation timed whole runs, the figures of all other runs are step times, and do not compare."""
+    if record.measure != "run-time":
+        return trials
+    return {
+        key: (replace(trial, value=trial.seconds) if trial.round == DIAGNOSED and trial.value else trial, path)
+        for key, (trial, path) in trials.items()
+        if not _is_of_a_search(record, trial.round)
+    }
+
+
 def sweep_ranking(record: SweepRecord, trials: Trials) -> Ranking:
+    record, trials = _without_the_unsafe(record, trials)
+    trials = _comparable(record, trials)
     by_configuration: dict[int, list[Trial]] = {}
     for trial, _ in trials.values():
         by_configuration.setdefault(trial.configuration, []).append(trial)
@@ -114,6 +139,29 @@ def _effects(record: SweepRecord, trials: Trials) -> list[Effect]:
     return effects_of(samples, record.settings.mca | record.settings.env, order)
 
 
+def _safety_notes(record: SweepRecord) -> list[str]:
+    """On the cures that were withheld, and on unsafe values that the user asked for."""
+    listed = {entry.name for entry in record.configurations}
+    notes = [f"The cure {name} is {reason}." for name, reason in record.skipped.items() if name not in listed]
+    dangers = (why_unsafe(entry.settings) for entry in record.configurations if entry.name not in record.skipped)
+    return notes + [
+        f"{danger}. Check the job's results before you use it." for danger in dict.fromkeys(dangers) if danger
+    ]
+
+
+def _binding_notes(record: SweepRecord) -> list[str]:
+    if not record.search or not record.configurations[record.search.pick or BASELINE].unbinds:
+        return []
+    if record.measure == "run-time":
+        return [
+            "The timeline's writer slows a rank that is bound to one core. So the confirmation ran without a timeline, "
+            "and timed whole runs. Those include the job's start, so a longer job can gain more."
+        ]
+    if record.measure == "step-time":  # an earlier release confirmed it so
+        return [f"{WRITER_SLOWS_A_BOUND_RANK} To measure the real gain, tune again with a new --out."]
+    return []
+
+
 def damage_notes(folder: SweepFolder) -> list[str]:
     return [
         f"{path} is damaged, so that run is left out. Repeating the command that made this folder mends it."
@@ -130,7 +178,7 @@ def study_if_whole(path: Path) -> Study | None:
 
 
 def sweep_results(folder: SweepFolder) -> Results:
-    record, trials = folder.read(), folder.trials()
+    record, trials = _without_the_unsafe(folder.read(), folder.trials())
     if record.kind == "scale":
         raise InputError(f"{folder.path} holds a scaling ladder: read it with `hvd-timeline scale`")
     ranking = sweep_ranking(record, trials)
@@ -146,6 +194,8 @@ def sweep_results(folder: SweepFolder) -> Results:
     challenger = next((name for name in others if name in diagnosed), None)
     notes = [_STATES[record.state]] if record.state in _STATES else []
     notes += damage_notes(folder)
+    notes += _safety_notes(record)
+    notes += _binding_notes(record)
     notes += [
         f"The diagnosed run of {names[index]} failed, which does not count against it: {trial.reason}."
         for (index, number), (trial, _) in trials.items()
@@ -169,6 +219,6 @@ def sweep_results(folder: SweepFolder) -> Results:
         challenger=study_if_whole(diagnosed[challenger]) if challenger else None,
         challenger_name=challenger,
         metric=record.metric,
-        effects=_effects(record, trials),
+        effects=_effects(record, _comparable(record, trials)),
         record=record,
     )

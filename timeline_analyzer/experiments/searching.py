@@ -68,18 +68,22 @@ def search(runner: TrialRunner, why_skip: WhySkip) -> None:
     """It stores its pick. In a tuning, the first choice of each axis changes nothing, and is preferred."""
     plan = runner.record.search
     assert plan and plan.grids
-    if plan.pick is not None:
+    if plan.pick is not None and not _may_pick_again(runner, plan):
         return
     space, done = _Space(plan.grids), _runs_so_far(runner, plan)
     diagnosed = sum(number == DIAGNOSED for _, number in runner.done)
     count = min(runs_before_confirming(plan) - diagnosed, _MOST_RUNS_A_CONFIGURATION * count_of(plan.grids))
     proposer = Search(space.choices(), count, runner.record.seed)
+
+    def why_not(configuration: Configuration) -> str | None:
+        return runner.guard.why_withheld(configuration) or why_skip(configuration)
+
     for configuration in runner.record.configurations:  # so that a resumed search knows what would repeat them
-        why_skip(configuration)
+        why_not(configuration)
     with suppress(OutOfBudget):
         while len(done) < count:
             proposals = filter(None, map(space.at, islice(proposer.proposals(done), _MOST_PROPOSALS)))
-            if (index := _first_worth_a_run(runner, proposals, why_skip)) is None:
+            if (index := _first_worth_a_run(runner, proposals, why_not)) is None:
                 break
             number = max([plan.pairs, *(number for _, number in runner.done)]) + 1
             runner.trial(index, number, runs_left=plan.runs - len(runner.done), reserve=runs_to_reserve(runner, plan))
@@ -93,13 +97,29 @@ def search(runner: TrialRunner, why_skip: WhySkip) -> None:
     runner.update(search=replace(plan, pick=pick))
 
 
+def _may_pick_again(runner: TrialRunner, plan: SearchPlan) -> bool:
+    """An earlier release may have picked what is not safe. Another pick needs pairs that are still fresh."""
+    return _is_withheld(runner, plan.pick or BASELINE) and not _has_pairs(runner, plan)
+
+
+def _has_pairs(runner: TrialRunner, plan: SearchPlan) -> bool:
+    return any(DIAGNOSED < number <= plan.pairs for _, number in runner.done)
+
+
+def _is_withheld(runner: TrialRunner, index: int) -> bool:
+    return runner.guard.why_withheld(runner.record.configurations[index]) is not None
+
+
 def _runs_so_far(runner: TrialRunner, plan: SearchPlan) -> list[Run]:
+    """A run that was not safe counts as failed, so that the search avoids its values."""
     record = runner.record
     trials = sorted((trial for trial, _ in runner.done.values() if trial.round > plan.pairs), key=lambda t: t.round)
     return [
         Run(
             tuple(record.configurations[trial.configuration].point),
-            None if trial.value is None else score(trial.value, is_lower_better(record)),
+            None
+            if trial.value is None or _is_withheld(runner, trial.configuration)
+            else score(trial.value, is_lower_better(record)),
         )
         for trial in trials
     ]
@@ -127,6 +147,15 @@ def confirm(runner: TrialRunner) -> None:
     """Runs the pick against the baseline, and then diagnoses it. It stores the state in which that ends."""
     plan = runner.record.search
     assert plan and plan.pick is not None
+    if _is_withheld(runner, plan.pick):
+        runner.update(
+            state="finished", skipped=runner.record.skipped | runner.guard.withheld(runner.record.configurations)
+        )
+        return
+    is_unfair = runner.record.configurations[plan.pick].unbinds and runner.record.measure == "step-time"
+    if is_unfair and not _has_pairs(runner, plan):
+        # The timeline's writer shares the one core of a bound rank, so it would slow only the baseline.
+        runner.update(measure="run-time", unit="s")
     race = Race([BASELINE, plan.pick], plan.pairs, runner.record.seed, dropping=False)
     for number, index in race if plan.pick != BASELINE else ():
         runs_left = min(sum(race.runs_left().values()) + 1, plan.runs - len(runner.done))

@@ -16,8 +16,10 @@ from ..model import InputError, counted
 from ..options.catalogue import about_communication
 from ..store.sweep import DIAGNOSED, FORMAT, Configuration, SearchPlan, SweepRecord, Tuning
 from .grid import choices_in
+from .own_settings import own_settings
 from .relevance import Relevance, skip_reasons
 from .results import is_lower_better, sweep_ranking
+from .safety import is_withheld
 from .searching import confirm, search
 from .situation import situation_of
 from .trials import OutOfBudget, TrialRunner, with_command
@@ -81,7 +83,13 @@ def diagnose_the_baseline(runner: TrialRunner) -> Study | None:
     if runner.trial(BASELINE, DIAGNOSED, runs_left=most, retry_failed=True).status != "ok":
         runner.update(state="baseline-failed")
         return None
-    return runner.study_of(BASELINE, DIAGNOSED)
+    baseline = runner.study_of(BASELINE, DIAGNOSED)
+    runner.own = own_settings(runner.launch, baseline)
+    # An earlier release may have run some of these, and a restriction may have gone since the last time.
+    listed = {entry.name for entry in runner.record.configurations}
+    kept = {name: why for name, why in runner.record.skipped.items() if name not in listed or not is_withheld(why)}
+    runner.update(skipped=kept | runner.guard.withheld(runner.record.configurations))
+    return baseline
 
 
 def run_sweep(runner: TrialRunner, force: bool) -> None:
@@ -116,7 +124,7 @@ def _tell_of_the_baseline(runner: TrialRunner, baseline: Study) -> None:
                 f"the baseline: {finding.summary} {finding.advice} `hvd-timeline tune --out DIR -- COMMAND` tries that"
             )
     if baseline.analysis.transport.verdict == "unknown":
-        runner.listener.say("the baseline's log does not show its transport, so no configuration is skipped")
+        runner.listener.say("the baseline's log does not show its transport, so no configuration is skipped for that")
 
 
 def _run_the_grid(runner: TrialRunner) -> None:
@@ -138,9 +146,11 @@ def _run_the_grid(runner: TrialRunner) -> None:
 
 
 def _decide_what_to_skip(runner: TrialRunner, baseline: Study, force: bool) -> None:
-    reasons = {} if force else skip_reasons(runner.record.configurations, situation_of(baseline, runner.launch))
+    withheld = runner.guard.withheld(runner.record.configurations)
+    allowed = [entry for entry in runner.record.configurations if entry.name not in withheld]
+    reasons = {} if force else skip_reasons(allowed, situation_of(baseline, runner.launch))
     started = {runner.record.configurations[index].name for index, _ in runner.done}
-    runner.update(skipped={name: reason for name, reason in reasons.items() if name not in started})
+    runner.update(skipped=withheld | {name: reason for name, reason in reasons.items() if name not in started})
     for reason, count in Counter(runner.record.skipped.values()).most_common(_REASONS_SAID):
         runner.listener.say(f"skipping {counted(count, 'configuration')}: {reason}")
 

@@ -15,7 +15,7 @@ from statistics import fmean
 from ..analysis import Study, study
 from ..comparison.racing import BASELINE
 from ..jobs.leftovers import end_leftovers
-from ..jobs.ownership import was_made_for
+from ..jobs.ownership import scratch_folder, was_made_for
 from ..jobs.plan import Wishes, plan_run
 from ..jobs.runner import run_job
 from ..jobs.stand_ins import launch_folders
@@ -24,11 +24,16 @@ from ..launchers.launch import Launch, as_environment
 from ..launchers.nested import resized
 from ..launchers.program import with_arguments
 from ..launchers.script import Script
-from ..model import InputError
+from ..model import InputError, Settings
+from ..options.secrets import is_same_but_for_secrets
 from ..store import run as run_folder
 from ..store.sweep import DIAGNOSED, TRIAL_FORMAT, Configuration, SweepFolder, SweepRecord, Trial
+from ..store.sweep_secrets import SweptSecrets
 from .grid import key_of
 from .measuring import available_measure, failure_of, fell_back, figure_of
+from .outside_ends import OutsideEnd, outside_end
+from .results import study_if_whole
+from .safety import Guard, is_withdrawn
 
 # What starts now, the runs done, the most there can be, and the most seconds left.
 OnStart = Callable[[str, int, int, float | None], None]
@@ -77,6 +82,12 @@ class TrialRunner:
     limits: Limits
     listener: Listener
     done: dict[tuple[int, int], tuple[Trial, Path]] = field(default_factory=dict)
+    own: Settings | None = None  # all that the user and the site have set, once the baseline has shown it
+    secrets: SweptSecrets = field(default_factory=SweptSecrets)
+
+    @property
+    def guard(self) -> Guard:
+        return Guard.of(self.record, self.own)
 
     def resume(self, is_alone: bool) -> None:
         """Refuses another command's folder, ends any job left from before, and files runs that had finished.
@@ -109,8 +120,11 @@ class TrialRunner:
             return
         if is_alone and was_made_for(run.id, path):
             if run.outcome.status == "running":
-                self.listener.say(f"ending what is left of {path.name}")
-            if problem := end_leftovers(run.id, self.launch, with_recording=True):
+                self.listener.say(
+                    f"ending what is left of {path.name}. What it recorded, if anything, stays in "
+                    f"{scratch_folder(run.id)} on its hosts"
+                )
+            if problem := end_leftovers(run.id, self.launch):
                 self.listener.say(f"the other hosts could not be cleared of {path.name}: {problem}")
         elif run.outcome.status == "running":
             self.listener.say(
@@ -152,7 +166,7 @@ class TrialRunner:
         budget_left_s = self.limits.budget_s - sum(seconds) if self.limits.budget_s and not is_first else None
         if budget_left_s is not None and budget_left_s <= (usual_s or 0) * (1 + reserve):
             raise OutOfBudget
-        configuration = self.record.configurations[index]
+        configuration = self._as_it_runs(index)
         what = f"{configuration.name} ({self._purpose(number)})"
         left_s = usual_s and min(usual_s * runs_left, budget_left_s or float("inf"))
         self.listener.on_start(what, len(self.done), len(self.done) + runs_left, left_s)
@@ -164,7 +178,7 @@ class TrialRunner:
             step_count=self.record.measure in (None, "step-rate") or isinstance(self.launch, Script),
             survey=number == DIAGNOSED,
         )
-        plan, _ = plan_run(launch_of(self.launch, configuration), path, wishes)
+        plan, _ = plan_run(launch_of(self.launch, self.secrets.put_back(configuration)), path, wishes)
         timeout_s = min(filter(None, (self.limits.timeout_s, budget_left_s)), default=None)
         ended = run_job(replace(plan, timeout_s=timeout_s, attached=False))
         outcome = ended.record.outcome
@@ -178,6 +192,23 @@ class TrialRunner:
         if trial.status != "ok":
             self.listener.say(f"{what}: {trial.reason} (see {path / run_folder.LOG})")
         return trial
+
+    def why_cannot_be_set(self, configuration: Configuration) -> str | None:
+        try:
+            launch_of(self.launch, configuration)
+        except InputError as error:
+            return f"not possible here: {error}"
+        return None
+
+    def _as_it_runs(self, index: int) -> Configuration:
+        """The stored command follows, since a report recommends that."""
+        listed = list(self.record.configurations)
+        assert not self.guard.why_withheld(listed[index])
+        configuration = self.guard.as_it_runs(listed[index])
+        if configuration != listed[index]:
+            listed[index] = replace(listed[index], command=with_command(self.launch, configuration).command)
+            self.update(configurations=listed)
+        return configuration
 
     def _purpose(self, number: int) -> str:
         if number == DIAGNOSED:
@@ -200,6 +231,11 @@ class TrialRunner:
             status, reason = (
                 "failed",
                 "the command called no launcher that could be wrapped, so no setting can reach it",
+            )
+        if _is_the_schedulers_doing(path, result):
+            raise InputError(
+                f"the scheduler, or a signal from outside, ended {path}, so that run does not count. "
+                "Repeat the command to resume"
             )
         if status == "ok" and self.record.measure is None:
             measure, unit = available_measure([result], self.record.metric, allow_step_time=self.record.kind != "scale")
@@ -240,12 +276,31 @@ def _disk_full(path: Path) -> InputError:
     )
 
 
+def _outside_end_of(path: Path) -> OutsideEnd | None:
+    result = study_if_whole(path)
+    return outside_end(result) if result else None
+
+
+def _is_the_schedulers_doing(path: Path, result: Study) -> bool:
+    """A run that reaches a limit for the second time counts as failed. Else a hang would stop the sweep for ever."""
+    end = outside_end(result)
+    if end != "limit":
+        return end is not None
+    first_attempt = path.name.partition("-attempt")[0]
+    attempts = [path.with_name(first_attempt), *path.parent.glob(f"{first_attempt}-attempt*")]
+    earlier = [other for other in attempts if other.name < path.name]
+    return not any(_outside_end_of(other) == "limit" for other in earlier)
+
+
 def _still_counts(trial: Trial, path: Path) -> bool:
-    """A run that a full disk spoilt is made again. So is a diagnosed run that can no longer be read."""
+    """A run that a full disk or the scheduler spoilt is made again. So is a diagnosed run that cannot be read."""
     if trial.status == "ok" and trial.round != DIAGNOSED:
         return True
     run = _readable_run(path)
-    return not _lacked_room(run) if run else trial.round != DIAGNOSED
+    if run is None:
+        return trial.round != DIAGNOSED
+    result = study_if_whole(path) if trial.status == "failed" else None
+    return not _lacked_room(run) and not (result and _is_the_schedulers_doing(path, result))
 
 
 def _from_environment(record: SweepRecord) -> dict[str, str]:
@@ -255,18 +310,25 @@ def _from_environment(record: SweepRecord) -> dict[str, str]:
 
 
 def _what_is_tried(record: SweepRecord) -> object:
+    """Without the rows that have been withdrawn since the record was stored."""
+    if record.tuning:
+        return None
     if record.search:
-        return None if record.tuning else record.search.grids
-    return [(entry.name, key_of(entry), entry.hosts) for entry in record.configurations]
+        return [
+            (grid.fixed, grid.excluded, [[choice for choice in axis if not is_withdrawn(choice)] for axis in grid.axes])
+            for grid in record.search.grids or []
+        ]
+    return [(entry.name, key_of(entry), entry.hosts) for entry in record.configurations if not is_withdrawn(entry)]
 
 
 def _difference(stored: SweepRecord, wanted: SweepRecord) -> str | None:
     """Only a ladder may get more repeats. Adding runs until a result shows would make a sweep's test meaningless."""
     may_repeat = stored.repeats == wanted.repeats or (stored.kind == "scale" and stored.repeats < wanted.repeats)
     runs, wanted_runs = (record.search and record.search.runs for record in (stored, wanted))
+    is_same_command = is_same_but_for_secrets(stored.command, wanted.command)
     checks = {
         f"`hvd-timeline {stored.kind}`": stored.kind == wanted.kind,
-        f"a different command ({stored.configurations[0].command})": stored.command == wanted.command,
+        f"a different command ({stored.configurations[0].command})": is_same_command,
         "other communication settings in the environment": _from_environment(stored) == _from_environment(wanted),
         f"--runs {runs}" if runs else "a grid that is run whole, with no --runs or a larger one": runs == wanted_runs,
         "other configurations": _what_is_tried(stored) == _what_is_tried(wanted),

@@ -13,6 +13,7 @@ from ..model import InputError
 from ..options.checks import unknown_variables, value_problems
 from ..store.sweep import Configuration, Grid
 from .grid import combined, merged, values_of
+from .restrictions import why_unsafe
 
 
 def each_choice_once(grids: Sequence[Grid]) -> Iterator[Configuration]:
@@ -45,12 +46,15 @@ def check_configurations(configurations: Sequence[Configuration], launch: Launch
     problems = dict.fromkeys(problem for entry in configurations for problem in value_problems(entry.settings, own))
     if any("\0" in value for entry in configurations for value in values_of(entry).values()):
         raise InputError("a swept value holds a NUL character, which no command can carry")
+    for entry in configurations:
+        launch.with_settings(entry.settings)  # it refuses what would not reach the ranks
     if problems:
         raise InputError("\n".join(list(problems)[:5]))
     unknown = unknown_mca(everything.mca, launch)
     if unknown and not force:
         raise InputError("\n".join(unknown) + ". --force tries it anyway")
     warnings = unknown + unknown_variables(everything.env)
+    warnings += filter(None, (why_unsafe(entry.settings) for entry in configurations))
     if "HOROVOD_AUTOTUNE" in own.env:
         warnings.append("HOROVOD_AUTOTUNE changes fusion and the cycle during each run, which blurs a sweep")
     return warnings

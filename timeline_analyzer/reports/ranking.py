@@ -9,6 +9,7 @@ from ..analysis import Study
 from ..comparison.ranking import Row
 from ..experiments.confirming import confirming_commands, speed_of, unconfirmed_leader
 from ..experiments.results import Results
+from ..experiments.safety import is_withheld
 from ..model import PHASES, counted, format_figure, format_gbit_s, format_ms, format_names
 from .analysis import describe_transport, story_callouts, verdict
 from .document import Block, Code, Document, Heading, Paragraph, Table
@@ -23,6 +24,7 @@ _MEASURES = {
     "metric": "--metric",
     "throughput": "the job's own throughput",
     "step-time": "mean step time, from the timeline",
+    "run-time": "the time of a whole run, with no timeline",
     "step-rate": "optimizer steps a second, counted without the profiler",
 }
 
@@ -183,11 +185,11 @@ def _not_ranked(rows: list[Row]) -> Iterator[Block]:
         if row.entry.status != "ok":
             groups.setdefault((row.entry.status, row.entry.reason or ""), []).append(row.entry.name)
     if groups:
-        skipped = any(status == "skipped" for status, _ in groups)
-        yield Heading(
-            f"Not ranked: {counted(sum(map(len, groups.values())), 'configuration')}"
-            + " (--force runs the skipped)" * skipped
-        )
+        heading = f"Not ranked: {counted(sum(map(len, groups.values())), 'configuration')}"
+        withheld = [is_withheld(reason) for status, reason in groups if status == "skipped"]
+        if not all(withheld):
+            heading += " (--force runs the skipped, if safe)" if any(withheld) else " (--force runs the skipped)"
+        yield Heading(heading)
         cells = [[status, reason, format_names(names, 3)] for (status, reason), names in groups.items()]
         yield Table(["status", "reason", "configurations"], cells)
 

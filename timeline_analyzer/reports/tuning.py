@@ -14,7 +14,8 @@ from ..diagnosis.pricing import NOTE_SHARE
 from ..experiments.confirming import unconfirmed_leader
 from ..experiments.grid import values_of
 from ..experiments.results import Results
-from ..experiments.tuning.cures import incurable
+from ..experiments.safety import is_withheld
+from ..experiments.tuning.cures import BOUND, incurable
 from ..forecasts.answers import Answer, forecast
 from ..forecasts.question import Question
 from ..model import Finding, InputError, counted
@@ -108,6 +109,8 @@ def _cures_table(tuning: Tuning) -> Iterator[Block]:
     def outcome(cure: TriedCure) -> str:
         if cure.change is None:
             return f"it failed: {cure.reason}"
+        if cure.fault.id == BOUND.id:
+            return f"{'kept' if cure.is_kept else 'dropped'}; the recording itself can slow a bound rank"
         return f"{'kept' if cure.is_kept else 'dropped'}; the fault {'is gone' if cure.is_gone else 'may remain'}"
 
     if tuning.cures:
@@ -178,6 +181,10 @@ def _change_of_transport(results: Results) -> Iterator[Block]:
 
 
 def _measured(row: Row, results: Results) -> Iterator[Block]:
+    if is_withheld(row.entry.reason):
+        yield Paragraph(f"Nothing is recommended, since this is {row.entry.reason}.", strong=True)
+        yield Paragraph("To tune the job without it, use a new --out.")
+        return
     if row.entry.status != "ok" or row.is_searched:
         why = row.entry.reason if row.entry.status in ("failed", "timeout") else "no runs were left for that"
         yield Paragraph(f"Nothing is recommended, since this could not be confirmed: {why}.", strong=True)

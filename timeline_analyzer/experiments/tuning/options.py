@@ -11,6 +11,7 @@ from ...options.values import is_on
 from ...store.sweep import Configuration
 from ..grid import BASELINE_CONFIGURATION
 from ..relevance import Relevance
+from ..safety import Guard
 from ..situation import Situation
 
 _KIB, _MIB = 1 << 10, 1 << 20
@@ -76,13 +77,13 @@ FAMILIES = (
             _env("UCX_MAX_RNDV_RAILS", 1, 4),
         ],
     ),
-    # LL128 is not tried: forcing it on hardware that lacks support can corrupt data.
+    # LL and LL128 are not tried: forcing them can corrupt data.
     Family(
         "NCCL carries them",
         lambda situation: situation.carrier == "nccl",
         [
             _env("NCCL_ALGO", "Ring", "allreduce:Tree"),
-            _env("NCCL_PROTO", "Simple", "LL"),
+            _env("NCCL_PROTO", "Simple"),
             _env("NCCL_MIN_NCHANNELS", 8) + _env("NCCL_MAX_NCHANNELS", 2),
         ],
     ),
@@ -104,8 +105,8 @@ FAMILIES = (
 )
 
 
-def axes_for(situation: Situation, has_mca: bool) -> list[list[Configuration]]:
-    """Each axis begins with the choice that changes nothing. A choice that could not act is left out."""
+def axes_for(situation: Situation, has_mca: bool, guard: Guard) -> list[list[Configuration]]:
+    """Each axis begins with the choice that changes nothing. One that could not act, or could harm, is left out."""
     relevance, axes = Relevance(situation, BASELINE_CONFIGURATION), []
     for axis in (axis for family in FAMILIES if family.applies(situation) for axis in family.axes):
         choices = [Configuration(name=repr(settings), settings=settings) for settings in axis]
@@ -114,6 +115,7 @@ def axes_for(situation: Situation, has_mca: bool) -> list[list[Configuration]]:
             for choice in choices
             if (has_mca or not choice.settings.mca)
             and not any(value_problems(choice.settings, situation.settings))
+            and not guard.why_withheld(choice)
             and not relevance.why_skip(choice)
         ]
         if acting:

@@ -41,7 +41,7 @@ def run_tuning(runner: TrialRunner, force: bool) -> None:
             _try_cures(runner, baseline)
             _plan_the_search(runner, force)
         if runner.record.search.grids:
-            search(runner, lambda _: None)
+            search(runner, runner.why_cannot_be_set)
         confirm(runner)
 
 
@@ -85,6 +85,9 @@ def _try_cures(runner: TrialRunner, study: Study) -> None:
     assert plan
     cured, tried, seen = BASELINE, list[TriedCure](), {key_of(Configuration(name=""))}
     offered = list(cures_for(study, checkup, runner.launch))
+    # A resumed tuning judges its stored runs again.
+    withheld = runner.guard.withheld(runner.record.configurations)
+    runner.update(skipped=withheld, tuning=replace(_tuning(runner), cures=[], cured=BASELINE))
     with suppress(OutOfBudget):
         while offered and len(tried) + 1 < runs_before_confirming(plan):
             cure, before = offered.pop(0), runner.record.configurations[cured]
@@ -94,6 +97,10 @@ def _try_cures(runner: TrialRunner, study: Study) -> None:
             if key_of(cure.change) in seen or key_of(configuration) == key_of(before) or undoes_a_cure:
                 continue
             seen.add(key_of(cure.change))
+            if reason := runner.guard.why_withheld(cure.change) or runner.why_cannot_be_set(cure.change):
+                runner.listener.say(f"{cure.change.name} is {reason}")
+                runner.update(skipped=runner.record.skipped | {cure.change.name: reason})
+                continue
             index = runner.index_of(configuration)
             runner.trial(
                 index, DIAGNOSED, runs_left=plan.runs - len(runner.done), reserve=runs_to_reserve(runner, plan)
@@ -168,7 +175,7 @@ def _plan_the_search(runner: TrialRunner, force: bool) -> None:
     plan, tuning = runner.record.search, _tuning(runner)
     assert plan
     study, cured = runner.study_of(tuning.cured, DIAGNOSED), runner.record.configurations[tuning.cured]
-    axes = axes_for(situation_of(study, launch_of(runner.launch, cured)), runner.launch.has_mca)
+    axes = axes_for(situation_of(study, launch_of(runner.launch, cured)), runner.launch.has_mca, runner.guard)
     axes += _cures_in_doubt(runner, axes)
     why_not = None
     if not force and (fault := obstacle(study, tuning.checkup or [])):
