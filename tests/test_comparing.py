@@ -67,6 +67,27 @@ def test_the_same_command_has_become_slower(cli, limit, code):
     assert result.code == code and result.out.startswith("tuesday is ") and "slower" in result.out
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "code", "said"),
+    [
+        ([100, 70, 130], [90, 60, 110], 0, "not shown to be more than noise"),
+        ([100, 101, 99], [85, 86, 84], 1, "longer for the same work"),
+        ([100, 120], [50, 60], 1, "longer for the same work"),  # too few for the test, but no run comes near
+        ([100, 90, 110], [98, 85, 108], 0, "too noisy to rule out"),
+        ([100, 101, 99], [99, 100, 98], 0, ""),
+    ],
+)
+def test_with_repeats_a_slowdown_must_be_more_than_noise(cli, before, after, code, said):
+    template = json.loads((FORMAT_1 / "run/run.json").read_text())
+    for name, rates in (("a", before), ("b", after)):
+        for number, rate in enumerate(rates):
+            (folder := Path(f"{name}{number}")).mkdir()
+            (folder / "run.json").write_text(json.dumps(template | {"id": folder.name, "command": ["mpirun", name]}))
+            (folder / "job.log").write_text(f"total images/sec: {rate}\n")
+    result = cli("rank", *sorted(Path().glob("[ab][0-9]")), "--max-slowdown=10%")
+    assert result.code == code and said in result.err and bool(said) == ("--max-slowdown" in result.err)
+
+
 def test_a_run_that_failed_passes_no_limit(cli):
     before = recorded("before")
     run(wrapped(*HERE, "false"))
@@ -85,10 +106,37 @@ def test_the_least_efficiency(cli, least, code):
     assert cli("scale", "t.csv", "--min-efficiency", least).code == code
 
 
+def ladder_job(rates):
+    """It prints each size's rates in turn. The mock launcher is taught to tell the job its size."""
+    mpirun = Path("mock/mpirun")
+    mpirun.write_text(mpirun.read_text().replace("    -x)", "    -np) export SIZE=$2; shift 2;;\n    -x)"))
+    for size, values in rates.items():
+        Path(f"rates{size}").write_text("".join(f"{value}\n" for value in values))
+    program("job", 'echo "total images/sec: $(head -1 rates$SIZE)"; sed -i "1{\\$!d}" rates$SIZE')
+
+
+@pytest.mark.parametrize(
+    ("rates", "flags", "runs", "found"),
+    [
+        ([196], [], 1, []),
+        ([100], [], 1, ["loss-inside-host"]),
+        ([156, 192, 194], [], 5, ["near-threshold"]),  # its first run alone would raise an alarm
+        ([164, 150, 152], [], 5, ["loss-inside-host", "near-threshold"]),  # and here it would raise none
+        ([166, 168, 167], [], 3, []),
+        ([196], ["--min-efficiency=95%"], 3, []),
+    ],
+)
+def test_a_ladder_repeats_only_near_a_threshold(cli, rates, flags, runs, found):
+    ladder_job({1: [100], 2: rates})
+    report = cli("scale", "--out=l", "--format=json", *flags, "--", "mpirun", "-np", "2", "./job").json
+    remarks = [f["id"] for f in report["findings"] if f["severity"] != "note" or f["id"] == "near-threshold"]
+    assert (len(list(Path("l/runs").glob("c001-r*"))), remarks) == (runs, found)
+
+
 def test_a_ladder_takes_the_repeats_that_it_advises(cli):
-    recorded("unused")
+    ladder_job({1: [100] * 3, 2: [166] * 3})
     command = ["--", "mpirun", "-np", "2", "./job"]
-    assert "--repeats 3" in cli("scale", "--out=l", *command).out
+    assert "--repeats 3" in cli("scale", "--out=l", "--repeats=1", *command).out
     assert "--repeats 3" not in cli("scale", "--out=l", "--repeats=3", *command).out
     assert len(list(Path("l/runs").glob("c*-r*"))) == 6
 

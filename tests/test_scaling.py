@@ -50,6 +50,29 @@ def test_fairseq_on_cloud_ethernet(scale):
     assert (column(report, "speedup"), ids(report)) == ([1, 0.83], ["loss-between-hosts", "equal-work-assumed"])
 
 
+@pytest.mark.parametrize(
+    ("table", "efficiencies", "usual"),
+    [
+        ("hosts,ranks,seconds\n1,8,100\n2,16,110\n", {"fixed": 0.45, "per-rank": 0.91}, "fixed"),
+        ("hosts,ranks,steps/s\n1,8,10\n2,16,9.8\n", {"fixed": 0.49, "per-rank": 0.98}, "per-rank"),
+    ],
+)
+def test_times_and_steps_get_a_question_about_the_work(scale, table, efficiencies, usual):
+    report = scale(table).json
+    assert column(report, "efficiency")[-1] == efficiencies[usual] and ids(report)[-1] == "equal-work-assumed"
+    assert all(f"{share:.0%}" in report["findings"][-1]["summary"] for share in efficiencies.values())
+    assert scale(table, "--format=text").out.removeprefix("WARNING ").startswith("If ")
+    for work, share in efficiencies.items():
+        answered = scale(table, "--format=json", f"--work={work}").json
+        assert column(answered, "efficiency")[-1] == share and "equal-work-assumed" not in ids(answered)
+        assert ("critical" in [finding["severity"] for finding in answered["findings"]]) == (work == "fixed")
+
+
+def test_a_header_is_looked_for_only_near_the_start(scale):
+    assert scale("a remark\n" * 199 + TCP).code == 0
+    assert "in the first 200 lines" in scale("a remark\n" * 200 + TCP).err
+
+
 def test_accelerate_behind_a_slow_pcie_link(scale):
     report = scale("hosts,ranks,seconds\n1,1,51.8\n1,3,238.4\n").json
     assert (column(report, "speedup"), ids(report)[0]) == ([1, 0.22], "loss-inside-host")

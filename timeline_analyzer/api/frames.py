@@ -12,8 +12,9 @@ import pandas as pd
 
 from ..analysis import as_list, study
 from ..comparison.scaling import Point
+from ..comparison.work import Work
 from ..experiments.comparing import results_of
-from ..experiments.ladder import scaling_of
+from ..experiments.ladder import Asked, scaling_of
 from ..forecasts import answers
 from ..forecasts.question import Question
 from ..inputs import PathLike, find_inputs
@@ -122,9 +123,11 @@ def rank(paths: PathLike | Sequence[PathLike], *, metric: str | None = None, low
     )
 
 
-def scale(path: PathLike) -> Scaling:
-    """Of a table of your own, or of a folder that `hvd-timeline scale --out` made."""
-    scaling = scaling_of(os.fspath(path))
+def scale(path: PathLike, *, work: Work | None = None) -> Scaling:
+    """Of a table of your own, or of a folder that `hvd-timeline scale --out` made. `work` is as for --work."""
+    if work not in (None, "fixed", "per-rank"):
+        raise InputError(f"work is {work!r}: give 'fixed' or 'per-rank'")
+    scaling = scaling_of(os.fspath(path), Asked(work=work))
     points = pd.DataFrame(map(asdict, scaling.reading.points), columns=[column.name for column in fields(Point)])
     return Scaling(_document=scaling_document(scaling), unit=scaling.unit, points=points, findings=scaling.findings)
 

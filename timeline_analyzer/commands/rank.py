@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -32,29 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from ..experiments.comparing import results_of
+    from ..experiments.slowdowns import slowdowns
 
     check_metric(args)
     results = results_of(args.paths, args.metric, args.lower_is_better)
     show_ranking(results, args)
-    breaches = [] if args.max_slowdown is None else list(_breaches(results, args.max_slowdown))
-    for breach in breaches:
-        say(f"--max-slowdown: {breach}")
-    return int(bool(breaches))
-
-
-def _breaches(results: Results, most_share: float) -> Iterator[str]:
-    """A slowdown is the share by which the same work takes longer."""
-    from ..experiments.confirming import speed_of
-
-    measured = [row for row in results.ranking.rows if row.entry.status != "skipped"]
-    if len(measured) < 2:
-        yield "there is nothing to compare with the first"
-    for row in measured:
-        slowdown = 1 / speed_of(row.change or 0, results.lower_is_better) - 1
-        if row.entry.status != "ok":
-            yield f"{row.entry.name} gave no figure: {row.entry.reason}"
-        elif slowdown > most_share + 1e-9:
-            yield f"{row.entry.name} takes {slowdown:.1%} longer for the same work"
+    if args.max_slowdown is None:
+        return 0
+    remarks = list(slowdowns(results, args.max_slowdown))
+    for remark in remarks:
+        say(f"--max-slowdown: {remark.text}")
+    return int(any(remark.is_breach for remark in remarks))
 
 
 def show_ranking(results: Results, args: argparse.Namespace) -> None:

@@ -11,13 +11,19 @@ from .output import add_report_arguments, print_report, say
 from .series import add_series_arguments, list_runs, run_series
 
 if TYPE_CHECKING:
-    from ..experiments.ladder import Scaling
+    from ..experiments.ladder import Asked, Scaling
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --out DIR [options] -- mpirun ...\n       %(prog)s DIR|RESULTS.csv [options]"
     parser.add_argument("path", nargs="?", metavar="DIR|RESULTS.csv", help="an earlier ladder, or figures of your own")
     add_series_arguments(parser, repeats=1)
+    parser.set_defaults(repeats=None)  # then a size near a threshold gets more
+    parser.add_argument(
+        "--work",
+        choices=("fixed", "per-rank"),
+        help="for times or steps: whether all sizes share one amount of work, or each rank brings its own",
+    )
     add_metric_arguments(parser, with_direction=False)
     parser.add_argument(
         "--min-efficiency", type=share, metavar="PERCENT", help="exit 1 if the largest point is below this, as in 80%%"
@@ -26,16 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..experiments.ladder import scaling_of
+    from ..experiments.ladder import Asked, scaling_of
     from ..reports.scaling import scaling_document, scaling_json
 
     if (args.path is None) == (not args.command):
         raise InputError(
             "give either `--out DIR -- mpirun ...` to run a ladder, or a ladder's folder or a CSV file to read"
         )
-    if args.command and ((code := _climb(args)) or args.dry_run):
+    asked = Asked(work=args.work, least_efficiency=args.min_efficiency)
+    if args.command and ((code := _climb(args, asked)) or args.dry_run):
         return code
-    scaling = scaling_of(str(args.out) if args.command else args.path)
+    scaling = scaling_of(str(args.out) if args.command else args.path, asked)
     print_report(args, scaling, scaling_document(scaling), scaling_json(scaling))
     breach = None if args.min_efficiency is None else _breach(scaling, args.min_efficiency)
     if breach:
@@ -44,14 +51,19 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _breach(scaling: Scaling, least_share: float) -> str | None:
+    from ..comparison.thresholds import largest_efficiency
+
     points = scaling.reading.points
     if len(points) < 2 or any(finding.id in ("rung-failed", "ladder-unfinished") for finding in scaling.findings):
         return "not all sizes were measured"
-    efficiency = min(point.efficiency for point in points if point.ranks == points[-1].ranks)
-    return f"{points[-1].ranks:,} ranks reach {efficiency:.1%}" if efficiency < least_share - 1e-9 else None
+    efficiency = largest_efficiency(scaling.reading)
+    if efficiency >= least_share - 1e-9:
+        return None
+    condition = f", if {scaling.condition} (see --work)" if scaling.condition else ""
+    return f"{points[-1].ranks:,} ranks reach {efficiency:.1%}{condition}"
 
 
-def _climb(args: argparse.Namespace) -> int:
+def _climb(args: argparse.Namespace, asked: Asked) -> int:
     from ..experiments.ladder import derive_ladder, run_ladder
     from ..experiments.sweep import new_record
     from ..jobs.preflight import require_program, setting_warnings
@@ -63,9 +75,9 @@ def _climb(args: argparse.Namespace) -> int:
     for warning in setting_warnings(launch):
         say(f"warning: {warning}")
     record = new_record(
-        "scale", launch, derive_ladder(launch), metric=args.metric, lower_is_better=False, repeats=args.repeats
+        "scale", launch, derive_ladder(launch), metric=args.metric, lower_is_better=False, repeats=args.repeats or 1
     )
     if args.dry_run:
         list_runs(record)
         return 0
-    return run_series(args, launch, record, run_ladder)
+    return run_series(args, launch, record, lambda runner: run_ladder(runner, asked, args.repeats is None))

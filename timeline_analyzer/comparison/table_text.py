@@ -14,6 +14,8 @@ Row = tuple[int, list[str]]  # a line's number, and its cells
 
 LAYOUT = "it needs the columns hosts, ranks, and either throughput or seconds (with samples, unless the work is equal)"
 _BY_SPACES = "  "
+# The header is looked for only so far, so that a log that is given by mistake is refused at once.
+_HEADER_LINES, _HEADER_CHARACTERS = 200, 50_000
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ def find_table(text: str) -> RawTable:
     """The header is the first row that has the columns, under whichever delimiter gives one. Raises ValueError."""
     nearest: set[Role] = set()
     for delimiter, rows in _splittings(re.sub("[\u2502\u2503\u2551]", "|", text)):
-        for index, (_, cells) in enumerate(rows):
+        for index, (_, cells) in enumerate(_first_rows(rows)):
             columns = {place: column for place, cell in enumerate(cells) if (column := column_of(cell))}
             roles = {column.role for column in columns.values()}
             shares = {column.per for column in columns.values() if column.role == "ranks"}
@@ -36,7 +38,16 @@ def find_table(text: str) -> RawTable:
                 return RawTable(delimiter, columns, _data_rows(rows[index + 1 :], cells, columns, delimiter))
             nearest = max(nearest, roles, key=len)
     found = f" (the nearest has only {' and '.join(sorted(nearest))})" if len(nearest) > 1 else ""
-    raise ValueError(f"no header row was found{found}; {LAYOUT}")
+    raise ValueError(f"no header row was found in the first {_HEADER_LINES} lines{found}; {LAYOUT}")
+
+
+def _first_rows(rows: list[Row]) -> Iterator[Row]:
+    characters = 0
+    for line, cells in rows[:_HEADER_LINES]:
+        characters += sum(map(len, cells)) + len(cells)
+        if characters > _HEADER_CHARACTERS:
+            return
+        yield line, cells
 
 
 def _with_units(columns: dict[int, Column], below: list[str]) -> dict[int, Column]:

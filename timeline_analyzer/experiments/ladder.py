@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import statistics
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..analysis import Study
+from ..comparison.headings import counts_steps
 from ..comparison.racing import BASELINE, Race
 from ..comparison.results_table import read_results_table
 from ..comparison.scaling import Measurement, Reading, read_scaling
+from ..comparison.thresholds import in_doubt
+from ..comparison.work import OF_STEPS, OF_TIMES, Work, WorkQuestion
 from ..launchers.launch import Launch
 from ..launchers.nested import ranks_of_each_agent, starts_agents
 from ..launchers.placement import placement
@@ -18,13 +21,19 @@ from ..launchers.quoting import quote
 from ..launchers.script import require_a_launcher, require_all_ranks
 from ..launchers.torch import TorchLaunch
 from ..logs.throughput.training import PER_RANK
-from ..model import Finding, InputError, counted, plain_note
+from ..model import Finding, InputError, counted, format_names, plain_note
 from ..store.sweep import DIAGNOSED, Configuration, SweepFolder, SweepRecord
 from .results import Trials, damage_notes, study_if_whole
 from .sweep import in_its_folder
 from .trials import OutOfBudget, TrialRunner
 
-_STEPS_SUMMARY = "The figures count steps. So each rank is taken to keep its batch size as the job grows."
+_RUNS_NEAR_A_THRESHOLD = (3, 5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asked:
+    work: Work | None = None
+    least_efficiency: float | None = None  # one more threshold
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +43,7 @@ class Scaling:
     unit: str
     findings: list[Finding]  # the reading's, and what limits it
     diagnosed: Study | None = None  # the rung with the worst loss
+    condition: str | None = None  # all figures hold only if this does
 
 
 def _doubling(largest: int) -> list[int]:
@@ -74,7 +84,8 @@ def _measurement(hosts: dict[str, int], throughput: float) -> Measurement:
     return Measurement(hosts=len(hosts), ranks=sum(hosts.values()), throughput=throughput, host_names=list(hosts))
 
 
-def run_ladder(runner: TrialRunner) -> None:
+def run_ladder(runner: TrialRunner, asked: Asked, may_repeat: bool) -> None:
+    """With `may_repeat`, a size near a threshold gets further runs."""
     with in_its_folder(runner):
         rungs, repeats = runner.record.configurations, runner.record.repeats
         race = Race(range(len(rungs)), repeats, runner.record.seed, dropping=False)
@@ -85,38 +96,81 @@ def run_ladder(runner: TrialRunner) -> None:
         for number, index in race:
             runs_left = len(rungs) * repeats + 1 - len(runner.done)
             race.record(index, runner.trial(index, number, runs_left=runs_left, retry_failed=True).value)
-        if worst := _read(runner.record, runner.done).worst:
-            with suppress(OutOfBudget):  # the ladder does not need it
+        with suppress(OutOfBudget):  # every size has its figure
+            if may_repeat:
+                _repeat_near_thresholds(runner, asked)
+            if worst := read_scaling(list(_medians(runner.record, runner.done, asked).values())).worst:
                 runner.trial([rung.name for rung in rungs].index(str(worst)), DIAGNOSED, runs_left=1, retry_failed=True)
         runner.update(state="finished")
 
 
-def _read(record: SweepRecord, trials: Trials) -> Reading:
-    measurements = []
-    for index, rung in enumerate(record.configurations):
-        if values := [
-            t.value for t, _ in trials.values() if t.configuration == index and t.round != DIAGNOSED and t.value
-        ]:
-            ranks_left_out = sum(rung.hosts.values()) if record.unit.endswith(PER_RANK) else 1
-            measurements.append(_measurement(rung.hosts, statistics.median(values) * ranks_left_out))
-    return read_scaling(measurements)
+def _repeat_near_thresholds(runner: TrialRunner, asked: Asked) -> None:
+    """A size is judged after an odd number of runs, whose median one stray run cannot move."""
+    for wanted in _RUNS_NEAR_A_THRESHOLD:
+        doubtful = _in_doubt(runner.record, runner.done, asked)
+        runs = [(index, number) for number in range(2, wanted + 1) for index in doubtful]
+        for count, (index, number) in enumerate(runs):
+            if runner.trial(index, number, runs_left=len(runs) - count + 1, retry_failed=True, reserve=1).value is None:
+                return
 
 
-def scaling_of(path: str) -> Scaling:
+def _figures(trials: Trials) -> dict[int, list[float]]:
+    figures: dict[int, list[float]] = {}
+    for (index, number), (trial, _) in sorted(trials.items(), key=lambda item: item[0]):
+        if number != DIAGNOSED and trial.value:
+            figures.setdefault(index, []).append(trial.value)
+    return figures
+
+
+def _question_of(record: SweepRecord) -> WorkQuestion | None:
+    return OF_STEPS if record.unit.endswith(PER_RANK) and counts_steps(record.unit) else None
+
+
+def _medians(record: SweepRecord, trials: Trials, asked: Asked) -> dict[int, Measurement]:
+    """Of the whole job, by rung."""
+    figures, measurements = _figures(trials), []
+    for index, values in figures.items():
+        hosts = record.configurations[index].hosts
+        ranks_left_out = sum(hosts.values()) if record.unit.endswith(PER_RANK) else 1
+        measurements.append(_measurement(hosts, statistics.median(values) * ranks_left_out))
+    if asked.work and (question := _question_of(record)):
+        measurements = question.measurements_if(asked.work, measurements)
+    return dict(zip(figures, measurements, strict=True))
+
+
+def _in_doubt(record: SweepRecord, trials: Trials, asked: Asked) -> list[int]:
+    shares = {index: [v / statistics.median(values) for v in values] for index, values in _figures(trials).items()}
+    return in_doubt(_medians(record, trials, asked), shares, asked.least_efficiency)
+
+
+def _noise_notes(record: SweepRecord, trials: Trials, asked: Asked) -> list[Finding]:
+    doubtful = _in_doubt(record, trials, asked)
+    if not doubtful:
+        return []
+    fewest = min(len(_figures(trials)[index]) for index in doubtful)
+    names = format_names([record.configurations[index].name for index in doubtful])
+    summary = f"The verdict lies near a threshold. Noise in the runs with {names} could change it."
+    advice = f"Repeat its command with --repeats {2 * fewest + 1} to take medians."
+    return [plain_note("single-runs" if fewest == 1 else "near-threshold", summary, advice)]
+
+
+def scaling_of(path: str, asked: Asked) -> Scaling:
     """Of a ladder's folder, or of a table."""
     folder = SweepFolder(Path(path))
     if folder.path.is_dir() and not folder.exists():
         raise InputError(
             f"{folder.path} has no sweep.json: give a folder that `hvd-timeline scale --out` made, or a CSV file"
         )
-    return ladder_results(folder) if folder.path.is_dir() else table_results(path)
+    return _ladder_results(folder, asked) if folder.path.is_dir() else _table_results(path, asked.work)
 
 
-def ladder_results(folder: SweepFolder) -> Scaling:
+def _ladder_results(folder: SweepFolder, asked: Asked) -> Scaling:
     record, trials = folder.read(), folder.trials()
     if record.kind != "scale":
         raise InputError(f"{folder.path} holds a sweep: read it with `hvd-timeline rank`")
-    reading = _read(record, trials)
+    measurements = list(_medians(record, trials, asked).values())
+    open_question = None if asked.work else _question_of(record)
+    scaling = _scaling(str(folder.path), record.unit.removesuffix(PER_RANK), measurements, open_question)
     failures = [
         Finding(
             id="rung-failed",
@@ -130,7 +184,7 @@ def ladder_results(folder: SweepFolder) -> Scaling:
     ]
     notes = [plain_note("incomplete-run", note) for note in damage_notes(folder)]
     if record.state in ("unfinished", "out-of-budget"):
-        missing = counted(len(record.configurations) - len(reading.points), "size")
+        missing = counted(len(record.configurations) - len(measurements), "size")
         notes.append(
             plain_note(
                 "ladder-unfinished",
@@ -138,40 +192,30 @@ def ladder_results(folder: SweepFolder) -> Scaling:
                 "Repeat its command to resume.",
             )
         )
-    if record.repeats == 1 and reading.points:
-        notes.append(
-            plain_note(
-                "single-runs",
-                "Each size ran once, so a figure near 80% may be noise.",
-                "Repeat its command with --repeats 3 to take medians.",
-            )
-        )
-    if record.measure == "step-rate":
-        notes.append(
-            plain_note(
-                "equal-work-assumed", _STEPS_SUMMARY, "If it does not, print samples a second and give --metric."
-            )
-        )
+    notes += _noise_notes(record, trials, asked)
     diagnosed = [path for (_, number), (_, path) in trials.items() if number == DIAGNOSED]
-    return Scaling(
-        name=str(folder.path),
-        reading=reading,
-        unit=record.unit.removesuffix(PER_RANK),
-        findings=failures + reading.findings + notes,
+    return replace(
+        scaling,
+        findings=failures + scaling.findings + notes,
         diagnosed=study_if_whole(diagnosed[-1]) if diagnosed else None,
     )
 
 
-def table_results(path: str) -> Scaling:
+def _table_results(path: str, work: Work | None) -> Scaling:
     table = read_results_table(path)
-    reading = read_scaling(table.measurements)
+    question = OF_TIMES if table.equal_work_assumed else OF_STEPS if table.counts_steps else None
+    if question and work:
+        scaling = _scaling(path, table.unit, question.measurements_if(work, table.measurements), None)
+    else:
+        scaling = _scaling(path, table.unit, table.measurements, question)
     notes = [plain_note("table-converted", sentence) for sentence in table.conversions]
-    if table.equal_work_assumed:
-        summary = "The table has only times, so every row is taken to have done the same work."
-        advice = (
-            "If each rank runs its own epoch, that is wrong. Then add a samples column, with the total of all ranks."
-        )
-        notes.append(plain_note("equal-work-assumed", summary, advice))
-    if table.counts_steps:
-        notes.append(plain_note("equal-work-assumed", _STEPS_SUMMARY, "If it does not, give samples a second instead."))
-    return Scaling(name=path, reading=reading, unit=table.unit, findings=reading.findings + notes)
+    return replace(scaling, findings=scaling.findings + notes)
+
+
+def _scaling(name: str, unit: str, measurements: list[Measurement], open_question: WorkQuestion | None) -> Scaling:
+    if open_question is None or len({rung.ranks for rung in measurements}) < 2:
+        reading = read_scaling(measurements)
+        return Scaling(name=name, reading=reading, unit=unit, findings=reading.findings)
+    reading, question = open_question.unanswered(measurements)
+    condition = open_question.conditions[open_question.usual]
+    return Scaling(name=name, reading=reading, unit=unit, findings=[*reading.findings, question], condition=condition)

@@ -36,6 +36,8 @@ def scaling_document(scaling: Scaling) -> Document:
     if not alarms and len(points) > 1:
         largest = points[-1]
         summary = f"{largest.ranks:,} ranks are {largest.speedup:.2f} times as fast as {points[0].ranks:,}."
+        if scaling.condition:
+            summary = f"If {scaling.condition}: {summary}"
         blocks.append(Paragraph(f"{summary} The efficiency is {largest.efficiency:.0%}.", strong=True))
     if points:
         blocks.append(_table(scaling))
