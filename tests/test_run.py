@@ -138,7 +138,7 @@ def test_the_jobs_status_is_kept_and_a_run_is_never_overwritten(hosts):
     ],
 )
 def test_no_process_is_left_and_the_recording_is_kept(hosts, number, code, status):
-    flags = [] if number else ["--timeout", "20"]
+    flags = [] if number else ["--timeout", "10"]
     job = hosts.start(*wrapped(hosts, STUBBORN, *flags, order=[hosts.b, hosts.a]), start_new_session=True)
     wait_until(lambda: len(list(Path().glob("up-*"))) == 2)
     if number:
