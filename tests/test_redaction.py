@@ -81,6 +81,13 @@ def test_a_host_has_one_alias_in_all_formats_and_the_figures_stay(cli, drawn):
     assert f"rank 1, {alias}" in drawn
 
 
+def test_the_source_of_a_throughput_is_no_host(cli):
+    plain, redacted = (
+        cli("analyze", SAMPLES / "tcp-fallback", "--format=json", *flags).json for flags in ([], ["--redact"])
+    )
+    assert plain["throughput"]["source"] and redacted["throughput"] == plain["throughput"]
+
+
 def test_watch_and_run(cli, mock_launcher):
     job = program("job", "echo '[osprey7:31] OSError: cannot read /home/mwong/moonshot'; exit 1")
     done = run(wrapped(*HERE, job, flags=["--redact"]))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from ..hosts.facts import HostFacts
 from .host_mentions import hosts_in
 
-_HOST_FIELDS = ("host", "hosts", "host_names", "source", "target")
+_HOST_FIELDS = ("host", "hosts", "host_names")
 _PATH_FIELDS = ("command", "files", "file")
 _HOME = re.compile(r"/(?:home\w*|[uU]sers?|people)/([A-Za-z][\w.-]*)")
 _LOGIN = re.compile(r"(?<![\w.-])([A-Za-z][\w.-]*)@(?=[\w.-]*[A-Za-z])(\w[\w.-]*\w)")
@@ -61,6 +61,8 @@ def _texts(subject: object, name: str, seen: set[int]) -> Iterator[tuple[str, st
     parts: list[tuple[str, object]] = []
     if isinstance(subject, HostFacts):
         yield "host", subject.name
+    if hasattr(subject, "source") and hasattr(subject, "target"):  # a link. Elsewhere, a source is no host
+        yield from (("host", str(end)) for end in (subject.source, subject.target))
     if is_dataclass(subject):
         parts = [(entry.name, getattr(subject, entry.name, None)) for entry in fields(subject)]
     elif isinstance(subject, tuple) and hasattr(subject, "_fields"):
