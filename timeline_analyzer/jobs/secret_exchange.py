@@ -12,6 +12,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..options.secrets import known_secrets
 
@@ -39,6 +40,18 @@ def exchange_secrets(folder: str, own: dict[str, str]) -> dict[str, str]:
             _send(connection, own)
             return _receive(connection) | own
     return own
+
+
+def write_for_launches(path: Path, content: bytes) -> None:
+    """What holds a secret stays in this process's memory, and `path` is a link to it. That needs Linux's /proc."""
+    if known_secrets().log(content) != content and hasattr(os, "memfd_create"):
+        with contextlib.suppress(OSError):
+            descriptor = os.memfd_create(path.name)
+            in_memory = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
+            if os.write(descriptor, content) == len(content) and in_memory.read_bytes() == content:
+                path.symlink_to(in_memory)
+                return
+    path.write_bytes(content)
 
 
 def _serve(server: socket.socket) -> None:

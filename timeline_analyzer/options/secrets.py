@@ -35,6 +35,8 @@ _FIELDS_OF_SETTINGS = ("env", "mca", "args", "environment")
 # Each value slows the search, and a log may hold any number of them.
 _MOST_VALUES_FROM_TEXT = 200
 _LARGEST_SCRIPT_BYTES = 1 << 18
+# As in "ms per token 1.2", which some jobs print on every line.
+_WORD_OF_A_SENTENCE = re.compile(rb"(?<= )(?<!mca )(?<!env )(?:token|key|pass) [\w|(]")
 
 
 def placeholder(name: str) -> str:
@@ -170,7 +172,7 @@ def lines_with_signs(block: bytes) -> Iterator[tuple[int, int]]:
     """Where each line starts and ends that may name a secret."""
     end = 0
     for _, at, _ in _search_for(SIGNS).find_matches_as_indexes(block.lower()):
-        if at >= end:
+        if at >= end and not _WORD_OF_A_SENTENCE.match(block, at):
             start = max(block.rfind(b"\n", end, at) + 1, end)
             end = block.find(b"\n", at) + 1 or len(block)
             yield start, end
