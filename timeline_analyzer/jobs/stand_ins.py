@@ -33,6 +33,7 @@ from .bash_functions import PREFIX, startup_script
 from .ownership import MARKER, SCRIPT_MARKER
 from .plan import Plan, ScriptOrder
 from .python import python_calling
+from .secret_exchange import write_for_launches
 
 FOLDER_VARIABLE = "HVD_TIMELINE_STAND_INS"
 _NAMES = ("mpirun", "mpiexec", "orterun", "mpirun.openmpi", "mpiexec.hydra", "horovodrun", "srun", *TORCH_LAUNCHERS)
@@ -60,7 +61,7 @@ def with_stand_ins(plan: Plan) -> Iterator[dict[str, str]]:
 def _install(folder: Path, plan: Plan, environment: dict[str, str]) -> dict[str, str]:
     path = environment.get("PATH", os.defpath)
     (folder / "bin").mkdir()
-    (folder / "order.json").write_bytes(encode(plan.script))
+    write_for_launches(folder / "order.json", encode(plan.script))
     wrapper = shlex.join([*python_calling("timeline_analyzer.commands.stand_in"), str(folder / "order.json")])
     variables = {"PATH": f"{folder / 'bin'}{os.pathsep}{path}", FOLDER_VARIABLE: str(folder)}
     for name in _NAMES:
