@@ -8,14 +8,17 @@ import select
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
-from timeline_analyzer.model import JobContext
+from timeline_analyzer.model import Finding, JobContext
 from timeline_analyzer.timeline.horovod.follower import Follower
 from timeline_analyzer.timeline.horovod.source import read_recording
+from timeline_analyzer.timeline.levels import Change
+from timeline_analyzer.watching.alarms import Alarms
 
 from .long_job import watching
 from .mock_launcher import HERE, LIMIT_S, finish, program, start, wrapped
@@ -77,6 +80,34 @@ def test_a_job_that_falls_silent_on_all_ranks():
         assert watch.process.wait(LIMIT_S) == 1
     assert watch.finding(id="no-progress")["from_step"] == 15
     assert ended(job).returncode == 0
+
+
+STARVED = Finding(id="cpu-starved", severity="critical", summary="", evidence=[], advice="", cost_ms_per_step=190)
+RISE = Change(step=60, at_us=0, old_us=100_000, new_us=300_000)
+
+
+def onsets_told(alarms, findings, seconds, **state):
+    news = [news for now in seconds for news in alarms.update(findings, now, has_steps=True, **state)]
+    return [one.story[0].from_step for one in news]
+
+
+@pytest.mark.parametrize(("cost_ms", "onset"), [(190, 60), (30, None)])
+def test_a_fault_that_shows_long_after_a_rise_has_its_onset_if_it_explains_the_rise(cost_ms, onset):
+    alarms = Alarms()
+    alarms.change_level(RISE, None, before=[])
+    assert onsets_told(alarms, [], range(1, 10)) == []
+    assert onsets_told(alarms, [replace(STARVED, cost_ms_per_step=cost_ms)], range(10, 20)) == [onset]
+
+
+def test_a_fault_that_shows_before_its_rise_is_proved_waits_for_its_onset():
+    alarms = Alarms()
+    assert onsets_told(alarms, [STARVED], range(1, 8), may_be_rising=True) == []
+    alarms.change_level(RISE, None, before=[])
+    assert onsets_told(alarms, [STARVED], range(8, 20)) == [60]
+
+
+def test_a_rise_that_is_never_proved_does_not_hide_a_fault():
+    assert onsets_told(Alarms(), [STARVED], range(1, 20), may_be_rising=True) == [None]
 
 
 def test_the_live_view_on_a_terminal():

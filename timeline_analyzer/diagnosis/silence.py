@@ -13,7 +13,7 @@ from .evidence import Evidence
 from .load.late_reason import Reason, reasons
 
 # A silence counts from this long, from this many usual steps, and from this factor on the job's longest pause so far.
-_SHORTEST_MS, _STEPS, _PAUSE_FACTOR = 10_000, 8, 1.5
+SHORTEST_MS, _STEPS, _PAUSE_FACTOR = 10_000, 8, 1.5
 # With no step to compare with, Horovod's own patience: ranks can start their first step far apart.
 WITHOUT_STEPS_MS = 60_000
 _LATEST_STEPS = 100
@@ -44,7 +44,7 @@ def long_silence(evidence: Evidence) -> Silence | None:
     if not len(lengths_ms):
         return Silence(silent_ms, None, [], _reason(evidence, silent_ms)) if silent_ms > WITHOUT_STEPS_MS else None
     usual_ms, longest_ms = float(np.median(lengths_ms[-_LATEST_STEPS:])), float(np.max(lengths_ms))
-    if silent_ms <= max(_SHORTEST_MS, _STEPS * usual_ms, _PAUSE_FACTOR * longest_ms):
+    if silent_ms <= max(SHORTEST_MS, _STEPS * usual_ms, _PAUSE_FACTOR * longest_ms):
         return None
     line = f"a step takes {format_ms(usual_ms)}, and the longest so far took {format_ms(longest_ms)}"
     return Silence(silent_ms, int(steps.number[-1]) + 1, [line], _reason(evidence, silent_ms))

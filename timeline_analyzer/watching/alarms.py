@@ -15,10 +15,14 @@ from ..timeline.levels import Change
 
 # A finding is told once it has stood for this long. A fatal one is told at once.
 _SETTLING_S = 1.5
+# The hosts' samples can show a fault before noisy steps prove a new level. It waits this long for its onset.
+_WAIT_FOR_AN_ONSET_S = 15
 # It is over once it has been missing for this long, or for the second figure after the step time has changed.
 _GONE_S, _GONE_AFTER_A_CHANGE_S = 30, 2
 # A fault that shows this soon after a new level could first be judged began with that level.
 _WITH_THE_CHANGE_S = 4
+# So did one that shows later, if it costs this share of the rise.
+_SHARE_OF_THE_RISE = 0.5
 _NOTE = SEVERITIES.index("note")
 
 
@@ -44,7 +48,7 @@ class Alarms:
         self._standing: dict[StoryKey, _Standing] = {}
         self._told_notes: set[object] = set()
         self._onset: tuple[int | None, str | None] = (None, None)
-        self._before_onset_us = 0.0
+        self._before_onset_us = self._rise_ms = 0.0
         self._judged_since: float | None = None
         self._costs_before_ms: dict[StoryKey, float] = {}
 
@@ -63,16 +67,18 @@ class Alarms:
             stories = self.stories if before is None else stories_of(before)
             self._costs_before_ms = {key_of(story): story[0].cost_ms_per_step or 0 for story in stories}
             self._onset, self._before_onset_us = (change.step, time_of_day), change.old_us
+            self._rise_ms = (change.new_us - change.old_us) / 1e3
         elif change.new_us < SMALLEST_FACTOR * self._before_onset_us:
             self._onset = None, None
 
-    def update(self, findings: list[Finding], now: float, has_steps: bool) -> list[News]:
-        """Without steps that could be judged, a missing finding proves nothing."""
+    def update(self, findings: list[Finding], now: float, has_steps: bool, may_be_rising: bool = False) -> list[News]:
+        """Without steps that could be judged, a missing finding proves nothing.
+
+        With `may_be_rising`, the latest steps are slower, but are no new level yet.
+        """
         if has_steps and self._judged_since is None:
             self._judged_since = now
-        is_fresh = self._judged_since is not None and now - self._judged_since < _WITH_THE_CHANGE_S
-        is_after_a_change = is_fresh and self._onset[0] is not None
-        news = list(filter(None, [self._see(story, now, is_after_a_change) for story in stories_of(findings)]))
+        news = list(filter(None, [self._see(story, now, may_be_rising) for story in stories_of(findings)]))
         for key, standing in list(self._standing.items()):
             is_fatal = kind_of(standing.story[0]).is_fatal
             is_of_an_earlier_level = standing.seen < (self._judged_since or 0)
@@ -91,14 +97,22 @@ class Alarms:
                 return standing.onset
         return finding.from_step, finding.from_time
 
-    def _see(self, story: Story, now: float, is_after_a_change: bool) -> News | None:
-        key, cost_ms = key_of(story), story[0].cost_ms_per_step or 0
-        standing = self._standing.setdefault(key, _Standing(story, now, now, self._first_onset(story[0])))
-        before_ms = self._costs_before_ms.get(key, 0)
-        if is_after_a_change and before_ms < SAME_COST_SHARE * cost_ms and standing.onset != self._onset:
+    def _began_with_the_level(self, story: Story, now: float) -> bool:
+        if self._onset[0] is None or self._judged_since is None:
+            return False
+        cost_ms, before_ms = story[0].cost_ms_per_step or 0, self._costs_before_ms.get(key_of(story), 0)
+        is_soon_after = now - self._judged_since < _WITH_THE_CHANGE_S
+        explains_the_rise = cost_ms - before_ms >= _SHARE_OF_THE_RISE * self._rise_ms
+        return before_ms < SAME_COST_SHARE * cost_ms and (is_soon_after or explains_the_rise)
+
+    def _see(self, story: Story, now: float, may_be_rising: bool) -> News | None:
+        standing = self._standing.setdefault(key_of(story), _Standing(story, now, now, self._first_onset(story[0])))
+        if standing.onset != self._onset and self._began_with_the_level(story, now):
             standing.onset, standing.since, standing.told_gravity = self._onset, now, None
         standing.story, standing.seen = [_dated(finding, standing.onset) for finding in story], now
-        is_settled = now - standing.since >= _SETTLING_S or kind_of(story[0]).is_fatal
+        awaits_its_onset = may_be_rising and story[0].cost_ms_per_step and standing.story[0].from_step is None
+        settling_s = _WAIT_FOR_AN_ONSET_S if awaits_its_onset else _SETTLING_S
+        is_settled = now - standing.since >= settling_s or kind_of(story[0]).is_fatal
         if not is_settled or (standing.told_gravity is not None and gravity(story) >= standing.told_gravity):
             return None
         standing.told_gravity = gravity(story)

@@ -59,6 +59,14 @@ def judge(window: Window | None, first: int, stop: float, around: Around) -> Dia
     )
 
 
+def may_be_rising(window: Window | None, first: int) -> bool:
+    """Whether the latest steps are slower than the earlier ones of the level that began with step `first`."""
+    steps = window.course.steps if window else Steps.none()
+    lengths_us = steps.length_us[steps.measured & (steps.number >= first)]
+    earlier_us, latest_us = lengths_us[:-_UNDECIDED_STEPS], lengths_us[-_UNDECIDED_STEPS:]
+    return len(earlier_us) >= FEW_STEPS and bool(latest_us.mean() > SMALLEST_FACTOR * earlier_us.mean())
+
+
 def _without_pauses(steps: Steps, chosen: Array, may_go_on: bool) -> Array:
     places = np.flatnonzero(chosen)
     if len(places) >= FEW_STEPS:

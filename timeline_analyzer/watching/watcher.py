@@ -19,7 +19,7 @@ from ..model import PHASES, Finding, InputError, JobContext
 from ..timeline.levels import Change, LevelTracker
 from ..timeline.steps import Steps
 from .alarms import Alarms, News
-from .present import Around, judge
+from .present import Around, judge, may_be_rising
 from .sources import Source, TimelineSource
 from .window import Window
 
@@ -98,7 +98,8 @@ class Watcher:
             self._present = diagnosis.level
         findings = [f for f in self._findings(diagnosis) if has_steps or not _needs_steps(f)]
         if context.is_running:
-            alarms = self._alarms.update(findings + self._of_the_profile(), time.monotonic(), has_steps)
+            is_rising = may_be_rising(self._window, self._first_step)
+            alarms = self._alarms.update(findings + self._of_the_profile(), time.monotonic(), has_steps, is_rising)
             news += [replace(alarm, story=self._without_unknown_steps(alarm.story)) for alarm in alarms]
         return replace(self._state(diagnosis), silent_s=context.silent_s, news=news)
 
