@@ -79,7 +79,7 @@ def test_how_grave_an_idle_start_is(mock_launcher, status, idle_s, severities):
 def is_told_while_it_runs_and_afterwards(job, monkeypatch):
     monkeypatch.setattr(silence, "WITHOUT_STEPS_MS", 3_000)
     try:
-        wait_until(lambda: (pulse := read_pulse(Path("run"))) and pulse.is_idle and pulse.silent_s > 4)
+        wait_until(lambda: (pulse := read_pulse(Path("run"))) and pulse.is_idle and pulse.silent_s > 4, 300)
         assert finding(analyze("run"), "no-progress").severity == "warning"
     finally:
         job.terminate()
@@ -90,6 +90,12 @@ def is_told_while_it_runs_and_afterwards(job, monkeypatch):
 def test_a_hang_before_the_first_record(mock_launcher, monkeypatch):
     job = start(wrapped(*TWO_HOSTS, sys.executable, "-c", "import time; time.sleep(600)"))
     assert is_told_while_it_runs_and_afterwards(job, monkeypatch)
+
+
+def test_a_job_that_only_prints_dots_is_not_idle(mock_launcher):
+    code = "import os, time\nfor _ in range(60):\n    os.write(1, b'.\\n')\n    time.sleep(0.1)"
+    run(wrapped(*TWO_HOSTS, sys.executable, "-c", code))
+    assert (stored()["silent_s"] or 0) < 1.5
 
 
 @pytest.mark.real

@@ -17,7 +17,7 @@ from typing import Any
 from ..hosts.probe_output import Reports
 from ..model import InputError
 from ..store.live import LIVE, Pulse, write_pulse
-from ..store.run import SAMPLES, STEP_LOG, TIMELINE, TRACES
+from ..store.run import LOG, SAMPLES, STEP_LOG, TIMELINE, TRACES
 from ..store.samples import SampleLog
 from .collector import Collector
 from .fetch import oldest_believed
@@ -55,7 +55,7 @@ class Monitor:
         self._problems: dict[str, str] = {}
         self._pauses, self._profiled = 0, threading.Event()
         self._threads: list[threading.Thread] = []
-        self.progress = Progress()
+        self.progress, self._log_bytes = Progress(), 0
         is_users_in_place = plan.users_timeline and Path(plan.users_timeline).absolute() == self._folder / TIMELINE
         is_copied = plan.is_live and plan.timeline and not is_users_in_place
         self.collector = Collector(plan, self._not_before, self.progress) if is_copied else None
@@ -162,10 +162,18 @@ class Monitor:
             self.collector.host = sample["host"]
         # A script without ranks may only wait for a job that it has handed to a scheduler.
         is_the_job = bool(sample["ranks"]) or not self._plan.script
-        self.progress.hear_of_work(sample["host"], sample.pop("is_idle", False) and is_the_job)
+        has_printed, is_idle = self._has_printed(), sample.pop("is_idle", False)
+        self.progress.hear_of_work(sample["host"], is_idle and is_the_job and not has_printed)
         if sample["ranks"]:
             self._has_samples = True
             self._samples.add(sample | {"heard": round(time.time(), 3)})
+
+    def _has_printed(self) -> bool:
+        """Since the last call."""
+        before = self._log_bytes
+        with contextlib.suppress(OSError):
+            self._log_bytes = (self._folder / LOG).stat().st_size
+        return self._log_bytes != before
 
     def _take_steps(self, name: str, offset: int, text: bytes) -> None:
         self.progress.hear(has_grown=b'"steps"' in text)

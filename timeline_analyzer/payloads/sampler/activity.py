@@ -13,8 +13,8 @@ from .processes import read_bytes, status_of
 _BUSY_CORES, _CROWDED_CORES, _LONG_TURN_S = 0.3, 0.02, 0.5e-3
 # Each try to connect reads a few small files, such as /etc/hosts.
 _READING_BYTES_PER_S = 50_000
-# Threads wake each other by writing this many bytes at most.
-_WAKE_UP_BYTES = 8
+# Threads wake each other, and a rendezvous answers polls, with writes of this many bytes at most.
+_SIGNAL_BYTES = 8
 
 
 class _Totals(NamedTuple):
@@ -66,7 +66,7 @@ def _has_rested(before: _Totals | None, now: _Totals | None, elapsed_s: float) -
     has_long_turns = grown.main_thread_s >= _LONG_TURN_S * grown.main_thread_turns
     is_crowded_out = has_long_turns and grown.main_thread_s >= _CROWDED_CORES * elapsed_s
     reads = grown.read_bytes >= _READING_BYTES_PER_S * elapsed_s
-    writes = grown.written_bytes not in (grown.writes, _WAKE_UP_BYTES * grown.writes)
+    writes = grown.written_bytes > _SIGNAL_BYTES * grown.writes
     return not (is_busy or is_crowded_out or reads or writes)
 
 
