@@ -20,6 +20,11 @@ FOLDER, OUT = "recorder", "out"
 USUAL_WINDOW = (6, 18)
 # A window in which no step has ended for this long, and for several usual steps, is closed.
 _PATIENCE_S = 60
+# The most memory that the profiler may add to a rank.
+USUAL_BUDGET_BYTES = 300 * 10**6
+# The recorder's modules lie in a folder of their own, so that none can hide a module of the job's.
+_PACKAGE = "hvd_timeline_recorder"
+_SUBFOLDERS = (OUT, "__pycache__", f"{_PACKAGE}/__pycache__")
 
 _PAYLOAD = Path(__file__).parents[1] / "payloads" / "recorder"
 _SIGNS_OF_TORCH = re.compile(r"torch\.distributed|DistributedDataParallel|\b(?:accelerate|deepspeed|lightning)\b")
@@ -30,7 +35,10 @@ _NO_PYTHON_SCRIPT = re.compile(r"\A\x7fELF|\bhvd-timeline\s+bench\b")
 # A container's root must not make __pycache__, which we could not remove.
 _INSTALL = rf"""
 to=
-[ ! -L "$1" ] && [ -O "$1" ] && mkdir -p -- "$1/{FOLDER}/{OUT}" "$1/{FOLDER}/__pycache__" && to=$1/{FOLDER}
+[ ! -L "$1" ] && [ -O "$1" ] && to=$1/{FOLDER}
+for name in {" ".join(_SUBFOLDERS)}; do
+  [ -z "$to" ] || mkdir -p -- "$to/$name" || to=
+done
 shift
 while [ "$1" != -- ]; do
   [ -z "$to" ] || {{ printf %s "$2" >"$to/.$$" && mv -- "$to/.$$" "$to/$1"; }}
@@ -45,14 +53,18 @@ exec "$@"
 class RecorderOrder:
     folder: str  # the same on every host
     window: tuple[int, int] | None  # the first step to profile, and the one after the last; None only counts steps
+    budget_bytes: int = USUAL_BUDGET_BYTES
 
     def files(self) -> dict[str, str]:
         """In the order in which they must appear."""
         first, stop = self.window or (None, None)
-        order = json.dumps({"first": first, "stop": stop, "patience_s": _PATIENCE_S})
+        order = {"first": first, "stop": stop, "patience_s": _PATIENCE_S, "budget_bytes": self.budget_bytes}
+        modules = {path.name: path.read_text() for path in sorted(_PAYLOAD.glob("*.py"))}
+        entry = modules.pop("sitecustomize.py")
         return {
-            "order.json": order,
-            **{name: (_PAYLOAD / name).read_text() for name in ("recorder.py", "sitecustomize.py")},
+            "order.json": json.dumps(order),
+            **{f"{_PACKAGE}/{name}": text for name, text in modules.items()},
+            "sitecustomize.py": entry,
         }
 
 
@@ -78,7 +90,7 @@ def may_use_torch(launch: Launch) -> bool:
 def install_here(order: RecorderOrder) -> None:
     """Raises OSError. A file appears whole or not at all."""
     folder = Path(order.folder)
-    for name in (OUT, "__pycache__"):
+    for name in _SUBFOLDERS:
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, text in order.files().items():
         (folder / ".new").write_text(text)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
+PACKAGE = "hvd_timeline_recorder"
 
 
 class TorchFinder:
@@ -39,13 +40,12 @@ class TorchFinder:
 
 def start_recorder(torch: "Any") -> None:
     try:
-        from importlib.machinery import SourceFileLoader
+        from importlib import import_module
 
-        loader = SourceFileLoader("hvd_timeline_recorder", os.path.join(FOLDER, "recorder.py"))
-        module = type(sys)(loader.name)
-        module.__file__ = loader.path
-        loader.exec_module(module)
-        module.Recorder(torch).install()
+        package = type(sys)(PACKAGE)
+        package.__path__ = [os.path.join(FOLDER, PACKAGE)]
+        sys.modules[PACKAGE] = package
+        import_module(PACKAGE + ".recorder").Recorder(torch, FOLDER).install()
     except Exception:
         return  # the job runs without it
 
