@@ -9,14 +9,15 @@ import pytest
 
 from timeline_analyzer import analyze
 from timeline_analyzer.jobs.recorder import RecorderOrder, install_here
-from timeline_analyzer.timeline.kineto.step_logs import read_step_logs
 
 from .real_hosts import JOBS, TOOL, TORCH, conda, need_torch
+from .recorded_directly import record
 from .synthetic import finding
 
 pytestmark = pytest.mark.real
 
 TRAIN = JOBS / "train_ddp.py"
+GRADIENT_BYTES = 4 * 4 * 257 * 256
 TORCHRUN = [TORCH / "torchrun", "--standalone", "--nproc_per_node=2"]
 
 
@@ -32,6 +33,10 @@ def loss_of(done):
     return line
 
 
+def loss_in(recorded):
+    return f"loss {recorded.printed('loss')}"
+
+
 def wrapped(hosts, *command, flags=(), **options):
     done = hosts.run(TOOL, "run", "--out", "run", *flags, "--", *command, path=[TORCH], **options)
     assert hosts.leftover_files() == []
@@ -40,7 +45,7 @@ def wrapped(hosts, *command, flags=(), **options):
 
 def is_whole(analysis, steps=22):
     figures = (analysis.timeline.ranks, analysis.steps.measured, analysis.steps.bytes, analysis.recorder.steps)
-    return figures == (2, 11, 4 * 4 * 257 * 256, steps) and analysis.recorder.overhead is not None
+    return figures == (2, 11, GRADIENT_BYTES, steps) and analysis.recorder.overhead is not None
 
 
 @pytest.mark.parametrize(
@@ -63,28 +68,34 @@ def test_a_job_is_recorded_and_computes_the_same(hosts, bare_loss, command):
     assert "incomplete-run" not in [found.id for found in analysis.findings]
 
 
-@pytest.mark.parametrize("option", ["profiler=4", "profiler=11", "profiler=18", "schedule"])
-def test_the_scripts_own_profiler_before_inside_and_after_the_window(hosts, bare_loss, option):
-    assert loss_of(wrapped(hosts, *TORCHRUN, TRAIN, option)) == bare_loss
-    theirs, ours = analyze(["own-0.json", "own-1.json"]), analyze("run")
-    assert theirs.timeline.collectives >= 2 and theirs.steps.measured
-    if option == "profiler=4":
-        assert "its own profiler" in finding(ours, "not-profiled").summary
+@pytest.mark.parametrize(
+    ("option", "measured"), [("profiler=4", None), ("profiler=11", 4), ("profiler=18", 11), ("schedule", 3)]
+)
+def test_the_scripts_own_profiler_before_inside_and_after_the_window(hosts, tmp_path, bare_loss, option, measured):
+    done = record(hosts, tmp_path, TRAIN, option)
+    theirs = analyze(["own-0.json", "own-1.json"])
+    assert loss_in(done) == bare_loss and theirs.timeline.collectives >= 2 and theirs.steps.measured
+    if measured:
+        assert analyze(done.traces).steps.measured == measured
     else:
-        assert ours.steps.measured >= 3
+        assert done.traces == [] and "its own profiler" in done.counted.problems[0]
 
 
-@pytest.mark.parametrize("option", ["itt", "compiled"])
-def test_other_things_that_a_profiler_could_break(hosts, bare_loss, option):
-    done = wrapped(hosts, *TORCHRUN, TRAIN, option)
+def test_the_profiler_gives_way_to_emit_itt(hosts, tmp_path, bare_loss):
+    done = record(hosts, tmp_path, TRAIN, "itt")
+    assert loss_in(done) == bare_loss and analyze(done.traces).steps.measured == 5
+
+
+def test_a_compiled_update_is_not_seen_and_the_user_is_told(hosts, bare_loss):
+    done = wrapped(hosts, *TORCHRUN, TRAIN, "compiled")
     assert loss_of(done) == bare_loss
-    assert analyze("run").steps or "an update that is not compiled" in " ".join(done.stderr.split())
+    assert analyze("run").steps is None and "an update that is not compiled" in " ".join(done.stderr.split())
 
 
-def test_updates_with_no_pass_between_them_are_one_step(hosts):
-    need_torch()
-    loss_of(wrapped(hosts, *TORCHRUN, TRAIN, "updates=3"))
-    assert is_whole(analyze("run"))
+def test_updates_with_no_pass_between_them_are_one_step(hosts, tmp_path):
+    done = record(hosts, tmp_path, TRAIN, "updates=3")
+    figures = analyze(done.traces).steps
+    assert (figures.measured, figures.bytes, done.counted.steps) == (11, GRADIENT_BYTES, 22)
 
 
 def test_a_job_that_ends_inside_the_window(hosts):
@@ -98,7 +109,8 @@ def test_a_job_that_dies_inside_the_window_dies_its_own_death(hosts, option, sig
     need_torch()
     done = wrapped(hosts, *TORCHRUN, TRAIN, option)
     assert done.returncode == 1 and sign in done.stderr and "SIGSEGV" not in done.stderr
-    assert analyze("run").findings[0].id == "job-failed"
+    analysis = analyze("run")
+    assert (analysis.findings[0].id, analysis.recorder.steps) == ("job-failed", 12)
 
 
 def test_the_users_sitecustomize_still_runs(hosts):
@@ -119,19 +131,11 @@ def test_a_torch_without_kineto(hosts):
     assert "lacks Kineto" in finding(analysis, "not-profiled").summary and analysis.recorder.step_ms >= 10
 
 
-def with_changed_recorder(hosts, change, *options):
-    folder = Path("recorder").absolute()
-    install_here(RecorderOrder(str(folder), (6, 18)))
-    change(folder)
-    done = hosts.run(*TORCHRUN, TRAIN, *options, env={"PYTHONPATH": str(folder)})
-    return loss_of(done), read_step_logs(sorted(folder.glob("out/*.steps")))[0]
-
-
 def replacing(name, old, new):
     def change(folder):
-        text = (folder / name).read_text()
-        assert old in text
-        (folder / name).write_text(text.replace(old, new))
+        [path] = folder.glob(f"*/{name}")
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
 
     return change
 
@@ -141,19 +145,20 @@ def replacing(name, old, new):
     [
         (lambda folder: (folder / "out").rmdir(), False),
         (replacing("recorder.py", "import atexit", "import missing ("), False),
-        (replacing("recorder.py", "window.steps += 1", "window.steps += 1 / (9 - self._steps)"), True),
+        (replacing("profiling.py", "steps = number -", "steps = 0 / (9 - number) + number -"), True),
     ],
     ids=["no-folder", "damaged-file", "error-in-the-window"],
 )
-def test_a_failure_of_the_recorder_itself(hosts, bare_loss, change, is_reported):
-    loss, counted = with_changed_recorder(hosts, change)
-    assert loss == bare_loss and bool(counted and "ZeroDivisionError" in counted.problems[0]) == is_reported
+def test_a_failure_of_the_recorder_itself(hosts, tmp_path, bare_loss, change, is_reported):
+    done = record(hosts, tmp_path, TRAIN, change=change)
+    assert loss_in(done) == bare_loss
+    assert bool(done.counted and "ZeroDivisionError" in done.counted.problems[0]) == is_reported
 
 
-def test_a_window_in_which_steps_stop_coming_is_closed(hosts, bare_loss):
+def test_a_window_in_which_steps_stop_coming_is_closed(hosts, tmp_path, bare_loss):
     """The job waits until the profiler is off, as a long validation would."""
-    loss, _ = with_changed_recorder(hosts, replacing("order.json", '"patience_s": 60', '"patience_s": 2'), "validate")
-    assert loss == bare_loss and len(list(Path("recorder/out").glob("*.json"))) == 2
+    done = record(hosts, tmp_path, TRAIN, "validate", patience_s=2)
+    assert loss_in(done) == bare_loss and len(done.traces) == 2
 
 
 def test_a_python_without_torch_is_left_alone(tmp_path):

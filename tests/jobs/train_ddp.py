@@ -1,8 +1,10 @@
 """A small real DDP job over Gloo. Its arguments name what else it does. Rank 0 prints its last loss."""
 
 import os
+import resource
 import signal
 import sys
+import threading
 import time
 import warnings
 from itertools import islice
@@ -45,7 +47,7 @@ def train(rank, world):
         waiting.start()
     if "strict" in OPTIONS:
         warnings.simplefilter("error")
-    profiler = None
+    profiler, scaler = None, torch.amp.GradScaler("cpu") if "overflow" in OPTIONS else None
     for step, batch in enumerate(islice((batch for _ in range(STEPS) for batch in batches), STEPS)):
         profiler = own_profiler(step, profiler)
         time.sleep(float(OPTIONS.get("sleep", 0.01)))
@@ -53,21 +55,63 @@ def train(rank, world):
             time.sleep(0.2)
         optimizer.zero_grad()
         loss = model(batch).square().mean()
-        loss.backward()
-        for _ in range(int(OPTIONS.get("updates", 1))):
-            update()
+        run_small_operators(int(OPTIONS.get("operators", 0)))
+        hold_memory(megabytes=int(OPTIONS.get("swing", 0)))
+        if scaler:  # every second step overflows, and its update is skipped
+            scaler.scale(loss * (float("inf") if step % 2 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        else:
+            loss.backward()
+            for _ in range(int(OPTIONS.get("updates", 1))):
+                update()
+        if step == 2:
+            early_peak_kb = peak_kb()
         if waiting:
             waiting.step()
         if step == 11:
             interrupt(rank)
     if rank == 0:
         print(f"loss {loss.item():.9f}", flush=True)
+        print(f"growth {(peak_kb() - early_peak_kb) * 1024}", flush=True)
     dist.barrier()
     dist.destroy_process_group()
     time.sleep(0.3)  # a Gloo thread that frees its last tensors while Python exits aborts the process
 
 
+def peak_kb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def run_small_operators(count):
+    value = torch.zeros(1)
+    for _ in range(count):
+        value.add_(value)
+
+
+def hold_memory(megabytes):
+    if megabytes:
+        held = torch.empty(megabytes * 10**6, dtype=torch.uint8)
+        time.sleep(0.2)
+        del held
+
+
+def profile_briefly():
+    with profile() as profiler:
+        torch.ones(1)
+    assert "aten::ones" in [event.name for event in profiler.events()]
+
+
 def interrupt(rank):
+    run_small_operators(int(OPTIONS.get("burst", 0)))
+    if "threaded-profiler" in OPTIONS:
+        thread = threading.Thread(target=profile_briefly)
+        thread.start()
+        thread.join()
+    if "profiler-in-backward" in OPTIONS:
+        leaf = torch.ones(1, requires_grad=True)
+        leaf.register_hook(lambda _: profile_briefly())
+        leaf.sum().backward()
     if "raise" in OPTIONS:
         dist.barrier()
         raise KeyError("label")

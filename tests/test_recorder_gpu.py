@@ -1,0 +1,83 @@
+"""The recorder's rules for GPUs. There is no GPU here, so PyTorch's CUDA module is emulated."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from timeline_analyzer.payloads.recorder.gpu import Gpu
+from timeline_analyzer.payloads.recorder.window import events_give_sizes
+
+
+def emulated_torch(cuda_release, backends="cuda:nccl", release="2.6"):
+    class Graph:
+        def capture_begin(self, pool=None):
+            return pool
+
+    class Event:
+        def record(self, stream):
+            self.stream = stream
+
+        def query(self):
+            return not cuda.busy.get(self.stream)
+
+    cuda = SimpleNamespace(
+        CUDAGraph=Graph,
+        Event=Event,
+        busy={},
+        is_initialized=lambda: True,
+        is_current_stream_capturing=lambda: False,
+        current_stream=lambda device: device.index,
+    )
+    distributed = SimpleNamespace(get_backend_config=lambda: backends)
+    return SimpleNamespace(
+        cuda=cuda, version=SimpleNamespace(cuda=cuda_release), distributed=distributed, __version__=release
+    )
+
+
+@pytest.mark.parametrize(("release", "is_refused"), [("11.8", True), ("12.1", False), ("13.0", False), (None, False)])
+def test_a_captured_graph_stops_the_profiler_only_on_cuda_11(release, is_refused):
+    torch = emulated_torch(release)
+    gpu = Gpu(torch)
+    gpu.notice_graphs()
+    assert gpu.why_not_profile() is None
+    assert torch.cuda.CUDAGraph().capture_begin(pool=7) == 7
+    assert (gpu.why_not_profile() is not None) == is_refused
+
+
+@pytest.mark.parametrize(
+    ("release", "users_value", "seen"),
+    [("12.6", None, "1"), ("12.10", None, "1"), ("12.4", None, None), ("13.0", "0", "0"), (None, None, None)],
+)
+def test_cupti_is_detached_where_that_is_safe_and_the_user_has_not_chosen(monkeypatch, release, users_value, seen):
+    monkeypatch.delenv("TEARDOWN_CUPTI", raising=False)
+    if users_value:
+        monkeypatch.setenv("TEARDOWN_CUPTI", users_value)
+    with Gpu(emulated_torch(release)).detaching():
+        assert os.environ.get("TEARDOWN_CUPTI") == seen
+    assert os.environ.get("TEARDOWN_CUPTI") == users_value
+
+
+def test_only_the_parameters_gpu_is_asked_whether_it_has_caught_up():
+    torch = emulated_torch("12.8")
+    parameters = [SimpleNamespace(device=SimpleNamespace(type=kind, index=3)) for kind in ("cpu", "cuda")]
+    gpu = Gpu(torch)
+    gpu.follow(SimpleNamespace(param_groups=[{"params": parameters}]))
+    gpu.note_queued_work()
+    torch.cuda.busy = {3: True}
+    assert not gpu.has_caught_up()
+    torch.cuda.busy = {0: True}
+    assert gpu.has_caught_up()
+
+
+@pytest.mark.parametrize(
+    ("backends", "release", "has_sizes"),
+    [
+        ("cuda:nccl", "2.6", True),
+        ("cpu:gloo,cuda:nccl", "2.6", True),
+        ("cpu:gloo,cuda:gloo", "2.6", False),
+        ("cuda:nccl", "2.2", False),
+    ],
+)
+def test_shapes_are_recorded_only_where_the_events_lack_sizes(backends, release, has_sizes):
+    assert events_give_sizes(emulated_torch("12.8", backends, release)) == has_sizes
