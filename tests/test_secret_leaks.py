@@ -74,13 +74,14 @@ def test_a_script_and_its_launcher_hide_each_others_secrets(mock_launcher):
     planter = Planter(0)
     Path("vault").write_text(planter.new("exported", "awkward"))
     early = f"early_key={planter.new('in the script')}; echo $early_key"
-    program("submit.sh", f'{early}\nexport HUB_TOKEN=$(<vault)\nmpirun -np 1 ./job "$2" $early_key')
+    kept = 'cp -r "$HVD_TIMELINE_STAND_INS" stand-ins'  # as a kill -9 would leave it on the disk
+    program("submit.sh", f'{early}\n{kept}\nexport HUB_TOKEN=$(<vault)\nmpirun -np 1 ./job "$2" $early_key')
     command = ["./submit.sh", "--github-token", planter.new("script's flag", "awkward")]
     flags = ["--env", f"HF_TOKEN={planter.new('--env', 'awkward')}"]
     telltale(planter)
     assert run(wrapped(*command, flags=flags)).returncode == 0
     assert what_the_jobs_got(planter) == [set(planter.values)]
-    assert "${HUB_TOKEN}" in Path("run/script.log").read_text() and planter.leaks_in("run") == {}
+    assert "${HUB_TOKEN}" in Path("run/script.log").read_text() and planter.leaks_in("run", "stand-ins") == {}
 
 
 def test_a_command_inside_bash_c_is_pasted_with_the_shells_values(mock_launcher):
