@@ -21,7 +21,7 @@ from ..options.secrets import Secrets, known_secrets
 from ..store.run import FORMAT, TIMELINE, RunRecord
 from .debug_settings import debug_settings
 from .ownership import MARKER, new_run_id, scratch_folder
-from .recorder import FOLDER, USUAL_WINDOW, RecorderOrder, may_use_torch, uses_a_torch_launcher
+from .recorder import FOLDER, USUAL_BUDGET_BYTES, USUAL_WINDOW, RecorderOrder, may_use_torch, uses_a_torch_launcher
 
 _TIMELINE_VARIABLE, _MARK_CYCLES = "HOROVOD_TIMELINE", "HOROVOD_TIMELINE_MARK_CYCLES"
 # With this value, the program starts its timeline itself, and fails if the variable is gone.
@@ -35,6 +35,7 @@ class Wishes:
     timeline: bool = True  # Horovod's timeline, or a window of PyTorch's profiler
     step_count: bool = False  # PyTorch's step times, also without a timeline
     window: tuple[int, int] = USUAL_WINDOW
+    profile_bytes: int = USUAL_BUDGET_BYTES  # the most memory that the profiler may add to a rank
     name_late_ranks: bool = False
     survey: bool = True  # the hosts' facts and counters, and their samples
     is_live: bool = False  # the run folder follows the job while it runs
@@ -215,7 +216,7 @@ def _with_those_in_files(secrets: Secrets, argv: list[str]) -> dict[str, str]:
 def _recorder_order(parent: str, wishes: Wishes) -> RecorderOrder | None:
     if not (wishes.timeline or wishes.step_count) or os.pathsep in parent:  # PYTHONPATH would split such a name
         return None
-    return RecorderOrder(os.path.join(parent, FOLDER), wishes.window if wishes.timeline else None)
+    return RecorderOrder(os.path.join(parent, FOLDER), wishes.window if wishes.timeline else None, wishes.profile_bytes)
 
 
 def _writing_into(
