@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _REPORT_LIMIT_S = 5
 # After a job has ended by itself, the other hosts get this long to file their runs. The first error may be theirs.
 _OTHER_HOSTS_S = 20
-_SMALLEST_TIMELINE_BYTES, _USUAL_TIMELINE_BYTES = 10**6, 10**9
+_SMALLEST_BYTES, _USUAL_TIMELINE_BYTES = 10**6, 10**9
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,11 +43,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--profile-steps", type=_window, metavar="A:B", help="PyTorch: profile from step A up to B (default: 6:18)"
     )
     parser.add_argument(
+        "--profile-memory",
+        type=_size,
+        metavar="SIZE",
+        help="PyTorch: the most memory that the profiler may add to a rank (default: 300MB)",
+    )
+    parser.add_argument(
         "--per-host", action="store_true", help="a script is started on each host, and all of them share --out"
     )
     parser.add_argument(
         "--max-timeline",
-        type=_size,
+        type=_size_or_none,
         default=_USUAL_TIMELINE_BYTES,
         metavar="SIZE",
         help="the most disk for the timeline, such as 200MB, or none (default: 1GB)",
@@ -76,13 +82,20 @@ def _window(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _size(text: str) -> int | None:
+def _size_or_none(text: str) -> int | None:
     if text.strip().lower() == "none":
         return None
+    try:
+        return _size(text)
+    except argparse.ArgumentTypeError as error:
+        raise argparse.ArgumentTypeError(f"{error}, or none") from None
+
+
+def _size(text: str) -> int:
     found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([kmgt])(i?)b?", text.strip().lower())
     size = int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)) if found else 0
-    if size < _SMALLEST_TIMELINE_BYTES:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size of 1MB or more, such as 200MB or 2GiB, or none")
+    if size < _SMALLEST_BYTES:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size of 1MB or more, such as 200MB or 2GiB")
     return size
 
 
@@ -114,6 +127,8 @@ def execute(args: argparse.Namespace) -> int:
         is_live=True,
         max_timeline_bytes=args.max_timeline,
     )
+    if args.profile_memory:
+        wishes = replace(wishes, profile_bytes=args.profile_memory)
     plan, remarks = plan_run(launch, folder, replace(wishes, window=args.profile_steps or wishes.window))
     for remark in remarks:
         say(remark)
