@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-VERSION = "1.0.0"
+VERSION = "1.1.0"
 
 Severity = Literal["critical", "warning", "note"]
 Verdict = Literal["rdma", "tcp", "mixed", "unknown", "single-host"]
