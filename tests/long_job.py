@@ -4,25 +4,37 @@ import contextlib
 import json
 import statistics
 import subprocess
+import sys
 from pathlib import Path
 
 from .real_hosts import JOBS, STACK, TOOL, wait_until
 
 # Only there to keep a broken test from hanging.
 _LIMIT_S = 300
+# `watch` waits this long for a hang, in place of 10 s.
+SHORTEST_SILENCE_MS = 3_000
+_WATCH = f"""
+import sys
+from timeline_analyzer.commands.main import main
+from timeline_analyzer.diagnosis import silence
+silence.SHORTEST_MS = {SHORTEST_SILENCE_MS}
+sys.exit(main(["watch", "--format", "json", *sys.argv[1:]]))
+"""
 
 
 def whole_lines(path):
     return Path(path).read_text().split("\n")[:-1] if Path(path).exists() else []
 
 
-class LongJob:
-    def __init__(self, process):
-        self.process = process
+class Clock:
+    """What the job in a folder has measured by itself."""
+
+    def __init__(self, folder="."):
+        self._path = Path(folder, "clock.txt").absolute()
 
     def clock(self):
         """Each step's end as a time of day, and its length in ms."""
-        return [tuple(map(float, line.split()[1:])) for line in whole_lines("clock.txt")]
+        return [tuple(map(float, line.split()[1:])) for line in whole_lines(self._path)]
 
     @property
     def step(self):
@@ -31,6 +43,12 @@ class LongJob:
 
     def mean_ms(self, first, stop):
         return statistics.mean(ms for _, ms in self.clock()[first:stop])
+
+
+class LongJob(Clock):
+    def __init__(self, process):
+        super().__init__()
+        self.process = process
 
     def go_on(self, steps):
         stop = self.step + steps
@@ -86,9 +104,10 @@ class Watch:
 
 
 @contextlib.contextmanager
-def watching(path, *flags, name="watch.out"):
+def watching(path, *flags, name="watch.out", is_impatient=False):
+    command = [sys.executable, "-c", _WATCH] if is_impatient else [TOOL, "watch", "--format", "json"]
     with open(name, "w") as out:
-        process = subprocess.Popen([TOOL, "watch", str(path), "--format", "json", *flags], stdout=out)
+        process = subprocess.Popen([*command, str(path), *flags], stdout=out)
     try:
         yield Watch(process, name)
     finally:
@@ -105,3 +124,12 @@ def cpu_hogs(hosts, host, count):
         for hog in hogs:
             hog.kill()
             hog.communicate()
+
+
+@contextlib.contextmanager
+def small_disk(folder):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "tmpfs", folder], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)

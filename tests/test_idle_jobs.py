@@ -10,8 +10,9 @@ import pytest
 
 from timeline_analyzer import analyze
 from timeline_analyzer.diagnosis import silence
+from timeline_analyzer.inputs import find_inputs
 from timeline_analyzer.payloads.sampler.activity import Activity
-from timeline_analyzer.store.live import Quiet, read_pulse
+from timeline_analyzer.store.live import Quiet
 from timeline_analyzer.store.run_parts import joined_quiet
 
 from .mock_launcher import TWO_HOSTS, finish, run, start, stored, wrapped
@@ -79,7 +80,8 @@ def test_how_grave_an_idle_start_is(mock_launcher, status, idle_s, severities):
 def is_told_while_it_runs_and_afterwards(job, monkeypatch):
     monkeypatch.setattr(silence, "WITHOUT_STEPS_MS", 3_000)
     try:
-        wait_until(lambda: (pulse := read_pulse(Path("run"))) and pulse.is_idle and pulse.silent_s > 4, 300)
+        wait_until(lambda: any(Path("run").rglob("pulse.json")))
+        wait_until(lambda: (find_inputs(["run"]).context.idle_s or 0) > 4, 300)
         assert finding(analyze("run"), "no-progress").severity == "warning"
     finally:
         job.terminate()

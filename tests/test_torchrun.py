@@ -19,14 +19,14 @@ from .synthetic import alarms, finding
 
 pytestmark = pytest.mark.real
 
-# Long sleeps and few bytes, so that a busy machine changes a step by only a small share.
+# Sleeps and few bytes, so that the machine's own speed changes a step by only a small share.
 HEALTHY = Job(
     framework="ddp",
     steps=20,
     sizes=[300_000] * 4,
     layer_work=[0.25] * 4,
-    forward_ms=200,
-    backward_ms=300,
+    forward_ms=120,
+    backward_ms=180,
     extra_bytes=8,
 )
 TRAIN = JOBS / "train_ddp.py"
@@ -41,6 +41,7 @@ def root(two_hosts, tmp_path_factory):
     return root
 
 
+@pytest.mark.timing
 def test_a_healthy_job_gets_no_alarm(cli, root, hosts):
     run = folder_of(HEALTHY, root) / "run"
     analysis = analyze(run)
@@ -50,13 +51,14 @@ def test_a_healthy_job_gets_no_alarm(cli, root, hosts):
     assert "Without the profiler, a step took" in cli("analyze", run).out
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("fault", "change"),
     [
-        ("slow-link", {"link_mbit_s": 12}),
-        ("late-input", {"late_rank": 1, "late_ms": 400}),
+        ("slow-link", {"link_mbit_s": 20}),
+        ("late-input", {"late_rank": 1, "late_ms": 240}),
         ("late-backward", {"late_rank": 1, "late_in": "backward", "slowdown": 2.3}),
-        ("slow-input", {"loader_ms": 400}),
+        ("slow-input", {"loader_ms": 240}),
     ],
 )
 def test_a_fault_gets_its_cause_and_its_cost(hosts, root, fault, change):
@@ -69,6 +71,7 @@ def test_a_fault_gets_its_cause_and_its_cost(hosts, root, fault, change):
         assert (late.ranks, late.hosts, late.cause) == ([1], [hosts.b], fault.removeprefix("late-"))
 
 
+@pytest.mark.timing
 def test_each_hosts_own_folder_and_the_pasted_cure(cli, hosts):
     need_torch()
     hosts.limit("40mbit")
@@ -94,15 +97,6 @@ def is_whole(hosts, folder):
     return sorted(rank.host for rank in analysis.profile.ranks) == list(hosts.names) and analysis.steps.measured == 11
 
 
-def test_mpirun_starting_the_script_with_a_run_folder_that_the_other_host_cannot_see(hosts):
-    need_torch()
-    command = [*hosts.mpirun(), "-x", "GLOO_SOCKET_IFNAME=fast0", TORCH / "python", TRAIN, f"master={hosts.a}"]
-    done = hosts.run(TOOL, "run", "--out", hosts.scratch / "run", "--", *command)
-    assert done.returncode == 0, done.stderr
-    (hosts.folder / f"disk-{hosts.a}" / "run").rename("run")
-    assert is_whole(hosts, "run")
-
-
 def test_deepspeed_over_pdsh(hosts):
     need_torch()
     Path("hostfile").write_text("".join(f"{host} slots=1\n" for host in hosts.names))
@@ -112,6 +106,7 @@ def test_deepspeed_over_pdsh(hosts):
     assert done.returncode == 0 and is_whole(hosts, "run"), done.stderr
 
 
+@pytest.mark.timing
 def test_a_sweep_needs_no_throughput_line_and_profiles_only_its_diagnosed_runs(hosts):
     need_torch()
     hosts.limit("40mbit")
@@ -125,6 +120,7 @@ def test_a_sweep_needs_no_throughput_line_and_profiles_only_its_diagnosed_runs(h
     assert hosts.run(*shlex.split(best["command"])).returncode == 0
 
 
+@pytest.mark.timing
 def test_a_ladder_of_mpirun_starting_torchrun(hosts):
     need_torch()
     hosts.limit("40mbit")
@@ -135,18 +131,24 @@ def test_a_ladder_of_mpirun_starting_torchrun(hosts):
     assert "slow-transfer" in [found["id"] for found in report["diagnosis"]["findings"]]
 
 
-def test_a_container_with_its_own_tmp_and_its_own_python_path(hosts):
+def test_mpirun_starting_the_script_in_a_container_with_a_run_folder_that_the_other_host_cannot_see(hosts):
+    """The container has its own /tmp and its own PYTHONPATH."""
     need_torch()
     need(shutil.which("bwrap"), "bubblewrap is not installed")
     container = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/tmp", "--chdir", "/", "--setenv", "PYTHONPATH", "/image"]
     job = shlex.join([str(TORCH / "python"), str(TRAIN), f"master={hosts.a}"])
     command = [*hosts.mpirun(), "-x", "GLOO_SOCKET_IFNAME=fast0", *container, "sh", "-c", f"echo $PYTHONPATH; {job}"]
-    done = hosts.run(TOOL, "run", "--out", "run", "--", *command)
+    done = hosts.run(TOOL, "run", "--out", hosts.scratch / "run", "--", *command)
+    assert done.returncode == 0, done.stderr
+    (hosts.folder / f"disk-{hosts.a}" / "run").rename("run")
     assert done.stdout.count("/recorder:/image") == 2 and is_whole(hosts, "run"), done.stderr
 
 
 def test_another_framework_is_wrapped_on_each_host_for_its_counters(hosts):
-    """Collectives with no optimizer stand for a program that the recorder knows nothing of."""
+    """Collectives with no optimizer stand for a program that the recorder knows nothing of.
+
+    PyTorch often aborts while such a program exits. The verdict must not depend on that.
+    """
     need_torch()
     code = "import torch, torch.distributed as d; d.init_process_group('gloo'); d.all_reduce(torch.ones(5_000_000))"
     meeting = {"MASTER_ADDR": hosts.a, "MASTER_PORT": "29566", "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "fast0"}
@@ -157,13 +159,14 @@ def test_another_framework_is_wrapped_on_each_host_for_its_counters(hosts):
     assert (transport.basis, transport.hosts) == ("counters", dict.fromkeys(hosts.names, "tcp"))
 
 
+@pytest.mark.timing
 def test_a_slowdown_after_the_profiled_steps_is_told_while_the_job_runs(hosts):
     need_torch()
     Path("run").mkdir()
     with watching("run") as watch:
         wrapper = [TOOL, "run", "--out", "run", "--"]
-        hosts.torchrun_on_each(TRAIN, "--steps=180", "--sleep=0.1", "--slower=110", before=wrapper)
+        hosts.torchrun_on_each(TRAIN, "--steps=100", "--sleep=0.1", "--slower=60", before=wrapper)
         told, end = watch.finding(id="slowdown"), watch.wait_for("end")
-    assert (told["from_step"], told["cost_ms_per_step"]) == (pytest.approx(110, abs=1), pytest.approx(200, rel=0.2))
-    assert [found["from_step"] for found in end["analysis"]["findings"] if found["id"] == "slowdown"] == [110]
+    assert (told["from_step"], told["cost_ms_per_step"]) == (pytest.approx(60, abs=1), pytest.approx(200, rel=0.2))
+    assert [found["from_step"] for found in end["analysis"]["findings"] if found["id"] == "slowdown"] == [60]
     assert [host["host"] for host in end["analysis"]["host_load"]] == list(hosts.names)

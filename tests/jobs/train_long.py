@@ -1,6 +1,7 @@
 """Real Horovod that runs until it is told to stop. Files in the working folder steer it while it runs.
 
 Rank 0 writes each step's number, its end and its length to clock.txt. Options are given as NAME=VALUE.
+With `again`, it then calls hvd.init() anew, and makes that many more steps.
 """
 
 import os
@@ -11,8 +12,11 @@ import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
-OPTIONS = {"tensors": 4, "kilobytes": 3000, "sleep_ms": 150, "products": 0, "steps": 10**6}
+OPTIONS = {"tensors": 4, "kilobytes": 3000, "sleep_ms": 150, "products": 0, "steps": 10**6, "again": 0}
 OPTIONS |= {name: int(value) for name, value in (word.split("=") for word in sys.argv[1:])}
+
+if OPTIONS["again"]:
+    from mpi4py import MPI  # noqa: F401  MPI cannot start twice, so it must not be Horovod's to end
 
 hvd.init()
 size = OPTIONS["kilobytes"] * 250 // OPTIONS["tensors"]
@@ -54,3 +58,10 @@ with open("clock.txt" if hvd.rank() == 0 else os.devnull, "w", buffering=1) as c
         began = ended
         if gradients[0][0] > 0:  # the average, so all ranks stop in the same step
             break
+
+if OPTIONS["again"]:
+    hvd.shutdown()
+    hvd.init()
+    for _ in range(OPTIONS["again"]):
+        compute()
+        exchange(tf.constant(0.0))
