@@ -3,21 +3,29 @@
 from dataclasses import replace
 
 import pytest
+from pytest import approx
 
-from benchmarks.accuracy.judge import judge
+from benchmarks.accuracy.judge import TOLERANCE, judge
 from benchmarks.accuracy.pairs import Job, Pair
 from benchmarks.accuracy.record import folder_of, launcher, own_step_ms, record
 from timeline_analyzer import analyze
 
 from .real_hosts import CACHE, JOBS, need
-from .synthetic import finding
+from .synthetic import alarms, finding
 
-pytestmark = [pytest.mark.launchers, pytest.mark.usefixtures("stack", "mpich")]
+pytestmark = [pytest.mark.real, pytest.mark.launchers, pytest.mark.usefixtures("stack", "mpich")]
 
+# Otherwise MPICH's ranks spin while they wait, and take the cores from each other.
+YIELDING = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+NO_CACHE = YIELDING | {"HOROVOD_CACHE_CAPACITY": "0"}
 SMALL = Job(
-    steps=12, sizes=[100_000, 400_000, 50_000, 300_000] * 2, layer_work=[1 / 8] * 8, forward_ms=60, backward_ms=80
+    steps=9,
+    sizes=[100_000, 400_000, 50_000, 300_000] * 2,
+    layer_work=[1 / 8] * 8,
+    forward_ms=60,
+    backward_ms=80,
+    environment=YIELDING,
 )
-NO_CACHE = {"HOROVOD_CACHE_CAPACITY": "0"}
 
 
 @pytest.fixture
@@ -40,7 +48,7 @@ def test_a_fresh_pair(hosts, tmp_path, twin, fault, change):
         record(job, tmp_path, hosts)
     verdict = judge(pair, tmp_path)
     assert verdict.has_right_cause and not verdict.all_clear
-    assert verdict.is_in_range or verdict.error < 0.3
+    assert verdict.cost_ms == approx(verdict.true_ms, abs=TOLERANCE * verdict.step_ms)
 
 
 def test_following_the_advice_on_a_long_cycle(hosts, tmp_path):
@@ -48,19 +56,19 @@ def test_following_the_advice_on_a_long_cycle(hosts, tmp_path):
         SMALL,
         loop="metrics",
         jitter_ms=40,
-        environment={"HOROVOD_CYCLE_TIME": "150", "HOROVOD_TIMELINE_MARK_CYCLES": "1"},
+        environment=YIELDING | {"HOROVOD_CYCLE_TIME": "150", "HOROVOD_TIMELINE_MARK_CYCLES": "1"},
     )
     record(slow, tmp_path, hosts)
     advice = finding(analyze(folder_of(slow, tmp_path) / "timeline.json"), "long-cycle")
     cured = replace(slow, environment=slow.environment | advice.settings.env)
     record(cured, tmp_path, hosts)
-    assert own_step_ms(slow, tmp_path) - own_step_ms(cured, tmp_path) > advice.cost_ms_per_step / 2
-    findings = analyze(folder_of(cured, tmp_path) / "timeline.json").findings
-    assert all(found.severity != "critical" for found in findings if found.id == "long-cycle")
+    slow_ms, cured_ms = own_step_ms(slow, tmp_path), own_step_ms(cured, tmp_path)
+    assert advice.cost_ms_per_step == approx(slow_ms - cured_ms, abs=TOLERANCE * slow_ms)
+    assert "long-cycle" not in alarms(analyze(folder_of(cured, tmp_path) / "timeline.json"))
 
 
 def test_a_late_member_of_a_real_process_set(hosts, tmp_path):
-    environment = NO_CACHE | {"HOROVOD_TIMELINE": str(tmp_path / "t.json"), "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+    environment = NO_CACHE | {"HOROVOD_TIMELINE": str(tmp_path / "t.json")}
     done = hosts.run(*launcher(Job(), hosts, environment, ranks=4), JOBS / "process_set.py")
     assert done.returncode == 0, done.stderr
     analysis = analyze(tmp_path / "t.json")

@@ -11,16 +11,27 @@ from pytest import approx
 from timeline_analyzer import analyze
 from timeline_analyzer.payloads import bench
 
-from .real_hosts import JOBS, ROOT, STACK, TOOL, TRAIN, found_all
+from .real_hosts import JOBS, ROOT, STACK, TOOL, TRAIN, found_all, need_horovod
 from .synthetic import alarms, finding
 
 pytestmark = [pytest.mark.real, pytest.mark.usefixtures("stack")]
+# Enough steps for a diagnosis, and enough for a step time or the transport.
+JOB, SHORT_JOB = [*TRAIN, "--steps=10"], [*TRAIN, "--steps=6"]
 
 
-def diagnosed(hosts, *command, flags=()):
-    done = hosts.run(TOOL, "run", "--out", "run", *flags, "--", *command)
+def diagnosed(hosts, *command, flags=(), folder="run"):
+    done = hosts.run(TOOL, "run", "--out", folder, *flags, "--", *command)
     assert done.returncode == 0, done.stderr
-    return analyze("run")
+    return analyze(folder)
+
+
+@pytest.fixture(scope="module")
+def slow_run(two_hosts, tmp_path_factory):
+    """The folder and the analysis of a job on a link of 50 Mbit/s."""
+    need_horovod()
+    two_hosts.limit("50mbit")
+    folder = tmp_path_factory.mktemp("slow") / "run"
+    return folder, diagnosed(two_hosts, *two_hosts.mpirun("slow0"), *JOB, folder=folder)
 
 
 def test_the_benchmarks_step_time_agrees_with_the_timelines(hosts):
@@ -39,7 +50,7 @@ def test_the_benchmarks_step_time_agrees_with_the_timelines(hosts):
 def test_the_benchmark_takes_tf_cnn_benchmarks_flags_and_reads_its_records(hosts):
     Path("images").mkdir()
     subprocess.run([STACK / "python", JOBS / "write_records.py", "images/train-00000-of-00001"], check=True)
-    flags = ["--model=small", "--batch_size=2", "--num_batches=8", "--num_warmup_batches=2", "--use_fp16", "--xla"]
+    flags = ["--model=small", "--batch_size=2", "--num_batches=5", "--num_warmup_batches=2", "--use_fp16", "--xla"]
     flags += ["--data_dir=images", "--data_name=imagenet", "--data_format=NHWC", "--optimizer=momentum"]
     analysis = diagnosed(hosts, *hosts.mpirun(), STACK / "python", bench.__file__, *flags)
     assert analysis.steps.bytes == 4 * 1_429_256 and "Dataset:     imagenet" in Path("run/job.log").read_text()
@@ -55,34 +66,35 @@ def test_resnet_v1_5_halves_the_image_in_the_3x3_convolution():
     assert done.stdout == "[(1, 1), (2, 2)] 25636712\n"  # Keras' own count for ResNet50
 
 
-def test_a_rate_limited_link(hosts):
-    hosts.limit("50mbit")
-    analysis = diagnosed(hosts, *hosts.mpirun("slow0"), *TRAIN)
+@pytest.mark.timing
+def test_a_rate_limited_link(slow_run):
+    folder, analysis = slow_run
     assert finding(analysis, "slow-transfer").severity == "critical"
     assert {entry.name for entry in analysis.transport.traffic if entry.in_use} == {"slow0"}
-    assert json.loads(Path("run/run.json").read_text())["versions"]["horovod"] == "0.28.1"
+    assert json.loads((folder / "run.json").read_text())["versions"]["horovod"] == "0.28.1"
     assert 0.01 < analysis.bandwidth.bus_gbit_s < 0.075  # a busy machine only lowers it
     assert (analysis.transport.verdict, bool(analysis.transport.fallback)) == ("tcp", False)
 
 
-def test_following_the_advice_on_an_idle_fast_interface(hosts):
-    hosts.limit("50mbit")
-    slow = diagnosed(hosts, *hosts.mpirun("slow0"), *TRAIN)
+@pytest.mark.timing
+def test_following_the_advice_on_an_idle_fast_interface(hosts, slow_run):
+    _, slow = slow_run
     advice = finding(slow, "faster-interface")
-    Path("run").rename("slow")
-    cured = diagnosed(hosts, *hosts.mpirun(advice.settings.mca["btl_tcp_if_include"]), *TRAIN)
+    cured = diagnosed(hosts, *hosts.mpirun(advice.settings.mca["btl_tcp_if_include"]), *JOB)
     assert {entry.name for entry in cured.transport.traffic if entry.in_use} == {"fast0"}
     assert slow.steps.mean_ms - cured.steps.mean_ms > advice.cost_ms_per_step / 2
 
 
+@pytest.mark.timing
 def test_a_delayed_rank_is_named(hosts):
-    analysis = diagnosed(hosts, *hosts.mpirun(), *TRAIN, "1", flags=["--name-late-ranks"])
+    analysis = diagnosed(hosts, *hosts.mpirun(), *JOB, "1", flags=["--name-late-ranks"])
     assert (alarms(analysis)[0], analysis.findings[0].ranks) == ("negotiation-delay", [1])
     assert analysis.findings[0].cost_ms_per_step > 125  # the rank sleeps 250 ms longer
 
 
 def test_openib_asked_for_without_rdma(hosts):
-    analysis = diagnosed(hosts, *hosts.mpirun(), "--mca", "pml", "ob1", "--mca", "btl", "openib,vader,tcp,self", *TRAIN)
+    openib = ["--mca", "pml", "ob1", "--mca", "btl", "openib,vader,tcp,self"]
+    analysis = diagnosed(hosts, *hosts.mpirun(), *openib, *SHORT_JOB)
     assert (analysis.transport.verdict, analysis.transport.basis) == ("tcp", "counters")
     assert finding(analysis, "tcp-fallback").cause in ("no-hardware", "no-device")
 
@@ -90,14 +102,14 @@ def test_openib_asked_for_without_rdma(hosts):
 def test_ucx_over_tcp_is_tcp(hosts):
     ucx = ["--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any"]
     only_tcp = ["-x", "UCX_TLS=tcp,self", "-x", "UCX_NET_DEVICES=fast0"]
-    transport = diagnosed(hosts, *hosts.mpirun(), *ucx, *only_tcp, *TRAIN).transport
+    transport = diagnosed(hosts, *hosts.mpirun(), *ucx, *only_tcp, *SHORT_JOB).transport
     assert transport.verdict == "tcp" and "UCX" in transport.evidence[0]
 
 
 def test_a_sweep_recommends_the_fast_link(hosts):
     hosts.limit("50mbit")
     flags = ["--mca", "btl_tcp_if_include=fast0", "--repeats", "3", "--format", "json", "--html", "r.html"]
-    done = hosts.run(TOOL, "sweep", "--out", "s", *flags, "--", *hosts.mpirun("slow0"), *TRAIN)
+    done = hosts.run(TOOL, "sweep", "--out", "s", *flags, "--", *hosts.mpirun("slow0"), *SHORT_JOB)
     report = json.loads(done.stdout)
     assert (report["recommended"], report["metric"]) == ("btl_tcp_if_include=fast0", "step-time")
     assert [row["runs"] for row in report["configurations"]] == [3, 3]

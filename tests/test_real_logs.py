@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,13 @@ def test_a_horovod_rank_that_dies_is_named(hosts, stack, fault, cause, words):
     assert done.returncode != 0 and "The job died" in done.stdout + done.stderr
     assert (found.id, found.cause, found.ranks, found.hosts) == ("job-failed", cause, [1], [hosts.b])
     assert words in found.evidence[0]
+
+
+def test_a_handled_exception_is_no_death(hosts):
+    program = "import traceback\ntry:\n    import apex\nexcept ImportError:\n    traceback.print_exc()"
+    done = hosts.run(TOOL, "run", "--out", "run", "--no-timeline", "--", *hosts.mpirun(), sys.executable, "-c", program)
+    assert done.returncode == 0 and alarms(analyze("run")) == []
+    assert finding(analyze("run/job.log"), "job-failed").severity == "warning"  # the log alone has no exit status
 
 
 def test_ranks_that_disagree_in_a_folder_of_open_mpis_files(hosts, stack):

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 FAULT = sys.argv[1]
 dist.init_process_group("gloo")
-group = dist.new_group(timeout=datetime.timedelta(seconds=10 if FAULT == "hang" else 300))
+group = dist.new_group(timeout=datetime.timedelta(seconds=5 if FAULT == "hang" else 300))
 for step in range(6):
     if step == 4 and dist.get_rank() == 1:
         if FAULT == "exception":

@@ -9,7 +9,7 @@ import horovod.tensorflow.keras as hvd
 import numpy as np
 import tensorflow as tf
 
-FAULT, STEPS = sys.argv[1], 20
+FAULT, STEPS = sys.argv[1], 10
 
 
 class Trouble(tf.keras.callbacks.Callback):
@@ -23,7 +23,7 @@ class Trouble(tf.keras.callbacks.Callback):
             os.kill(os.getpid(), signal.Signals[FAULT])
 
     def on_train_batch_end(self, batch, logs=None):
-        time.sleep(0.04)
+        time.sleep(0.05)
         if batch == STEPS - 1:
             print(f"\nby the clock: {STEPS / (time.perf_counter() - self.began)}", flush=True)
 

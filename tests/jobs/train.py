@@ -1,10 +1,15 @@
-"""Real Horovod on a small model. A sleep stands in for compute; the argument, if any, is a rank that sleeps longer."""
+"""Real Horovod on a small model. A sleep stands in for compute."""
 
-import sys
+import argparse
 import time
 
 import horovod.tensorflow as hvd
 import tensorflow as tf
+
+parser = argparse.ArgumentParser()
+parser.add_argument("late_rank", nargs="?", type=int, help="a rank that sleeps longer")
+parser.add_argument("--steps", type=int, default=16)
+args = parser.parse_args()
 
 hvd.init()
 weights = [tf.Variable(tf.ones([size])) for size in (400_000, 100_000, 200_000, 50_000)]
@@ -17,6 +22,6 @@ def step():
     return hvd.DistributedGradientTape(tape).gradient(loss, weights)
 
 
-for _ in range(16):
-    time.sleep(0.4 if sys.argv[1:] == [str(hvd.rank())] else 0.15)
+for _ in range(args.steps):
+    time.sleep(0.4 if hvd.rank() == args.late_rank else 0.15)
     step()
