@@ -143,7 +143,8 @@ class Watcher:
             if (first := steps_hit(finding, diagnosis.evidence.replay)[0]) and (course := diagnosis.evidence.course):
                 finding = replace(finding, from_step=first, from_time=course.time_of(first))
             if finding.id not in _OF_THE_WINDOW:
-                findings.append(replace(finding, step_ms=step_ms if finding.cost_ms_per_step else None))
+                own_step_ms = (finding.step_ms or step_ms) if finding.cost_ms_per_step else None
+                findings.append(replace(finding, step_ms=own_step_ms))
         return findings
 
     def _of_the_profile(self) -> list[Finding]:
