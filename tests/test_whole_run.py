@@ -258,6 +258,13 @@ def test_windows_that_differ_between_the_ranks(tmp_path, windows, measured, miss
     assert ("compute-bound" in ids(analysis)) == (measured >= 5 and not missing)
 
 
+def test_windows_that_ended_before_any_collective(tmp_path):
+    traces = [between_steps(trace, 6, 6.0001) for trace in healthy_traces()]
+    analysis = analyze(write_run(tmp_path, steady(), traces))
+    assert "before one whole step" in finding(analysis, "too-few-steps").summary
+    assert analysis.recorder.steps == 300 and "compute-bound" not in ids(analysis)
+
+
 def later_attempt():
     """Ten minutes later, and rank 3 is late."""
     job = replace(HEALTHY, late_rank=3, late_ms={"input": 80}, clock_ms=dict.fromkeys(range(4), 600_000))

@@ -36,7 +36,7 @@ from .store.run import RunRecord
 from .streams import Progress
 from .timeline.course import Course
 from .timeline.horovod.source import read_recording
-from .timeline.kineto.source import read_traces
+from .timeline.kineto.source import EmptyTracesError, read_traces
 from .timeline.kineto.step_logs import Counted, read_step_logs
 from .timeline.profile import Profile
 from .timeline.recording import Activity, Recording, TensorCost
@@ -237,6 +237,8 @@ def _read_timeline(
         else:
             recording = read_traces(inputs.traces, context, progress)
     except InputError as error:
+        if isinstance(error, EmptyTracesError) and inputs.step_logs:
+            return None, [*notes, plain_note("too-few-steps", "The profiler stopped before one whole step had ended.")]
         if not record:
             raise
         problem = "The timeline holds no step yet." if inputs.pulse else f"{error}."

@@ -162,13 +162,22 @@ def _is_priced_in_detail(timed: Timed, evidence: Evidence) -> Array:
     """For each row, whether the steps that are there in detail show such pauses well enough."""
     if evidence.replay is None:
         return np.zeros(len(timed), bool)
-    table = evidence.replay.table
-    shown_us = find_pauses(table.steps.length_us, table.median_ms * 1e3)
-    is_like_those: Array = timed.pause_us <= _ALIKE_FACTOR * shown_us.max()
+    is_like_those: Array = timed.pause_us <= _ALIKE_FACTOR * _pauses_in_detail_us(evidence).max(initial=0)
     if evidence.profile:
-        return is_like_those & (np.count_nonzero(shown_us) > MOST_RARE_PAUSES)
+        return is_like_those & profile_shows_frequent_pauses(evidence)
     is_in_communication: Array = is_like_those & ~timed.is_outside
     return is_in_communication
+
+
+def _pauses_in_detail_us(evidence: Evidence) -> Array:
+    if evidence.replay is None:
+        return np.zeros(0)
+    table = evidence.replay.table
+    return find_pauses(table.steps.length_us, table.median_ms * 1e3)
+
+
+def profile_shows_frequent_pauses(evidence: Evidence) -> bool:
+    return evidence.profile is not None and bool(np.count_nonzero(_pauses_in_detail_us(evidence)) > MOST_RARE_PAUSES)
 
 
 def _main_kind(pauses: Timed) -> Timed:

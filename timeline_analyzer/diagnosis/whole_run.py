@@ -16,7 +16,7 @@ from .detectors.between_steps import share_between_steps
 from .evidence import Evidence
 from .kinds import ALL_CLEAR
 from .merge import by_importance, stories_of
-from .pauses import Timed
+from .pauses import Timed, profile_shows_frequent_pauses
 from .pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
 
 # Two means differ beyond doubt from this many standard errors.
@@ -50,8 +50,9 @@ def with_whole_run(
 
 
 def _is_a_sample_of(pauses: Finding, finding: Finding, evidence: Evidence) -> bool:
-    """A profile's own finding is of other, more frequent pauses. A timeline's is of those that happened to be kept."""
-    return finding.id == pauses.id and finding.cause == pauses.cause and not evidence.profile
+    """The steps in detail held a few of the same pauses. Frequent ones in a profile are another fault."""
+    is_alike = finding.id == pauses.id and finding.cause == pauses.cause and finding.step_ms is None
+    return is_alike and not profile_shows_frequent_pauses(evidence)
 
 
 def _slower_than_profiled(timed: Timed, evidence: Evidence) -> Finding | None:

@@ -31,14 +31,20 @@ from .tabulate import tabulate
 _YEAR_2001_US = 10**15
 
 
+class EmptyTracesError(InputError):
+    """The traces are whole, but the profiler stopped before a step or a collective had ended."""
+
+
 def read_traces(
     paths: Sequence[str | os.PathLike[str]], context: JobContext, progress: Progress | None = None
 ) -> Recording:
     """`context` gives the number of ranks, where the traces do not show it."""
     traces = [read_rank(path, context.ranks, progress) for path in paths]
     if all(not trace.end_us for trace in traces):
-        lack = "is cut off or damaged" if traces[0].cut_off or traces[0].skipped else "holds no step and no collective"
-        raise InputError(f"{os.fspath(paths[0])} {lack}: profile a few training steps, as `hvd-timeline run` does")
+        name, advice = os.fspath(paths[0]), "profile a few training steps, as `hvd-timeline run` does"
+        if traces[0].cut_off or traces[0].skipped:
+            raise InputError(f"{name} is cut off or damaged: {advice}")
+        raise EmptyTracesError(f"{name} holds no step and no collective: {advice}")
     ranks, remarks = choose_traces(traces)
     matches = _match_all(list(ranks.values()), remarks)
     reference = matches[0].rank

@@ -30,8 +30,9 @@ _FEWEST_COMPARED = 3
 _LARGEST = 1e12
 # Up to this many steps on each side are compared with the profiled ones. Steps further away may be of another level.
 _NEAR_STEPS = 50
-# The steps after the window count as slower from this many on, and from this factor.
-_FEWEST_LATER, _SLOWER_FACTOR = 5, 1.05
+# The steps after the window count as slower from this many on, from this factor, and by this many of their median
+# deviations. Four of those are 2.7 standard deviations.
+_FEWEST_LATER, _SLOWER_FACTOR, _SLOWER_DEVIATIONS = 5, 1.05, 4
 # A rank's log with less than this share of the job's steps has stopped early.
 _WHOLE_SHARE = 0.9
 # Beside the pauses that the recorder times, the profiler may need this long to set itself up in a step.
@@ -199,12 +200,12 @@ def _counted(first: _Log, entries: list[_Steps], by_rank: dict[int, _Log]) -> Co
 
 
 def _is_clearly_slower(after: list[_Steps], before: list[_Steps]) -> bool:
-    """Beside the medians' distance, three quarters of the later steps must outlast nearly all earlier ones."""
+    """Only a few steps precede the window. So their median must lie outside the later steps' own spread."""
     if len(before) < _FEWEST_COMPARED or len(after) < _FEWEST_LATER:
         return False
-    quick_after_s = np.quantile([entry.seconds / entry.count for entry in after], 0.25)
-    slow_before_s = np.quantile([entry.seconds / entry.count for entry in before], 0.9)
-    return bool(quick_after_s > slow_before_s) and _median_s(after) >= _SLOWER_FACTOR * _median_s(before)
+    before_s, after_s = _median_s(before), _median_s(after)
+    deviation_s = median(abs(entry.seconds / entry.count - after_s) for entry in after)
+    return after_s >= _SLOWER_FACTOR * before_s and after_s - before_s >= _SLOWER_DEVIATIONS * deviation_s
 
 
 def _problems(by_rank: dict[int, _Log]) -> list[str]:
