@@ -83,6 +83,7 @@ def test_a_harmless_line_stays_quiet(read, line):
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory."
 PEER_GONE = "RuntimeError: Connection closed by peer [10.1.0.6]:4"
 NCCL_FAILED = "RuntimeError: NCCL error in: a.cpp:9, unhandled system error"
+GRAPH_FAILED = "tensorflow.python.framework.errors_impl.UnknownError: Graph execution error:"
 # For each: the logs, and then the cause, the ranks and some words of the first error.
 STORIES = {
     "the other ranks speak first": (
@@ -128,6 +129,14 @@ STORIES = {
     "buffered steps after the error": (
         [traceback("ValueError: bad batch") + steps(0, 50) + EXITED],
         (None, [0], "bad batch"),
+    ),
+    "buffered steps, and then the errors of the other ranks": (
+        [traceback("KeyError: 7") + steps(0) + traceback(GRAPH_FAILED) + "Horovod has been shut down.\n"],
+        (None, [], "KeyError"),
+    ),
+    "a lost peer, long after an error that was handled": (
+        [traceback("KeyError: 7") + steps(0, 200) + traceback(GRAPH_FAILED) + "Horovod has been shut down.\n"],
+        ("peer-gone", [], "shut down"),
     ),
     "progress bars that are drawn again": (
         [traceback("ValueError: bad batch") + "Epoch 0:  5%| | 5/100 [00:05<01:35, 1.0it/s, loss=2]\r" * 8],

@@ -10,6 +10,8 @@ from ...logs.errors.rules import Role
 
 # Python prints an error that was raised while it handled another one within this many lines.
 _CHAIN_LINES = 80
+# The message of a failed Horovod operation comes many lines after these words.
+_TENSORFLOWS_HEADING = "UnknownError: Graph execution error"
 # Where no time tells which of several files' errors came first, the one that says most is taken.
 _ORDER_OF_ROLES = (Role.CAUSE, Role.ERROR, Role.END, Role.HINT, Role.FOLLOWS)
 
@@ -25,16 +27,19 @@ def first_error(errors: Sequence[LoggedError], has_died: bool) -> FirstError | N
     standing = [error for error in errors if not error.survived]
     consequences = _with_role(standing, Role.FOLLOWS)
     candidates = _without_later_errors(_with_role(standing, Role.CAUSE, Role.END, Role.ERROR), consequences)
+    candidates = [error for error in candidates if not _introduces(error, consequences)]
     if _with_role(candidates, Role.CAUSE):
         candidates = [error for error in candidates if error.rule.name or error.rule.role is Role.CAUSE]
     if candidates:
         first = _earliest(candidates)
         return FirstError(_explained(first.error, candidates), first.rival)
 
-    if known := [error for error in consequences if error.rule.name]:
-        return FirstError(_earliest(known).error)
-    if has_died and (overtaken := _overtaken(errors, consequences)):
+    known = [error for error in consequences if error.rule.name]
+    overtaken = _overtaken(errors, consequences) if has_died else None
+    if overtaken and (not known or any(_is_soon_after(overtaken, error) for error in standing)):
         return FirstError(overtaken)
+    if known:
+        return FirstError(_earliest(known).error)
     hints = _with_role(standing, Role.HINT)
     if consequences:
         first = _earliest(consequences)
@@ -44,6 +49,17 @@ def first_error(errors: Sequence[LoggedError], has_died: bool) -> FirstError | N
 
 def _with_role(errors: Sequence[LoggedError], *roles: Role) -> list[LoggedError]:
     return [error for error in errors if error.rule.role in roles]
+
+
+def _is_soon_after(first: LoggedError, later: LoggedError) -> bool:
+    return later.line.file == first.line.file and 0 < later.line.number - first.line.number <= _CHAIN_LINES
+
+
+def _introduces(error: LoggedError, consequences: list[LoggedError]) -> bool:
+    """Whether it is only TensorFlow's heading of a message that says that another rank has gone."""
+    if _TENSORFLOWS_HEADING not in error.words:
+        return False
+    return any(later.rule.name and _is_soon_after(error, later) for later in consequences)
 
 
 def _without_later_errors(candidates: list[LoggedError], consequences: list[LoggedError]) -> list[LoggedError]:
@@ -86,7 +102,7 @@ def _explained(first: LoggedError, candidates: list[LoggedError]) -> LoggedError
             (error for error in candidates if first.rule.unless and error.rule.name == first.rule.unless), first
         )
     for error in candidates:
-        is_near = error.line.file == first.line.file and 0 < error.line.number - first.line.number <= _CHAIN_LINES
+        is_near = _is_soon_after(first, error)
         is_same_writer = error.origin.host in ("", first.origin.host) and error.origin.rank in (None, first.origin.rank)
         if is_near and is_same_writer and error.rule.name and error.rule.role in (Role.CAUSE, first.rule.role):
             return error

@@ -66,7 +66,8 @@ class _Fit:
 
 
 def _tolerance_us(cycles: Array) -> Array:
-    return _TOLERANCE_US + _TOLERANCE_PER_CYCLE_US * cycles
+    tolerance_us: Array = _TOLERANCE_US + _TOLERANCE_PER_CYCLE_US * cycles
+    return tolerance_us
 
 
 def find_beat(calls: Calls) -> float | None:
