@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from .mock_launcher import HERE, finish, is_alive, program, run, start
-from .real_hosts import TOOL, need, wait_until
+from .real_hosts import ROOT, TOOL, need, wait_until
 from .test_stored_formats import FORMAT_1
 
 pytestmark = pytest.mark.usefixtures("mock_launcher")
@@ -143,6 +143,15 @@ def test_a_ladder_makes_such_a_run_again(cli):
 
 def change(path, **fields):
     path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def test_a_sweep_that_was_begun_with_an_earlier_edition_of_a_shipped_file_resumes(cli):
+    program("job", RATE)
+    rest = ["--out=s", "--force", "--repeats=1", "--format=json", "--", *HERE, "./job"]
+    begun = cli("sweep", ROOT / "launch/sweeps/1.0/allreduce_algorithms.toml", *rest).json
+    shutil.rmtree("s/runs/c002-r01")
+    resumed = cli("sweep", "allreduce_algorithms", *rest).json
+    assert runs_of(resumed) == runs_of(begun) and {runs for _, _, runs in runs_of(resumed)} == {1}
 
 
 def test_a_failed_rung_is_tried_again(cli):

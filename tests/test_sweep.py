@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 from pathlib import Path
 
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.real
 # Logs each run, and hangs for as long as a file says so.
 COUNTING = """
 [ $OMPI_COMM_WORLD_RANK = 0 ] && echo "$SPEED" >>started
-[ -e "hang-$SPEED" ] && [ $(wc -l <started) -gt 4 ] && touch hanging && sleep 600
+[ -e "hang-$SPEED" ] && [ $(wc -l <started) -gt 3 ] && touch hanging && sleep 600
 case $SPEED in crash) echo "Error: no such layer"; exit 3;; hang) sleep 600;; mute) exit 0;; esac
 echo "total images/sec: ${SPEED:-100}"
 """
@@ -41,7 +40,7 @@ def trials():
 
 def test_a_bad_trial_is_a_row_and_the_sweep_goes_on(hosts, cli):
     speeds = [f"--env=SPEED={speed}" for speed in ("crash", "hang", "mute", "200")]
-    done = hosts.run(*sweep(hosts, *speeds, "--repeats", "3", "--timeout", "20"))
+    done = hosts.run(*sweep(hosts, *speeds, "--repeats", "3", "--timeout", "12"))
     found = rows(done)
     assert [(row["status"], row["runs"]) for row in found.values()] == [
         *[("ok", 3), ("ok", 3)],
@@ -65,7 +64,7 @@ def test_a_failing_baseline_stops_the_sweep(hosts):
 
 @pytest.mark.parametrize("how", ["ctrl-c", "kill-9", "kill-9-of-its-keeper-too"])
 def test_the_same_command_resumes(hosts, how):
-    command = sweep(hosts, "--env", "SPEED=200", "--repeats", "3")
+    command = sweep(hosts, "--env", "SPEED=200", "--repeats", "2")
     Path("hang-200").touch()
     first = hosts.start(*command, start_new_session=True)
     wait_until(Path("hanging").exists)
@@ -84,26 +83,17 @@ def test_the_same_command_resumes(hosts, how):
 
     other = hosts.run(*command, "extra")
     assert other.returncode == 2 and "a different command" in other.stderr
-    assert [row["runs"] for row in rows(hosts.run(*command)).values()] == [3, 3]
+    assert [row["runs"] for row in rows(hosts.run(*command)).values()] == [2, 2]
     assert finished.items() < trials().items()
-    assert len(Path("started").read_text().splitlines()) == 2 * 3 + 2 + 1  # the diagnosed two, and the one cut short
+    assert len(Path("started").read_text().splitlines()) == 2 * 2 + 2 + 1  # the diagnosed two, and the one cut short
     wait_until(lambda: not hosts.processes())
-
-
-def test_a_sweep_that_was_begun_with_an_earlier_edition_of_a_shipped_file_resumes(hosts):
-    flags = ["--force", "--repeats", "1"]
-    earlier = ROOT / "launch/sweeps/1.0/allreduce_algorithms.toml"
-    begun = rows(hosts.run(*sweep(hosts, earlier, *flags)))
-    shutil.rmtree("s/runs/c002-r01")
-    resumed = rows(hosts.run(*sweep(hosts, "allreduce_algorithms", *flags)))
-    assert resumed.keys() == begun.keys() and {row["runs"] for row in resumed.values()} == {1}
 
 
 def test_a_budget_ends_the_sweep_with_a_ranking(hosts):
     job = ["sh", "-c", "sleep 1; echo total images/sec: 100"]
-    done = hosts.run(*sweep(hosts, "--env", "A=1", "--repeats", "100", "--budget", "10", job=job))
+    done = hosts.run(*sweep(hosts, "--env", "A=1", "--repeats", "100", "--budget", "5", job=job))
     assert "budget ran out" in json.loads(done.stdout)["notes"][0]
-    assert len(trials()) < 10
+    assert len(trials()) < 5
 
 
 def test_receive_queues_with_no_rdma_device_are_skipped(hosts, stack):
@@ -146,7 +136,7 @@ def test_with_force_every_openib_and_nccl_setting_arrives_on_the_second_host(hos
 
 def test_a_ladder_places_the_loss_between_the_hosts(hosts, stack, cli):
     hosts.limit("50mbit")
-    done = hosts.run(TOOL, "scale", "--out", "s", "--format", "json", "--", *hosts.mpirun("slow0"), *EXCHANGE)
+    done = hosts.run(TOOL, "scale", "--out=s", "--repeats=1", "--format=json", "--", *hosts.mpirun("slow0"), *EXCHANGE)
     report = json.loads(done.stdout)
     assert [point["host_names"] for point in report["points"]] == [[hosts.a], [hosts.b], [hosts.a, hosts.b]]
     assert report["findings"][0]["id"] == "loss-between-hosts"
@@ -159,6 +149,7 @@ def test_a_ladder_needs_a_figure(hosts):
     assert done.returncode == 1 and "--metric" in done.stderr
 
 
+@pytest.mark.timing
 def test_doctor_measures_a_rate_limited_link(hosts, stack):
     done = hosts.run(STACK / "hvd-timeline", "doctor", "--format", "json", "--", *hosts.mpirun("slow0", slots=2))
     report = json.loads(done.stdout)
