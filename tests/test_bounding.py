@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import time
+from dataclasses import replace
 
 import pytest
 from pytest import approx
@@ -10,10 +12,15 @@ from pytest import approx
 from timeline_analyzer import analyze
 from timeline_analyzer.hosts.samples import read_samples
 from timeline_analyzer.jobs.archive import Archive
+from timeline_analyzer.model import JobContext
 from timeline_analyzer.payloads.sampler.tail import Puncher, Tail
-from timeline_analyzer.store.live import LIVE
+from timeline_analyzer.reports.watch import news_json, status_json
+from timeline_analyzer.store.live import LIVE, Pulse, write_pulse
+from timeline_analyzer.store.run import Outcome, read_run, write_run
 from timeline_analyzer.store.samples import SampleLog
 from timeline_analyzer.timeline.summary import read_summary
+from timeline_analyzer.watching.sources import RunSource
+from timeline_analyzer.watching.watcher import Watcher
 
 from .mock_launcher import HERE, run, wrapped
 from .real_hosts import wait_until
@@ -101,6 +108,22 @@ def test_the_steps_after_lost_bytes_get_a_time_and_no_number(cli, folder, tmp_pa
     assert (found.from_step, found.until_step, found.from_time) == (None, None, twin.from_time)
     assert analysis.timeline.first_unknown_step == approx(100, abs=1) and "It ended at" in found.summary
     assert "(step unknown)" in " ".join(cli("analyze", folder).out.split())
+
+
+def test_watch_gives_no_step_number_after_lost_bytes(folder, tmp_path):
+    content = Job(steps=200, stall_ms=slow_link(lambda step: step >= 150)).write(tmp_path).read_bytes()
+    archive, source = Archive(folder, None), RunSource(folder, [])
+    watcher = Watcher(source, JobContext())
+    write_run(folder, replace(read_run(folder), outcome=Outcome()))
+    write_pulse(folder, Pulse(time.time(), 0))
+    states = []
+    for start, stop in ((0, len(content) // 4), (len(content) // 2, len(content))):
+        archive.add(1, start, content[start:stop])
+        source.refresh()
+        states.append(watcher.look())
+    assert [status_json(state)["step"] for state in states] == [approx(49, abs=1), None]
+    events = [event for news in states[1].news for event in news_json(news)]
+    assert [event["from_step"] for event in events if event["event"] == "level"] == [None]
 
 
 def add_each(archive, contents, stamps):
