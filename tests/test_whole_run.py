@@ -265,6 +265,13 @@ def test_windows_that_ended_before_any_collective(tmp_path):
     assert analysis.recorder.steps == 300 and "compute-bound" not in ids(analysis)
 
 
+def test_step_logs_that_cannot_be_read_clear_only_the_profiled_steps(cli, tmp_path):
+    for path in write_run(tmp_path, steady()).glob("*.steps"):
+        path.write_text("{")
+    text = words(cli("analyze", tmp_path))
+    assert "The job's other steps were not timed" in text and "is damaged, so pauses are not judged" in text
+
+
 def later_attempt():
     """Ten minutes later, and rank 3 is late."""
     job = replace(HEALTHY, late_rank=3, late_ms={"input": 80}, clock_ms=dict.fromkeys(range(4), 600_000))

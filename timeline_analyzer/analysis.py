@@ -100,6 +100,8 @@ def study(
         context = replace(context, ranks=counted.ranks)
     hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
     recording, notes = _read_timeline(inputs, hints, progress)
+    if inputs.step_logs and not counted and not inputs.pulse:
+        notes.append(plain_note("incomplete-run", f"{inputs.step_logs[0]} is damaged, so pauses are not judged."))
     if other_traces:
         notes.append(_other_attempts_note(other_traces))
     seen = recording.ranks if recording else None
