@@ -27,6 +27,8 @@ _STANDARD_ERRORS = 5.0
 # Each interval is this much shorter than those of the layer above it.
 _DECAY = math.sqrt(2)
 _MEDIAN_STEPS = 5
+# A split needs no test if every step of one side is this much slower than every step of the other, of so many each.
+_APART_FACTOR, _APART_STEPS = 1.5, 10
 # This bounds the time for a job whose step time moves all the time.
 _MOST_CHANGES = 200
 _FIRST_STEPS_HELD, _LATEST_STEPS_HELD = 500, 1_500
@@ -88,7 +90,8 @@ class _Series:
             return 0
         smooth = np.concatenate([self.smooth[side] - self.smooth[side].mean() for side in sides])
         raw = np.concatenate([self.raw[side] - np.median(self.raw[side]) for side in sides])
-        return statistic / max(_long_run_deviation(smooth, raw), 1e-9) / self.threshold
+        strength = statistic / max(_long_run_deviation(smooth, raw), 1e-9) / self.threshold
+        return max(strength, 1) if _lie_apart(*(self.raw[side] for side in sides)) else strength
 
     def sharpest(self, start: int, split: int, stop: int) -> int:
         """The running median can move a change by a step or two, so the steps themselves decide."""
@@ -97,6 +100,12 @@ class _Series:
         near = self.raw[split - reach : split + reach]
         is_new = np.abs(near - new) < np.abs(near - old)
         return split - reach + int(np.argmin(np.append(0, np.cumsum(np.where(is_new, 1, -1)))))
+
+
+def _lie_apart(before: Array, after: Array) -> bool:
+    """A side that wanders seems so noisy that the test would pass over even a tenfold change."""
+    gap = max(before.min() - after.max(), after.min() - before.max())
+    return min(len(before), len(after)) >= _APART_STEPS and bool(gap >= math.log(_APART_FACTOR))
 
 
 def _long_run_deviation(smooth: Array, raw: Array) -> float:
