@@ -64,6 +64,7 @@ def test_the_forms_in_a_text(text, expected):
         "GOOGLE_APPLICATION_CREDENTIALS=/home/me/key.json",
         'train --api-key "$KEY" --hub-token $(cat file) --use_auth_token --lr 1',
         "store based barrier on rank: 0, for key: store_based_barrier_key:1 (world_size=2)",
+        "KeyError: 'label'; InvalidTokenException: expired",
         "tcp://node-a:29500 and ssh://git@node-a/repo",
     ],
 )

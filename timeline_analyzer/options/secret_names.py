@@ -22,11 +22,12 @@ _HARMLESS_BEFORE = frozenset(
     json column feature index primary partition model state query barrier forward backward second single multi one two
     """.split()  # noqa: SIM905
 )
-# With one of these after it, the name only says something about a secret, as in --token-file.
+# With one of these after it, the name only says something about a secret, as in --token-file or KeyError.
 _HARMLESS_AFTER = frozenset(
     """
     file path dir sock name type mode method policy format prefix field column url endpoint ttl timeout
     size len length count limit budget dim heads channels ids index drop dropout ratio rate prob loss weight cache
+    error exception warning
     """.split()  # noqa: SIM905
 )
 _SWITCHES_OFF = ("no", "skip", "disable")
