@@ -1,7 +1,7 @@
 """Faults that begin while a real Horovod job runs on two hosts. The job's own clock gives the truth.
 
 A job takes seconds to start, so each is recorded once, and several tests look at it.
-Figures that a busy machine would spoil are checked on stored runs, in test_long_runs.py.
+Figures that vary from one run to the next are checked on stored runs, in test_long_runs.py.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from timeline_analyzer.diagnosis.kinds import kind_of
 
 from .long_job import SHORTEST_SILENCE_MS, cpu_hogs, long_job, small_disk, watching
 from .real_hosts import TOOL, need_horovod, wait_until
-from .synthetic import finding
+from .synthetic import alarms, finding
 
 pytestmark = [pytest.mark.real, pytest.mark.usefixtures("stack")]
 # Such a step writes about 25 kB to the timeline.
@@ -159,10 +159,12 @@ def test_a_cpu_hog_on_the_second_host(hosts):
         earlier = watch.events("finding")
         with cpu_hogs(hosts, hosts.b, 4):
             told = watch.wait_for("finding", lambda new: new not in earlier and _names_a_hog(new["finding"], hosts.b))
-            stop = job.go_on(5)
+            stop = job.go_on(max(onset + 25 - job.step, 0))
             job.stop()
-    assert told["finding"]["from_step"] == approx(onset, abs=5)
-    assert _names_a_hog(asdict(analyze("run", steps=(onset + 2, stop)).findings[0]), hosts.b)
+    under_load, found = analyze("run", steps=(onset + 5, stop)), finding(analyze("run"), "cpu-starved")
+    assert alarms(under_load) == ["cpu-starved"] and _names_a_hog(asdict(under_load.findings[0]), hosts.b)
+    assert (told["finding"]["from_step"], found.from_step) == approx((onset, onset), abs=5)
+    assert found.cost_ms_per_step == approx(job.mean_ms(onset + 5, stop) - job.mean_ms(5, onset), rel=0.35)
 
 
 def _names_a_hog(found, host):
