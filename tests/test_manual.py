@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from timeline_analyzer import __version__
 from timeline_analyzer.diagnosis.detectors import RUN_DETECTORS, STRETCH_DETECTORS
 from timeline_analyzer.diagnosis.kinds import KINDS
 
 from .real_hosts import JOBS, ROOT, STACK
 from .synthetic import SAMPLES
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language, pages=PAGES):
@@ -80,3 +81,7 @@ def test_every_detector_is_listed_and_every_finding_has_a_kind():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_changelog_begins_with_this_version():
+    assert re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[0] == __version__
