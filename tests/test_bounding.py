@@ -10,14 +10,18 @@ import pytest
 from pytest import approx
 
 from timeline_analyzer import analyze
+from timeline_analyzer.diagnosis.diagnose import diagnose
 from timeline_analyzer.hosts.samples import read_samples
 from timeline_analyzer.jobs.archive import Archive
+from timeline_analyzer.logs.facts import LogFacts
 from timeline_analyzer.model import JobContext
 from timeline_analyzer.payloads.sampler.tail import Puncher, Tail
 from timeline_analyzer.reports.watch import news_json, status_json
 from timeline_analyzer.store.live import LIVE, Pulse, write_pulse
 from timeline_analyzer.store.run import Outcome, read_run, write_run
 from timeline_analyzer.store.samples import SampleLog
+from timeline_analyzer.timeline.course import Course
+from timeline_analyzer.timeline.horovod.source import read_recording
 from timeline_analyzer.timeline.summary import read_summary
 from timeline_analyzer.watching.sources import RunSource
 from timeline_analyzer.watching.watcher import Watcher
@@ -54,6 +58,15 @@ def pieces(data, seed=1):
         size = draw.randrange(1, 20_000)
         yield offset, data[offset : offset + size]
         offset += size
+
+
+def test_a_cost_from_unusually_slow_kept_steps_is_set_against_those_steps(tmp_path_factory):
+    slow = Job(steps=20, stall_ms=slow_link(lambda step: True)).write(tmp_path_factory.mktemp("slow"))
+    usual = Job(steps=200).write(tmp_path_factory.mktemp("usual"))
+    kept, all_steps = (read_recording(path, JobContext(), None) for path in (slow, usual))
+    kept.dropped_bytes = 1
+    diagnosis = diagnose(kept, LogFacts(), JobContext(), course=Course(all_steps.steps, None))
+    assert finding(diagnosis, "slow-transfer").step_ms == approx(analyze(slow).steps.mean_ms)
 
 
 def test_twenty_times_the_limit(whole, folder):

@@ -22,7 +22,7 @@ from .load.refine import refined, with_hosts
 from .merge import by_importance, merge_findings, stories_of
 from .onsets import Part, with_onsets
 from .pauses import pause_finding, time_the_run
-from .pricing import FEW_STEPS
+from .pricing import FEW_STEPS, WARNING_SHARE
 from .slowdown import find_slowdown
 from .whole_run import with_whole_run, without_pauses
 
@@ -87,11 +87,20 @@ def diagnose(
         evidence = replace(evidence, load=during(counted_only, course, all_steps).load)
     elif course and len(stretches) > 1:
         findings, judgements = _by_stretch(evidence, lasting, whole.findings, course, stretches)
+    elif recording and recording.dropped_bytes and evidence.replay and level:
+        findings = _of_the_kept_steps(findings, evidence.replay.table.mean_ms, level.step_ms)
     if not as_one_stretch:  # a part of a run does not show the share of rare work
         findings = by_importance(stories_of([as_a_pause(finding, evidence) for finding in findings]))
     findings = with_whole_run(findings, pauses, timed, evidence, whole.account)
     host_of_rank = (counted.hosts if counted else {}) | evidence.samples.host_of_rank
     return Diagnosis(evidence, [with_hosts(f, host_of_rank) for f in findings], whole.account, level, judgements)
+
+
+def _of_the_kept_steps(findings: list[Finding], kept_ms: float, usual_ms: float) -> list[Finding]:
+    """A bounded timeline's costs come from the steps that it kept. Where those are unusual, each cost names them."""
+    if abs(kept_ms - usual_ms) < WARNING_SHARE * usual_ms:
+        return findings
+    return [replace(finding, step_ms=kept_ms) if finding.cost_ms_per_step else finding for finding in findings]
 
 
 def _stretches_of(course: Course | None, as_one_stretch: bool) -> list[Stretch]:
