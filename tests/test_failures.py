@@ -360,3 +360,8 @@ FATAL = [line for name in ("dma-buf", "crash", "peer-gone", "collective-timeout"
 )
 def test_a_log_that_ends_with_a_fatal_line_is_always_critical(read, before, last):
     assert first_alarm(read("\n".join([*before, last, ""]))).severity == "critical"
+
+
+def test_last_words_that_arrive_after_mpiruns_first_banner(read):
+    summary = "mpirun detected that one or more processes exited with non-zero status, thus causing\n"
+    assert "no such layer" in finding(read(ABORTED + "Error: no such layer\n" + summary), "job-failed").summary

@@ -43,7 +43,9 @@ def first_error(errors: Sequence[LoggedError], has_died: bool) -> FirstError | N
     hints = _with_role(standing, Role.HINT)
     if consequences:
         first = _earliest(consequences)
-        return FirstError(_hint_just_before(first.error, hints + _with_role(standing, Role.CLUE)) or first.error)
+        reason = _hint_just_before(first.error, hints + _with_role(standing, Role.CLUE))
+        # mpirun can print its first banner before the rank's last words, and its summary after them.
+        return FirstError(reason or _hint_just_before(consequences[-1], hints) or first.error)
     return FirstError(next((hint for hint in hints if hint.ends_log), hints[-1])) if hints else None
 
 
