@@ -1,8 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PYTHON
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-all test-rdma test-versions lint bench accuracy
+# Real tests mostly wait, so more of them run at once than there are cores. A file's tests share their jobs.
+AT_ONCE := -n 4 --dist loadfile
+EVERYDAY := (everyday and not launchers)
+
+.PHONY: demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy
 
 demo: .venv/installed
 	$(BIN)/hvd-timeline analyze sample_timelines/tcp-fallback
@@ -10,24 +15,30 @@ demo: .venv/installed
 # Installs Open MPI and builds Horovod where it can; the tests that need what is missing skip, and say why.
 test: test-quick
 	tools/setup-stack base
-	$(BIN)/pytest -m "real and not launchers and not rdma"
+	$(BIN)/pytest $(AT_ONCE) -m "$(EVERYDAY)"
 
 # It fails under the coverage floor in pyproject.toml.
 test-quick: .venv/dev-installed
-	$(BIN)/pytest -n 3 --cov -m "not real and not launchers and not rdma"
+	$(BIN)/pytest -n 4 --dist worksteal --cov -m "not real"
 
-test-versions:
-	tools/test-versions
+test-all: test test-more test-timing
 
-# Also what `test` leaves out: Open MPI 5, MPICH, horovodrun and Slurm.
-test-all: test
+test-more: .venv/dev-installed
 	tools/setup-stack all
-	$(BIN)/pytest -m launchers
+	$(BIN)/pytest $(AT_ONCE) -m "real and not $(EVERYDAY) and not timing and not rdma"
+
+# These compare a cost with the job's own clock, so nothing else may run meanwhile.
+test-timing: .venv/dev-installed
+	tools/setup-stack all
+	$(BIN)/pytest -m timing
 
 # Boots two QEMU guests with Soft-RoCE, makes each fault there, and pastes its cure.
 test-rdma: .venv/dev-installed
 	tools/setup-stack rdma
 	$(BIN)/pytest -m rdma
+
+test-versions:
+	tools/test-versions
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check . launch/hvd-mpirun
@@ -42,6 +53,8 @@ bench: .venv/dev-installed build/hta/ready
 	$(BIN)/python -m benchmarks.onsets
 	$(BIN)/python -m benchmarks.watching
 	$(BIN)/python -m benchmarks.search
+	tools/setup-stack base
+	$(BIN)/python -m benchmarks.window
 
 build/hta/ready:
 	$(PYTHON) -m venv build/hta

@@ -51,6 +51,15 @@ def cli(capsys):
     return run
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "mock_launcher" in item.fixturenames:
+            item.add_marker(pytest.mark.wrapping)
+        if item.get_closest_marker("launchers") or item.get_closest_marker("rdma") or item.get_closest_marker("timing"):
+            item.add_marker(pytest.mark.real)
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
     """CI installs every real part, so a skip there would hide a missing test."""

@@ -80,6 +80,11 @@ def found_all(analysis, steps):
     return analysis.steps.count in (steps - 1, steps)
 
 
+def profiled_steps(analysis):
+    """On a busy machine, a step can take long enough to be set aside as a pause."""
+    return analysis.steps.measured + len(analysis.profile.pauses)
+
+
 def _ip(*arguments):
     subprocess.run(["ip", *arguments], check=True, capture_output=True)
 

@@ -1,4 +1,4 @@
-"""A few of `make accuracy`'s pairs, recorded afresh. The faults are large, so that a busy machine cannot hide them."""
+"""A few of `make accuracy`'s pairs, recorded afresh."""
 
 from dataclasses import replace
 
@@ -33,6 +33,7 @@ def mpich():
     need((CACHE / "mpich" / "ready").exists(), "MPICH is not installed (tools/setup-stack all needs micromamba)")
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("twin", "fault", "change"),
     [
@@ -51,6 +52,7 @@ def test_a_fresh_pair(hosts, tmp_path, twin, fault, change):
     assert verdict.cost_ms == approx(verdict.true_ms, abs=TOLERANCE * verdict.step_ms)
 
 
+@pytest.mark.timing
 def test_following_the_advice_on_a_long_cycle(hosts, tmp_path):
     slow = replace(
         SMALL,

@@ -133,6 +133,7 @@ def test_a_ladder_repeats_only_near_a_threshold(cli, rates, flags, runs, found):
     assert (len(list(Path("l/runs").glob("c001-r*"))), remarks) == (runs, found)
 
 
+@pytest.mark.smoke
 def test_a_ladder_takes_the_repeats_that_it_advises(cli):
     ladder_job({1: [100] * 3, 2: [166] * 3})
     command = ["--", "mpirun", "-np", "2", "./job"]

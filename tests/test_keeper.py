@@ -169,6 +169,7 @@ def test_a_timeline_that_is_cut_off_is_said_to_be():
     assert "cut off" in run(wrapped(*HERE, "./job")).stderr
 
 
+@pytest.mark.smoke
 def test_secrets_are_not_stored_or_shown(cli, monkeypatch):
     monkeypatch.setenv("OMPI_MCA_mca_base_env_list", "HF_TOKEN=hush1;MY_LOGIN=hush2;NCCL_ALGO=Ring")
     for name in ("OMPI_MCA_my_secret_token", "NCCL_PLUGIN_APIKEY", "FI_X_PASSWD", "AWS_SECRET_ACCESS_KEY"):

@@ -36,12 +36,14 @@ def test_a_command_prints_what_is_shown(cli, checkout, block):
 
 
 @pytest.mark.real
+@pytest.mark.everyday
 def test_make_demo_prints_what_the_readme_shows():
     done = subprocess.run(["make", "-s", "-C", ROOT, "demo"], capture_output=True, text=True, check=True)
     assert blocks("console")[0].partition("\n")[2].removesuffix("...\n") in done.stdout
 
 
 @pytest.mark.real
+@pytest.mark.everyday
 def test_the_readmes_commands_for_a_job(hosts, stack):
     [script] = [block for block in blocks("sh") if "node-a" in block]
     shutil.copy(JOBS / "exchange.py", "train.py")

@@ -13,7 +13,20 @@ from timeline_analyzer import analyze
 from timeline_analyzer.launchers.detect import parse_launch
 from timeline_analyzer.model import Settings
 
-from .real_hosts import JOBS, ROOT, STACK, TOOL, TORCH, TRAIN, conda, found_all, need, need_torch, wait_until
+from .real_hosts import (
+    JOBS,
+    ROOT,
+    STACK,
+    TOOL,
+    TORCH,
+    TRAIN,
+    conda,
+    found_all,
+    need,
+    need_torch,
+    profiled_steps,
+    wait_until,
+)
 
 pytestmark = pytest.mark.launchers
 
@@ -162,5 +175,8 @@ def test_srun_starting_pytorch(hosts, slurm, before, through_torchrun):
     program = [*(torchrun if through_torchrun else [TORCH / "python"]), JOBS / "train_ddp.py", f"master={hosts.a}"]
     wrapped(hosts, "srun", "--mpi=none", "-N2", *program, before=before, env=slurm | {"GLOO_SOCKET_IFNAME": "fast0"})
     analysis = analyze("run")
-    assert sorted(rank.host for rank in analysis.profile.ranks) == list(hosts.names) and analysis.steps.measured == 11
-    assert not Path("run/recorder").exists() and "incomplete-run" not in [found.id for found in analysis.findings]
+    assert sorted(rank.host for rank in analysis.profile.ranks) == list(hosts.names) and profiled_steps(analysis) == 11
+    notes = [found.summary for found in analysis.findings if found.id == "incomplete-run"]
+    if not before:  # outside an allocation no sampler can start, and a job of over 10 s is told so
+        notes = [note for note in notes if not note.startswith("The hosts were not sampled")]
+    assert not Path("run/recorder").exists() and notes == []

@@ -5,7 +5,7 @@ import pytest
 from .real_hosts import JOBS
 from .recorded_directly import record
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.everyday]
 
 TRAIN = JOBS / "train_ddp.py"
 MB = 10**6

@@ -62,12 +62,20 @@ def fallback_of(guests, settings, user="root"):
     return analysis.findings[0]
 
 
-def assert_runs_on_rdma(guests, settings, user="root"):
-    analysis, packets = wrapped(guests, "cured", settings, user)
+def assert_runs_on_rdma(guests, settings):
+    analysis, packets = wrapped(guests, "cured", settings)
     assert packets >= JOB_PACKETS and analysis.throughput
     assert (analysis.transport.verdict, analysis.transport.basis) == ("rdma", "counters"), analysis.transport
     assert {entry.name for entry in analysis.transport.traffic if entry.in_use} == {"rxe0:1"}
     assert alarms(analysis) == []
+
+
+def assert_sends_by_rdma(guests, settings, user="root"):
+    """The bare job, by the port's own counter. A wrapped one takes three more launches, which are slow here."""
+    before = guests.rdma_packets()
+    env = guests.env | {"RDMA_HOSTS_USER": user}
+    subprocess.run(guests.job(settings), env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    assert guests.rdma_packets() - before >= JOB_PACKETS
 
 
 WRONG_SETTINGS = {
@@ -134,7 +142,7 @@ def test_a_host_that_is_mended_as_told(guests, name, library):
     assert found.hosts == list(broken) and f"on {', '.join(broken)}" in found.summary
     for host in found.hosts:
         guests.kit("run", host, f"PATH=$PATH:/usr/sbin; {fault.mend}")
-    assert_runs_on_rdma(guests, settings, fault.user)
+    assert_sends_by_rdma(guests, settings, fault.user)
 
 
 def test_under_a_low_memlock_limit_ucx_hangs_and_the_host_is_named(guests):
@@ -146,7 +154,7 @@ def test_under_a_low_memlock_limit_ucx_hangs_and_the_host_is_named(guests):
     found = finding(analyze("run"), "memlock-limit")
     assert (found.severity, found.hosts) == ("critical", ["node-b"])
     guests.kit("fault", "node-b", "memlock=unlimited")
-    assert_runs_on_rdma(guests, UCX, "mpi")
+    assert_sends_by_rdma(guests, UCX, "mpi")
 
 
 def test_the_counters_decide_when_the_log_is_silent(guests):

@@ -10,7 +10,7 @@ import pytest
 from timeline_analyzer import analyze
 from timeline_analyzer.jobs.recorder import RecorderOrder, install_here
 
-from .real_hosts import JOBS, TOOL, TORCH, conda, need_torch
+from .real_hosts import JOBS, TOOL, TORCH, conda, need_torch, profiled_steps
 from .recorded_directly import record
 from .synthetic import finding
 
@@ -44,7 +44,7 @@ def wrapped(hosts, *command, flags=(), **options):
 
 
 def is_whole(analysis, steps=22):
-    figures = (analysis.timeline.ranks, analysis.steps.measured, analysis.steps.bytes, analysis.recorder.steps)
+    figures = (analysis.timeline.ranks, profiled_steps(analysis), analysis.steps.bytes, analysis.recorder.steps)
     return figures == (2, 11, GRADIENT_BYTES, steps) and analysis.recorder.overhead is not None
 
 
@@ -76,14 +76,14 @@ def test_the_scripts_own_profiler_before_inside_and_after_the_window(hosts, tmp_
     theirs = analyze(["own-0.json", "own-1.json"])
     assert loss_in(done) == bare_loss and theirs.timeline.collectives >= 2 and theirs.steps.measured
     if measured:
-        assert analyze(done.traces).steps.measured == measured
+        assert profiled_steps(analyze(done.traces)) == measured
     else:
         assert done.traces == [] and "its own profiler" in done.counted.problems[0]
 
 
 def test_the_profiler_gives_way_to_emit_itt(hosts, tmp_path, bare_loss):
     done = record(hosts, tmp_path, TRAIN, "itt")
-    assert loss_in(done) == bare_loss and analyze(done.traces).steps.measured == 5
+    assert loss_in(done) == bare_loss and profiled_steps(analyze(done.traces)) == 5
 
 
 def test_a_compiled_update_is_not_seen_and_the_user_is_told(hosts, bare_loss):
@@ -94,14 +94,14 @@ def test_a_compiled_update_is_not_seen_and_the_user_is_told(hosts, bare_loss):
 
 def test_updates_with_no_pass_between_them_are_one_step(hosts, tmp_path):
     done = record(hosts, tmp_path, TRAIN, "updates=3")
-    figures = analyze(done.traces).steps
-    assert (figures.measured, figures.bytes, done.counted.steps) == (11, GRADIENT_BYTES, 22)
+    analysis = analyze(done.traces)
+    assert (profiled_steps(analysis), analysis.steps.bytes, done.counted.steps) == (11, GRADIENT_BYTES, 22)
 
 
 def test_a_job_that_ends_inside_the_window(hosts):
     need_torch()
     loss_of(wrapped(hosts, *TORCHRUN, TRAIN, "steps=20", flags=["--profile-steps", "12:40"]))
-    assert analyze("run").steps.measured == 7
+    assert profiled_steps(analyze("run")) == 7
 
 
 @pytest.mark.parametrize(("option", "sign"), [("raise", "KeyError"), ("kill", "SIGTERM")])

@@ -16,7 +16,7 @@ from timeline_analyzer import analyze
 from .real_hosts import EXCHANGE, ROOT, TOOL, wait_until
 from .synthetic import sample
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.everyday]
 
 RECORD = f'[ "$OMPI_COMM_WORLD_RANK" != 0 ] || cp {shlex.quote(str(sample("slow-link")))} "$HOROVOD_TIMELINE"'
 RECORD_JUNK = '[ "$OMPI_COMM_WORLD_RANK" != 0 ] || echo junk >"$HOROVOD_TIMELINE"'

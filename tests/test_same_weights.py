@@ -10,7 +10,7 @@ from timeline_analyzer import analyze
 from .real_hosts import JOBS, STACK, TOOL, TORCH, conda, need_torch
 from .synthetic import finding
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.everyday]
 
 RANKS = 3
 TORCHRUN = [TORCH / "torchrun", "--standalone", f"--nproc_per_node={RANKS}", JOBS / "seeded_torch.py"]

@@ -96,6 +96,7 @@ def test_a_search_of_a_grid_beyond_the_limit(cli):
     assert cli("rank", "s", "--format=json").json == report
 
 
+@pytest.mark.smoke
 def test_a_search_resumes_and_keeps_its_cap(cli):
     program("job", f'[ "$(wc -l < started)" = 6 ] && [ ! -e once ] && touch once && kill -INT $PPID && sleep 60; {JOB}')
     assert cli(*sweep("--runs=18")).code == 130
@@ -140,6 +141,7 @@ def test_a_programs_flag_is_set_however_it_was_spelt(given, name, expected):
     assert launch.command.argv == [*HERE, *expected.split()]
 
 
+@pytest.mark.smoke
 def test_the_programs_own_flags_are_swept(cli):
     program("job", 'echo "total images/sec: $((${2} * 10 + RANDOM % 2))"')
     flags = ["--arg=batch_size=32", "--arg=batch_size=64"]

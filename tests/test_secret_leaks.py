@@ -69,6 +69,7 @@ def test_a_run(cli, mock_launcher, seed):
     assert "${HF_TOKEN}" in dry.stdout and planter.leaks_in_text(shown + dry.stdout + dry.stderr) == []
 
 
+@pytest.mark.smoke
 def test_a_script_and_its_launcher_hide_each_others_secrets(mock_launcher):
     """Only the script's keeper sees the flag's name, and only the launcher's sees what the script exports."""
     planter = Planter(0)

@@ -123,6 +123,7 @@ def test_a_tuning(cli):
     assert report["tuning"]["faults"][0]["id"] == report["tuning"]["cures"][0]["fault"] == "faster-interface"
 
 
+@pytest.mark.smoke
 def test_an_unfinished_search_resumes(cli, mock_launcher):
     shutil.copytree(FORMAT_2 / "search", "s")
     program("job", 'echo x >> started; echo "total images/sec: $((1000 + 100 * ${A:-0} + $2 + RANDOM % 5))"')

@@ -14,7 +14,7 @@ from benchmarks.accuracy.record import folder_of, own_step_ms, record
 from timeline_analyzer import analyze
 
 from .long_job import watching
-from .real_hosts import JOBS, TOOL, TORCH, need, need_torch
+from .real_hosts import JOBS, TOOL, TORCH, need, need_torch, profiled_steps
 from .synthetic import alarms, finding
 
 pytestmark = pytest.mark.real
@@ -94,7 +94,7 @@ def through_mpirun(hosts):
 def is_whole(hosts, folder):
     analysis = analyze(folder)
     assert hosts.leftover_files() == [] and "incomplete-run" not in [found.id for found in analysis.findings]
-    return sorted(rank.host for rank in analysis.profile.ranks) == list(hosts.names) and analysis.steps.measured == 11
+    return sorted(rank.host for rank in analysis.profile.ranks) == list(hosts.names) and profiled_steps(analysis) == 11
 
 
 def test_deepspeed_over_pdsh(hosts):
@@ -106,7 +106,6 @@ def test_deepspeed_over_pdsh(hosts):
     assert done.returncode == 0 and is_whole(hosts, "run"), done.stderr
 
 
-@pytest.mark.timing
 def test_a_sweep_needs_no_throughput_line_and_profiles_only_its_diagnosed_runs(hosts):
     need_torch()
     hosts.limit("40mbit")

@@ -34,6 +34,7 @@ def started():
     return len(Path("started").read_text().split())
 
 
+@pytest.mark.smoke
 def test_a_long_cycle_is_cured_and_the_gain_is_proved(cli):
     by_cycle = 'if [ "$HOROVOD_CYCLE_TIME" = 1 ]; then echo {}; else echo {}; fi'
     job(f"$({by_cycle.format(sample('healthy'), recording('cpu-long-cycle'))})", f"$({by_cycle.format(1500, 1000)})")

@@ -59,6 +59,7 @@ def test_a_follower_holds_only_the_latest_steps():
     assert steps.number[-1] == 999
 
 
+@pytest.mark.smoke
 def test_a_fault_of_a_scripts_job_is_told_once_and_so_is_its_end():
     late = {"steps": 130, "ticks": True, "late": lambda step: {1: 150} if 20 <= step < 60 else {}}
     script = program("train.sh", f"mpirun -np 1 {' '.join(map(str, player(**late)))}")

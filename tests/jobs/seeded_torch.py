@@ -86,7 +86,7 @@ def deepspeed_zero():
 def with_open_work(start, answer, steps_open):
     """Rank 0 starts work before each update. The other ranks answer it after that update, or some steps later.
 
-    After the profiled steps it fills fresh memory with zeros, which would show a write into what the profiler has freed.
+    After the profiled steps it fills fresh memory with zeros. They would show a write into the freed events.
     """
     side, is_first = dist.new_group(), dist.get_rank() == 0
     pending, results, zeros = {}, [], []
