@@ -124,3 +124,9 @@ def test_no_secret_is_split_between_two_writes_of_the_log(tmp_path, chunk_bytes,
     known_secrets.cache_clear()
     assert planter.leaks_in(tmp_path) == {}
     assert (tmp_path / "job.log").read_bytes().count(b"_TOKEN}") == output.count(b"step") + output.count(b"B_TOKEN")
+
+
+def test_a_secret_beside_a_figure_of_tokens_is_found():
+    line = b"{'mean_token_accuracy': 0.71, 'key_password': 123456, 'hub_token': '12ab'}\n"
+    expected = b"{'mean_token_accuracy': 0.71, 'key_password': ${KEY_PASSWORD}, 'hub_token': '${HUB_TOKEN}'}\n"
+    assert Secrets().log(line) == expected

@@ -37,6 +37,8 @@ _MOST_VALUES_FROM_TEXT = 200
 _LARGEST_SCRIPT_BYTES = 1 << 18
 # As in "ms per token 1.2", which some jobs print on every line.
 _WORD_OF_A_SENTENCE = re.compile(rb"(?<= )(?<!mca )(?<!env )(?:token|key|pass) [\w|(]")
+# As in "'mean_token_accuracy': 0.71". A figure is no secret, and reading such a line in full is slow.
+_NAME_OF_A_FIGURE = re.compile(rb"""(?:token|key)[\w.-]{0,40}['"]?(?:: |=)\d{1,12}(?:\.\d+)?(?:,? |}|\r?\n)""")
 
 
 def placeholder(name: str) -> str:
@@ -172,7 +174,7 @@ def lines_with_signs(block: bytes) -> Iterator[tuple[int, int]]:
     """Where each line starts and ends that may name a secret."""
     end = 0
     for _, at, _ in _search_for(SIGNS).find_matches_as_indexes(block.lower()):
-        if at >= end and not _WORD_OF_A_SENTENCE.match(block, at):
+        if at >= end and not (_WORD_OF_A_SENTENCE.match(block, at) or _NAME_OF_A_FIGURE.match(block, at)):
             start = max(block.rfind(b"\n", end, at) + 1, end)
             end = block.find(b"\n", at) + 1 or len(block)
             yield start, end
