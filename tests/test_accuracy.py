@@ -39,9 +39,8 @@ def mpich():
     [
         (replace(SMALL, loop="critic", environment=NO_CACHE), "late-input", {"late_rank": 1, "late_ms": 800}),
         (replace(SMALL, loop="alltoall", extra_bytes=4_000_000), "slow-link", {"link_mbit_s": 30}),
-        (replace(SMALL, loop="gan", framework="tensorflow"), "slow-link", {"link_mbit_s": 25}),
     ],
-    ids=["critic-late", "alltoall-slow-link", "gan-slow-link"],
+    ids=["critic-late", "alltoall-slow-link"],
 )
 def test_a_fresh_pair(hosts, tmp_path, twin, fault, change):
     pair = Pair("", fault, replace(twin, **change), twin)
@@ -50,6 +49,17 @@ def test_a_fresh_pair(hosts, tmp_path, twin, fault, change):
     verdict = judge(pair, tmp_path)
     assert verdict.has_right_cause and not verdict.all_clear
     assert verdict.cost_ms == approx(verdict.true_ms, abs=TOLERANCE * verdict.step_ms)
+
+
+@pytest.mark.timing
+def test_a_fresh_gan_on_tensorflow_with_a_slow_link(hosts, tmp_path):
+    """On this link its steps differ by up to 70%, so test_loops.py checks a GAN's cost on a stored recording."""
+    twin = replace(SMALL, loop="gan", framework="tensorflow")
+    pair = Pair("", "slow-link", replace(twin, link_mbit_s=25), twin)
+    for job in (pair.faulty, pair.twin):
+        record(job, tmp_path, hosts)
+    verdict = judge(pair, tmp_path)
+    assert verdict.has_right_cause and verdict.alarms[0] == "slow-transfer"
 
 
 @pytest.mark.timing
