@@ -169,14 +169,15 @@ class Profiling:
     def _is_due(self) -> bool:
         """It runs on the watchdog's thread."""
         assert self._budget
-        if self.is_switching:
-            return False
         window = self._window
+        is_overdue = time.monotonic() > self._deadline
+        if self.is_switching or (window is None and is_overdue):  # the window's first step may never come
+            return False
         is_recording = window is None or not window.is_paused
         if is_recording and self._budget.sample():
             self._is_over_budget = True
             return True
-        return window is not None and time.monotonic() > self._deadline
+        return is_overdue
 
     def _act_in_mid_step(self) -> None:
         """The budget is used up, or steps have stopped coming, as when validation begins."""

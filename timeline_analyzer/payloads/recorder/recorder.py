@@ -44,7 +44,7 @@ class Recorder:
         if self._profiling:
             self._give_way_to_other_profilers(self._profiling)
             self._profiling.gpu.notice_graphs()
-        self._count_skipped_updates(after_update)
+        self._count_skipped_updates(is_compiling)
         atexit.register(self._safely, self._finish)
         os.register_at_fork(after_in_child=self._leave_the_child_alone)
         register(after_update)
@@ -103,17 +103,19 @@ class Recorder:
         self._optimizer_id, self._other_updates = id(optimizer), 0
         return True
 
-    def _count_skipped_updates(self, after_update: Callable[[Any], None]) -> None:
+    def _count_skipped_updates(self, is_compiling: Callable[[], bool]) -> None:
         """GradScaler skips the update when gradients overflow. The step has taken place all the same."""
         scaler_class = getattr(self._torch.amp, "GradScaler", None) or self._torch.cuda.amp.GradScaler
         step = scaler_class.step
 
         @functools.wraps(step)
         def step_and_count(scaler: Any, optimizer: Any, *arguments: Any, **options: Any) -> Any:
+            if is_compiling():  # it would compile this anew for each count
+                return step(scaler, optimizer, *arguments, **options)
             updates = self._updates
             result = step(scaler, optimizer, *arguments, **options)
             if self._updates == updates:
-                after_update(optimizer)
+                self._safely(self._count, optimizer)
             return result
 
         scaler_class.step = step_and_count
