@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import socket
+import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,10 +44,11 @@ def exchange_secrets(folder: str, own: dict[str, str]) -> dict[str, str]:
 
 
 def write_for_launches(path: Path, content: bytes) -> None:
-    """What holds a secret stays in this process's memory, and `path` is a link to it. That needs Linux's /proc."""
-    if known_secrets().log(content) != content and hasattr(os, "memfd_create"):
-        with contextlib.suppress(OSError):
-            descriptor = os.memfd_create(path.name)
+    """What holds a secret goes to a file in memory that has no name, and `path` is a link to it. That needs Linux."""
+    if known_secrets().log(content) != content:
+        # Some builds of Python lack os.memfd_create.
+        with contextlib.suppress(OSError), tempfile.TemporaryFile(dir="/dev/shm") as file:
+            descriptor = os.dup(file.fileno())  # it stays open until this process ends
             in_memory = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
             if os.write(descriptor, content) == len(content) and in_memory.read_bytes() == content:
                 path.symlink_to(in_memory)
