@@ -232,7 +232,10 @@ def test_horovod_runs_on_roce_with_the_openib_sweeps_settings_and_its_timeline_i
     analysis = analyze("run")
     assert done.returncode == 0 and analysis.steps.bytes == 1_000_000, done.stderr
     assert (analysis.transport.verdict, analysis.transport.basis) == ("rdma", "counters")
-    assert guests.kit("run", "node-b", "find /tmp -maxdepth 1 -name 'hvd-timeline-*'") == ""
+    # A guest also sees this machine's /tmp, where another run may have left its folder.
+    scratch = Path(json.loads(Path("run/run.json").read_text())["added"]["env"]["HOROVOD_TIMELINE"]).parent
+    assert scratch.name.startswith("hvd-timeline-")
+    assert scratch.name not in guests.kit("run", "node-b", f"ls {scratch.parent}").split()
 
 
 def test_ctrl_c_ends_the_ranks_over_real_ssh(guests):
