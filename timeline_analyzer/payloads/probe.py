@@ -216,7 +216,8 @@ def counters_report(root: str) -> dict[str, Any]:
 def horovod_build() -> Any:
     """In a process of its own, since importing a framework can crash.
 
-    On a busy host that import can take minutes. So it is given up only when it has stopped using the CPU.
+    On a busy host that import can take minutes.
+    So it is given up only when it neither uses a core nor waits for one.
     """
     try:
         child = subprocess.Popen(
@@ -231,8 +232,10 @@ def horovod_build() -> Any:
         except (ValueError, IndexError):
             return None
         except subprocess.TimeoutExpired:
-            before, used = used, (read("/proc", str(child.pid), "stat") or "").rpartition(")")[2].split()[11:13]
-            if used == before:
+            stat = (read("/proc", str(child.pid), "stat") or "").rpartition(")")[2].split()
+            before, used = used, stat[11:13]
+            is_runnable = stat[:1] == ["R"]
+            if used == before and not is_runnable:
                 child.kill()
                 return None
 
