@@ -6,14 +6,14 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-import venv
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 from timeline_analyzer.launchers.spelling import spell_settings
 from timeline_analyzer.model import Settings
 
-from .real_hosts import CACHE, JOBS, ROOT, STACK, TOOL
+from .real_hosts import CACHE, JOBS, ROOT, TOOL
 
 KIT, BUILT = ROOT / "tools" / "rdma-hosts", CACHE / "rdma-hosts"
 NAMES = ("node-a", "node-b")
@@ -21,6 +21,8 @@ NAMES = ("node-a", "node-b")
 _HUNG_S = "900"
 # eth1 goes down with the RDMA port, so TCP is kept on eth0.
 ON_ETH0 = Settings({"btl_tcp_if_include": "eth0", "oob_tcp_if_include": "eth0"})
+# Only the sampler's order holds this text. A short job ends before its sampler has started, which is slow here.
+_WITHOUT_THE_SAMPLER = {"RDMA_HOSTS_LEAVE_OUT": '"recorder":'}
 
 
 @contextmanager
@@ -35,19 +37,16 @@ def booted():
 
 
 class Guests:
+    # It has mpi4py and no Horovod. With Horovod, `doctor` would spend minutes importing TensorFlow.
+    python = "/usr/bin/python3"
+
     def __init__(self, state):
         self.state, self.shared = state, state / "shared"
-        self.python = state / "python" / "bin" / "python"
         self.env = {**os.environ, "RDMA_HOSTS_STATE": str(state), "PATH": f"{KIT / 'bin'}:{os.environ['PATH']}"}
 
     def boot(self):
         shutil.copytree(BUILT, self.state, dirs_exist_ok=True)
         self.state.chmod(0o755)
-        # A Python with mpi4py alone. In one that has Horovod, `doctor` would spend minutes importing TensorFlow.
-        venv.create(self.python.parents[1], symlinks=True)
-        [packages] = self.python.parents[1].glob("lib/*/site-packages")
-        [mpi4py] = STACK.parent.glob("lib/*/site-packages/mpi4py")
-        (packages / "mpi4py").symlink_to(mpi4py)
         self.kit("up")
 
     def kit(self, *arguments):
@@ -57,8 +56,8 @@ class Guests:
         return done.stdout
 
     def set_faults(self, on_a=(), on_b=()):
-        for host, faults in zip(NAMES, (on_a, on_b), strict=True):
-            self.kit("fault", host, "none", *faults)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda host, faults: self.kit("fault", host, "none", *faults), NAMES, (on_a, on_b)))
 
     def rdma_packets(self):
         """Those that node-a has sent. This does not go through the product."""
@@ -71,9 +70,9 @@ class Guests:
     def job(self, settings):
         return [*self.mpirun(settings), self.python, JOBS / "allreduce.py"]
 
-    def tool(self, *arguments, user="root"):
+    def tool(self, *arguments, user="root", is_sampled=False):
         command = [TOOL, *map(str, arguments)]
-        env = self.env | {"RDMA_HOSTS_USER": user}
+        env = self.env | {"RDMA_HOSTS_USER": user} | ({} if is_sampled else _WITHOUT_THE_SAMPLER)
         return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
     def report(self, *arguments):

@@ -228,10 +228,11 @@ def test_horovod_runs_on_roce_with_the_openib_sweeps_settings_and_its_timeline_i
     guests.set_faults(RDMACM, RDMACM)
     settings = expand([read_sweep_file("btl_openib")], [], [])[1].settings
     job = [*guests.mpirun(settings, order=NAMES[::-1]), STACK / "python", JOBS / "allreduce_horovod.py"]
-    done = guests.tool("run", "--out", "run", "--", *job)
+    done = guests.tool("run", "--out", "run", "--", *job, is_sampled=True)
     analysis = analyze("run")
     assert done.returncode == 0 and analysis.steps.bytes == 1_000_000, done.stderr
     assert (analysis.transport.verdict, analysis.transport.basis) == ("rdma", "counters")
+    assert {load.host for load in analysis.host_load} == set(NAMES)
     # A guest also sees this machine's /tmp, where another run may have left its folder.
     scratch = Path(json.loads(Path("run/run.json").read_text())["added"]["env"]["HOROVOD_TIMELINE"]).parent
     assert scratch.name.startswith("hvd-timeline-")
