@@ -68,10 +68,10 @@ accuracy: .venv/dev-installed
 
 .venv/installed: setup.cfg setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q --no-compile -e .
 	$(BIN)/python -m compileall -q timeline_analyzer
 	touch $@
 
 .venv/dev-installed: .venv/installed
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q --no-compile -e '.[dev]'
 	touch $@
