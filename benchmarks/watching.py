@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.synthetic import MB, Job
 from timeline_analyzer.commands.reading import prepare_for_reading
-from timeline_analyzer.model import JobContext
+from timeline_analyzer.core.context import JobContext
 from timeline_analyzer.watching.sources import TimelineSource
 from timeline_analyzer.watching.watcher import Watcher
 

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.launchers.spelling import spell_settings
-from timeline_analyzer.model import Settings
 
 from .real_hosts import CACHE, JOBS, ROOT, TOOL
 

@@ -10,11 +10,11 @@ import pytest
 from pytest import approx
 
 from timeline_analyzer import analyze
+from timeline_analyzer.core.context import JobContext
 from timeline_analyzer.diagnosis.diagnose import diagnose
 from timeline_analyzer.hosts.samples import read_samples
 from timeline_analyzer.jobs.archive import Archive
 from timeline_analyzer.logs.facts import LogFacts
-from timeline_analyzer.model import JobContext
 from timeline_analyzer.payloads.sampler.tail import Puncher, Tail
 from timeline_analyzer.reports.watch import news_json, status_json
 from timeline_analyzer.store.live import LIVE, Pulse, write_pulse

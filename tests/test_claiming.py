@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from timeline_analyzer.model import InputError
+from timeline_analyzer.core.errors import InputError
 from timeline_analyzer.store.sweep import SweepFolder
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from timeline_analyzer import analyze
-from timeline_analyzer.model import JobContext
+from timeline_analyzer.core.context import JobContext
 from timeline_analyzer.timeline.horovod.source import read_recording
 
 from .synthetic import Job, alarms, jitter, recording

@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from timeline_analyzer.core.errors import InputError
+from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.ladder import derive_ladder
 from timeline_analyzer.jobs.plan import Wishes, plan_run
 from timeline_analyzer.jobs.preflight import setting_warnings
@@ -15,7 +17,6 @@ from timeline_analyzer.launchers.detect import LAUNCHERS, parse_launch
 from timeline_analyzer.launchers.hosts import Host, expand_node_list
 from timeline_analyzer.launchers.placement import placement
 from timeline_analyzer.launchers.spelling import spell_settings
-from timeline_analyzer.model import InputError, Settings
 
 from .mock_launcher import program
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from timeline_analyzer import analyze
+from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.launchers.detect import parse_launch
-from timeline_analyzer.model import Settings
 
 from .real_hosts import (
     JOBS,

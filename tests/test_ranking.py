@@ -13,7 +13,7 @@ from pytest import approx
 from timeline_analyzer.comparison.racing import Race, score
 from timeline_analyzer.comparison.ranking import Entry, rank
 from timeline_analyzer.comparison.statistics import half_width, paired_p, unpaired_p
-from timeline_analyzer.model import Settings
+from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.store.run import Outcome, RunRecord, write_run
 
 from .synthetic import SAMPLES, sample

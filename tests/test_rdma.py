@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from timeline_analyzer import analyze
+from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.grid import expand
-from timeline_analyzer.model import Settings
 from timeline_analyzer.store.sweep_file import read_sweep_file
 
 from .rdma_hosts import BUILT, NAMES, booted

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.grid import expand
 from timeline_analyzer.experiments.restrictions import why_unsafe, without_presets
 from timeline_analyzer.experiments.safety import Guard
 from timeline_analyzer.experiments.tuning import options
-from timeline_analyzer.model import Settings
 from timeline_analyzer.store.sweep import Configuration
 from timeline_analyzer.store.sweep_file import read_sweep_file, shipped_files
 

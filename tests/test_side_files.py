@@ -5,8 +5,8 @@ import tracemalloc
 
 import pytest
 
+from timeline_analyzer.core.errors import InputError
 from timeline_analyzer.hosts.samples import read_samples
-from timeline_analyzer.model import InputError
 from timeline_analyzer.streams import Source
 from timeline_analyzer.timeline.kineto.step_logs import read_step_logs
 from timeline_analyzer.timeline.steps import Steps

@@ -2,11 +2,11 @@
 
 import pytest
 
+from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.grid import expand
 from timeline_analyzer.experiments.relevance import skip_reasons
 from timeline_analyzer.experiments.situation import Situation
 from timeline_analyzer.hosts.facts import RdmaPort
-from timeline_analyzer.model import Settings
 from timeline_analyzer.options.receive_queues import queue_problems
 from timeline_analyzer.store.sweep_file import read_sweep_file, shipped_files
 

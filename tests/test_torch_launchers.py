@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from timeline_analyzer.core.errors import InputError
+from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.ladder import derive_ladder
 from timeline_analyzer.experiments.trials import launch_of
 from timeline_analyzer.jobs.plan import Wishes, plan_run
 from timeline_analyzer.launchers.detect import parse_launch
-from timeline_analyzer.model import InputError, Settings
 
 from .mock_launcher import run, stored, wrapped
 

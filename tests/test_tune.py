@@ -7,11 +7,11 @@ import pytest
 from pytest import approx
 
 from timeline_analyzer import analyze
+from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.safety import Guard
 from timeline_analyzer.experiments.situation import Situation
 from timeline_analyzer.experiments.tuning.options import axes_for
 from timeline_analyzer.launchers.detect import parse_launch
-from timeline_analyzer.model import Settings
 
 from .mock_launcher import program, run
 from .synthetic import Job, finding, recording, sample

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from timeline_analyzer.model import Finding, JobContext
+from timeline_analyzer.core.context import JobContext
+from timeline_analyzer.core.findings import Finding
 from timeline_analyzer.timeline.horovod.follower import Follower
 from timeline_analyzer.timeline.horovod.source import read_recording
 from timeline_analyzer.timeline.levels import Change

@@ -13,10 +13,11 @@ import pytest
 from pytest import approx
 
 from timeline_analyzer import analyze
+from timeline_analyzer.core.context import JobContext
+from timeline_analyzer.core.findings import Finding
 from timeline_analyzer.diagnosis.diagnose import diagnose
 from timeline_analyzer.diagnosis.onsets import key_of
 from timeline_analyzer.logs.facts import LogFacts
-from timeline_analyzer.model import Finding, JobContext
 from timeline_analyzer.timeline.course import Course
 from timeline_analyzer.timeline.horovod.source import read_recording
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .model import VERSION, Finding, InputError
+from .core.errors import InputError
+from .core.findings import Finding
+from .core.version import VERSION
 
 if TYPE_CHECKING:
     from .api.diagnosing import Analysis, analyze

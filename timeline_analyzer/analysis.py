@@ -8,6 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .core.context import JobContext, Throughput
+from .core.errors import InputError
+from .core.findings import Finding, plain_note
+from .core.transport import Transport
+from .core.units import format_names
 from .diagnosis.attempts import EarlierAttempt, about_earlier_attempts
 from .diagnosis.bandwidth import Bandwidth
 from .diagnosis.diagnose import Diagnosis, diagnose
@@ -30,7 +35,6 @@ from .hosts.samples import Samples, read_samples
 from .inputs import Inputs, PathLike, find_inputs
 from .logs.facts import Damage, LogFacts
 from .logs.reader import read_logs
-from .model import Finding, InputError, JobContext, Throughput, Transport, format_names, plain_note
 from .store.live import Pulse
 from .store.run import RunRecord
 from .streams import Progress

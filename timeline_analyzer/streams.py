@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .model import InputError
+from .core.errors import InputError
 
 # Called with the bytes read so far and the file's size, where that is known.
 Progress = Callable[[int, int | None], None]

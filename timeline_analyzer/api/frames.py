@@ -13,12 +13,13 @@ import pandas as pd
 from ..analysis import as_list, study
 from ..comparison.scaling import Point
 from ..comparison.work import Work
+from ..core.errors import InputError
+from ..core.findings import Finding
 from ..experiments.comparing import results_of
 from ..experiments.ladder import Asked, scaling_of
 from ..forecasts import answers
 from ..forecasts.question import Question
 from ..inputs import PathLike, find_inputs
-from ..model import Finding, InputError
 from ..reports.document import Document
 from ..reports.forecast import forecast_document
 from ..reports.html import render_html

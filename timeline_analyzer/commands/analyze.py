@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..model import names_ethernet, parse_gbit_s
+from ..core.units import names_ethernet, parse_gbit_s
 from .arguments import (
     add_fail_on_argument,
     add_link_argument,

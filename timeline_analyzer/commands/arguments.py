@@ -6,7 +6,8 @@ import argparse
 import math
 import re
 
-from ..model import SEVERITIES, Finding, InputError, Severity
+from ..core.errors import InputError
+from ..core.findings import SEVERITIES, Finding, Severity
 
 
 def positive_integer(text: str) -> int:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import math
 
-from ..model import InputError, parse_gbit_s
+from ..core.errors import InputError
+from ..core.units import parse_gbit_s
 from .arguments import positive_integer
 from .output import add_report_arguments, print_report
 from .progress import reading_progress

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..model import Severity
+from ..core.findings import Severity
 from .arguments import fails
 from .output import say
 

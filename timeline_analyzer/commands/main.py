@@ -14,7 +14,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ..model import VERSION, InputError
+from ..core.errors import InputError
+from ..core.version import VERSION
 from ..options.secrets import known_secrets, learn_secrets_anew
 from .output import open_closed_streams, say, silence
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..options.secrets import known_secrets
 from ..reports.document import Document, Picture, printable_lines
 

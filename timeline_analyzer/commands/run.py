@@ -13,8 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..core.errors import InputError
+from ..core.settings import Settings
 from ..launchers.quoting import quote
-from ..model import InputError, Settings
 from ..reports.document import Document
 from ..store.run import RunRecord, claim_folder, is_filed
 from ..store.run_parts import claim_part, parts_in, unfinished_parts

@@ -64,10 +64,10 @@ def run_series(
     secrets: SweptSecrets | None = None,
 ) -> int:
     """The exit code: 0, 1 if the baseline failed, or 128 plus a signal."""
+    from ..core.errors import InputError
     from ..experiments.measuring import log_tail
     from ..experiments.trials import Interrupted, Limits, Listener, TrialRunner
     from ..jobs.preflight import require_runnable
-    from ..model import InputError
     from ..store.sweep import SweepFolder
 
     if args.out is None:

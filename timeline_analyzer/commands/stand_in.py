@@ -8,6 +8,7 @@ import signal
 from dataclasses import replace
 from pathlib import Path
 
+from ..core.errors import InputError
 from ..jobs.ownership import SCRIPT_MARKER
 from ..jobs.plan import Plan, ScriptOrder, plan_run
 from ..jobs.preflight import require_runnable, setting_warnings
@@ -16,7 +17,6 @@ from ..jobs.secret_exchange import exchange_secrets
 from ..jobs.stand_ins import leave_stand_ins, restore_environment
 from ..launchers.detect import parse_launch
 from ..launchers.script import Script
-from ..model import InputError
 from ..store.files import decode
 from ..store.run import LAUNCH_FOLDER, claim_folder
 from .output import open_closed_streams, say

@@ -10,7 +10,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..model import InputError, counted, format_bytes
+from ..core.errors import InputError
+from ..core.units import counted, format_bytes
 from ..streams import Pieces, Source
 from .arguments import step_range
 from .output import say

@@ -8,7 +8,9 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..model import InputError, JobContext, names_ethernet, parse_gbit_s
+from ..core.context import JobContext
+from ..core.errors import InputError
+from ..core.units import names_ethernet, parse_gbit_s
 from ..store.run import RECORD
 from ..store.run_parts import parts_in
 from .arguments import add_fail_on_argument, add_link_argument, fails, positive_integer

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
-from ..model import Settings
+from ..core.settings import Settings
 from .racing import ALPHA, BASELINE, score
 from .statistics import difference_interval, half_width, paired_p, unpaired_p
 

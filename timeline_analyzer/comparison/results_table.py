@@ -7,7 +7,7 @@ import statistics
 import unicodedata
 from dataclasses import dataclass, replace
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..streams import Source
 from .headings import Column, Role, counts_steps, share_in, without_share
 from .numbers import bare, decimal_mark, read_number, seconds_in, split_unit

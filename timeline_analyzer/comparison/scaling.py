@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..model import Finding, Severity, counted, format_duration, format_figure, format_names
+from ..core.findings import Finding, Severity
+from ..core.units import counted, format_duration, format_figure, format_names
 
 # An efficiency under the first share is a warning, and from the second down it is critical.
 _LOSS, _GRAVE_LOSS = 0.8, 0.7

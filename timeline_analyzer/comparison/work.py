@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..model import Finding, plain_note
+from ..core.findings import Finding, plain_note
 from .scaling import Measurement, Reading, read_scaling
 
 # The ranks share one fixed amount, or each rank brings its own.

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..model import Finding, Settings, format_ms
+from ..core.findings import Finding
+from ..core.settings import Settings
+from ..core.units import format_ms
 from ..replay.model import Estimate, Replay
 from ..replay.scenario import Part, Scenario, without
 from ..timeline.table import StepTable

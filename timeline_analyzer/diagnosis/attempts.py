@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..model import SEVERITIES, Finding, counted, format_ms
+from ..core.findings import SEVERITIES, Finding
+from ..core.units import counted, format_ms
 
 _LISTED = 8
 

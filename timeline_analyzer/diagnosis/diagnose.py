@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..core.context import JobContext
+from ..core.findings import Finding
+from ..core.transport import Transport
 from ..hosts.facts import HostFacts
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
-from ..model import Finding, JobContext, Transport
 from ..timeline.course import Course, Stretch
 from ..timeline.kineto.step_logs import Counted
 from ..timeline.recording import Recording

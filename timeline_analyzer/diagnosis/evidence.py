@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..core.context import JobContext
+from ..core.transport import Transport
 from ..hosts.facts import HostFacts
 from ..hosts.load import HostLoad
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
-from ..model import JobContext, Transport
 from ..replay.model import Replay
 from ..timeline.course import Course
 from ..timeline.kineto.step_logs import Counted

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..core.context import JobContext
+from ..core.transport import Transport
 from ..logs.facts import Kind
-from ..model import JobContext, Transport
 from ..replay.model import Replay
 from ..replay.unseen import unseen_cost
 from ..timeline.course import Course, Stretch

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ..core.findings import Finding, Severity
+from ..core.units import format_bytes, format_names
 from ..hosts.facts import HostFacts
 from ..hosts.pcie import Card
-from ..model import Finding, Severity, format_bytes, format_names
 from .host_properties import PROPERTIES
 from .transport.cures import CLOSED_ADVICE, MEMLOCK_ADVICE, PORT_ADVICE, PROVIDER_ADVICE, VERBS_ADVICE
 

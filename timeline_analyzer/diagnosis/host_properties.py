@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
+from ..core.findings import Finding
+from ..core.units import format_bytes, format_gbit_s, format_names
 from ..hosts.facts import HostFacts
-from ..model import Finding, format_bytes, format_gbit_s, format_names
 
 NOT_CHECKED = "not checked"
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..core.findings import Finding
+from ..core.units import format_gbit_s
 from ..hosts.networks import Network, shared_networks
-from ..model import Finding, format_gbit_s
 from .evidence import Evidence
 from .link_checks import FASTER_FACTOR, Link
 from .transport.paths import interface_advice, interface_settings

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..model import Finding
+from ..core.findings import Finding
 from ..replay.scenario import Part
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from statistics import fmean, median_low
 
-from ..model import Finding, format_ms, format_names, format_ranks
+from ..core.findings import Finding
+from ..core.units import format_ms, format_names, format_ranks
 from ..timeline.profile import WORK_PHASES, Profile, RankProfile
 
 # One phase is named if it holds this share of the delay. Otherwise the rank is slow in everything.

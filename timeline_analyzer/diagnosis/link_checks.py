@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..core.findings import Finding
+from ..core.units import format_gbit_s, format_names
 from ..hosts.facts import HostFacts
-from ..model import Finding, format_gbit_s, format_names
 
 # Shares of the best link measured, and of the port's rate. One TCP stream often gets only a third of a fast port.
 _SLOW_SHARE, _FAR_BELOW_RATE_SHARE = 0.5, 0.2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..model import SEVERITIES, Finding
+from ..core.findings import SEVERITIES, Finding
 from .evidence import Evidence
 from .kinds import kind_of
 from .transport.fallback_causes import FINDING_OF_CAUSE

@@ -8,7 +8,8 @@ from itertools import takewhile
 
 import numpy as np
 
-from ..model import Finding, counted, format_ms
+from ..core.findings import Finding
+from ..core.units import counted, format_ms
 from ..replay.model import Replay
 from ..replay.scenario import without
 from ..timeline.bursts import SMALLEST_FACTOR

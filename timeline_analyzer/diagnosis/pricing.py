@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..model import Finding, Severity
+from ..core.findings import Finding, Severity
 from ..replay.model import Estimate, Replay
 
 # Shares of the mean step. Below the first, a loss is within what runs differ by anyway, and is not mentioned.

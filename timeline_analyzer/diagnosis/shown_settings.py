@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ..core.context import JobContext
+from ..core.settings import Settings
 from ..logs.facts import Kind, LogFacts
-from ..model import JobContext, Settings
 
 _NCCL_LEVELS = ("VERSION", "WARN", "INFO", "TRACE")
 # A line of one of these kinds is printed only with that option on.

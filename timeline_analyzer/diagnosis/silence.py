@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.units import format_ms
 from ..logs.facts import Kind
-from ..model import format_ms
 from ..timeline.steps import Steps
 from .evidence import Evidence
 from .load.late_reason import Reason, reasons

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..model import Finding, format_bytes, format_gbit_s, format_ms
+from ..core.findings import Finding
+from ..core.units import format_bytes, format_gbit_s, format_ms
 from ..replay.model import Estimate, Replay
 from ..replay.scenario import Scenario
 from ..timeline.operations import ALLGATHER, OPERATIONS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..model import Finding
+from ..core.findings import Finding
 from ..timeline.course import Course
 from ..timeline.recording import Recording
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..model import Finding, format_ms, plain_note
+from ..core.findings import Finding, plain_note
+from ..core.units import format_ms
 from ..timeline.bursts import SHORTEST_US
 from ..timeline.course import Stretch
 from .accounting import Account

@@ -7,6 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..core.context import JobContext
+from ..core.errors import InputError
+from ..core.findings import SEVERITIES, Finding
+from ..core.transport import Transport
+from ..core.units import format_names
 from ..diagnosis.detectors import no_transport, tcp_fallback
 from ..diagnosis.evidence import Evidence
 from ..diagnosis.host_checks import host_findings
@@ -27,7 +32,6 @@ from ..launchers.openmpi import major_version_of
 from ..logs.blocks import line_blocks
 from ..logs.lines import Splitter
 from ..logs.reader import read_logs
-from ..model import SEVERITIES, Finding, InputError, JobContext, Transport, format_names
 from ..options.recording import PROOF_OF_MPI
 from ..store.run import LOG
 from ..streams import Source

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ..analysis import Study, study
 from ..comparison.ranking import Entry, rank
+from ..core.errors import InputError
+from ..core.settings import Settings
 from ..launchers.launch import Command, command_of
 from ..launchers.quoting import quote
-from ..model import InputError, Settings
 from ..store.run import RunRecord
 from ..store.sweep import Measure, SweepFolder
 from .differences import differences_between

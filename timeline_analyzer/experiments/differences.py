@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..analysis import Study
+from ..core.units import format_names
 from ..diagnosis.host_properties import NOT_CHECKED, PROPERTIES, group_hosts
 from ..launchers.quoting import join
-from ..model import format_names
 
 Part = Literal["setting", "command", "version", "hosts"]
 

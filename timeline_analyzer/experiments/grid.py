@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..core.errors import InputError
+from ..core.settings import Settings
 from ..launchers.launch import split_environment
-from ..model import InputError, Settings
 from ..store.sweep import Configuration, Grid, SweepFolder
 from ..store.sweep_file import SweepFile, as_text, earlier_editions, read_sweep_file
 from ..store.sweep_secrets import SweptSecrets

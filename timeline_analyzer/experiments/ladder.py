@@ -14,6 +14,9 @@ from ..comparison.results_table import read_results_table
 from ..comparison.scaling import Measurement, Reading, read_scaling
 from ..comparison.thresholds import in_doubt
 from ..comparison.work import OF_STEPS, OF_TIMES, Work, WorkQuestion
+from ..core.errors import InputError
+from ..core.findings import Finding, plain_note
+from ..core.units import counted, format_names
 from ..launchers.launch import Launch
 from ..launchers.nested import ranks_of_each_agent, starts_agents
 from ..launchers.placement import placement
@@ -21,7 +24,6 @@ from ..launchers.quoting import quote
 from ..launchers.script import require_a_launcher, require_all_ranks
 from ..launchers.torch import TorchLaunch
 from ..logs.throughput.training import PER_RANK
-from ..model import Finding, InputError, counted, format_names, plain_note
 from ..store.sweep import DIAGNOSED, Configuration, SweepFolder, SweepRecord
 from .results import Trials, damage_notes, study_if_whole
 from .sweep import in_its_folder

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..model import Settings
+from ..core.settings import Settings
 from ..options.intent import rdma_requests
 from ..options.values import component_allowed, component_named, is_on, mca_is_on
 from .situation import Situation

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..model import Settings
+from ..core.settings import Settings
 from ..options.intent import asks_for_tcp
 from ..options.nccl_names import versions_that_read
 from ..options.values import component_allowed, is_on

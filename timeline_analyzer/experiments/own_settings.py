@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ..analysis import Study
+from ..core.settings import Settings
 from ..launchers.launch import Launch, split_environment
 from ..launchers.openmpi_files import file_parameters
-from ..model import Settings
 from ..streams import text_of
 
 _ASSIGNMENT = re.compile(r"(?m)^[ \t]*((?:NCCL|UCX)_\w+)[ \t]*=[ \t]*(.*?)\s*$")

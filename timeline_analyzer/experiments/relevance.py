@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..model import Settings
+from ..core.settings import Settings
 from ..store.sweep import Configuration
 from .grid import changes_something, key_of
 from .mpi_relevance import why_mpi_cannot_run, why_mpi_ignores

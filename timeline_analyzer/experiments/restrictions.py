@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..model import Settings
+from ..core.settings import Settings
 from ..options.values import c_number, component_allowed, is_on
 
 # Whether the tried value, which is the second, allows something that the job's own does not.

@@ -10,7 +10,8 @@ from ..analysis import Study, study
 from ..comparison.effects import Effect, Sample, effects_of
 from ..comparison.racing import BASELINE
 from ..comparison.ranking import Entry, Ranking, rank, with_searched
-from ..model import InputError, format_names
+from ..core.errors import InputError
+from ..core.units import format_names
 from ..store.sweep import DIAGNOSED, Measure, SweepFolder, SweepRecord, Trial
 from .differences import Difference
 from .grid import choices_in, values_of

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ..model import Settings
+from ..core.settings import Settings
 from ..store.sweep import Configuration, SweepRecord
 from ..store.sweep_file import read_sweep_file, shipped_files
 from .restrictions import CHOOSE_THE_NETWORK, lifted_restriction, narrowed, why_unsafe, without_presets

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..analysis import Study
+from ..core.settings import Settings
+from ..core.transport import Carrier, Verdict
 from ..diagnosis.transport.fabrics import fabric_present
 from ..hosts.facts import RdmaPort, are_on_roce
 from ..launchers.launch import Launch
 from ..launchers.ompi_info import openib_has_rdmacm
 from ..launchers.script import Script
 from ..logs.facts import Kind
-from ..model import Carrier, Settings, Verdict
 from ..options.nccl_names import Version, version_of
 
 

@@ -11,8 +11,9 @@ from typing import Literal
 
 from ..analysis import Study
 from ..comparison.racing import BASELINE, Race, score
+from ..core.errors import InputError
+from ..core.units import counted
 from ..launchers.launch import Launch
-from ..model import InputError, counted
 from ..options.catalogue import about_communication
 from ..store.sweep import DIAGNOSED, FORMAT, Configuration, SearchPlan, SweepRecord, Tuning
 from .grid import choices_in

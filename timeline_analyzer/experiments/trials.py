@@ -14,6 +14,8 @@ from statistics import fmean
 
 from ..analysis import Study, study
 from ..comparison.racing import BASELINE
+from ..core.errors import InputError
+from ..core.settings import Settings
 from ..jobs.leftovers import end_leftovers
 from ..jobs.ownership import scratch_folder, was_made_for
 from ..jobs.plan import Wishes, plan_run
@@ -24,7 +26,6 @@ from ..launchers.launch import Launch, as_environment
 from ..launchers.nested import resized
 from ..launchers.program import with_arguments
 from ..launchers.script import Script
-from ..model import InputError, Settings
 from ..options.secrets import is_same_but_for_secrets
 from ..store import run as run_folder
 from ..store.sweep import DIAGNOSED, TRIAL_FORMAT, Configuration, SweepFolder, SweepRecord, Trial

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from ..core.errors import InputError
 from ..jobs.ownership import MARKER
 from ..jobs.preflight import unknown_mca
 from ..launchers.launch import Launch
 from ..launchers.program import with_arguments
-from ..model import InputError
 from ..options.checks import unknown_variables, value_problems
 from ..store.sweep import Configuration, Grid
 from .grid import combined, merged, values_of

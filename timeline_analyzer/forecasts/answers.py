@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..analysis import Study
+from ..core.errors import InputError
+from ..core.units import counted
 from ..diagnosis.evidence import Evidence
 from ..diagnosis.pricing import FEW_STEPS
-from ..model import InputError, counted
 from ..replay.model import Estimate, Replay
 from ..replay.scenario import Part, Scenario
 from .assumptions import assumptions

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ..core.units import counted, format_gbit_s, format_ms
 from ..diagnosis.evidence import Evidence
-from ..model import counted, format_gbit_s, format_ms
 from ..replay.model import Replay
 from .question import Question
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..model import counted, format_gbit_s, format_ms
+from ..core.units import counted, format_gbit_s, format_ms
 
 HOST_COUNTS = tuple(2**power for power in range(1, 11))
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..model import JobContext
+from ..core.context import JobContext
 from .pcie import Card, read_card
 from .traffic import Traffic, read_traffic
 

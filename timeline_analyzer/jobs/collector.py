@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..core.units import format_bytes
 from ..hosts.probe_output import Reports
-from ..model import format_bytes
 from ..store.run import TIMELINE
 from .archive import Archive
 from .fetch import is_here

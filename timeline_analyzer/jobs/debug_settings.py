@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import shlex
 
+from ..core.settings import Settings
 from ..launchers.launch import Launch
 from ..launchers.script import Script
 from ..launchers.torch import TorchLaunch
-from ..model import Settings
 from ..options.recording import PROOF_OF_MPI, PROOF_OF_NCCL
 from ..options.values import c_number
 

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from ..core.errors import InputError
 from ..hosts.probe_output import ProbeOutput
-from ..model import InputError
 from ..store.live import remove_live
 from ..store.run import TIMELINE, TRACES, RunRecord, write_hosts
 from .ending import end_local_processes, end_remote_processes

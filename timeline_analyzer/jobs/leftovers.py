@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ..core.errors import InputError
 from ..launchers.launch import Launch
-from ..model import InputError
 from .ending import end_local_processes, end_remote_processes
 from .ownership import scratch_folder
 from .remote import Remote

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..core.errors import InputError
 from ..hosts.probe_output import Reports
-from ..model import InputError
 from ..store.live import LIVE, Pulse, write_pulse
 from ..store.run import LOG, SAMPLES, STEP_LOG, TIMELINE, TRACES
 from ..store.samples import SampleLog

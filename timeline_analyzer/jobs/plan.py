@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+from ..core.settings import Settings
+from ..core.version import VERSION
 from ..launchers.detect import LAUNCHERS
 from ..launchers.hosts import Host
 from ..launchers.launch import Command, Launch, as_environment, split_environment
@@ -15,7 +17,6 @@ from ..launchers.nested import inner_launch, starts_agents
 from ..launchers.placement import placement
 from ..launchers.python_path import VARIABLE, prepended, with_python_path
 from ..launchers.script import Script
-from ..model import VERSION, Settings
 from ..options.catalogue import about_communication
 from ..options.secrets import Secrets, known_secrets
 from ..store.run import FORMAT, TIMELINE, RunRecord

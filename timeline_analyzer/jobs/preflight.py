@@ -6,12 +6,12 @@ import os
 import shutil
 from collections.abc import Collection, Iterator
 
+from ..core.errors import InputError
 from ..launchers.deepspeed import Deepspeed
 from ..launchers.launch import Launch
 from ..launchers.ompi_info import installed_mca_names
 from ..launchers.script import Script
 from ..launchers.torch import TorchLaunch
-from ..model import InputError
 from ..options.catalogue import about_communication, mca_names, suggestion
 from ..options.checks import unknown_variables, value_problems
 

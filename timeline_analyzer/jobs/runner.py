@@ -9,7 +9,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..store.files import decode, encode
 from ..store.run import Outcome, read_run, write_run
 from .deepspeed_env import keeping_deepspeed_env_clean

@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from ..core.errors import InputError
 from ..launchers.python_path import VARIABLE
 from ..launchers.torch import TORCH_LAUNCHERS
-from ..model import InputError
 from ..store.files import encode
 from ..store.run import (
     LAUNCH_FOLDER,

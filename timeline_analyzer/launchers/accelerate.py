@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..streams import Source
 from .hosts import Host
 from .launch import Command, option

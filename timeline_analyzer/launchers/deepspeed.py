@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from ..model import InputError, Settings
+from ..core.errors import InputError
+from ..core.settings import Settings
 from .deepspeed_env import FileValue, file_values
 from .hosts import Host, is_this_host, read_host_file
 from .launch import Command, option

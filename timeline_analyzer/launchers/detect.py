@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..options.recording import variables_to_set
 from .accelerate import Accelerate
 from .deepspeed import Deepspeed

@@ -8,7 +8,8 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ..model import InputError, Settings
+from ..core.errors import InputError
+from ..core.settings import Settings
 from ..options.values import c_number
 from .hosts import Host, allocated_hosts, format_host_list, parse_host_list, read_host_file
 from .launch import (

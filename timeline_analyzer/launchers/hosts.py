@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..streams import Source
 
 _MOST_HOSTS = 100_000

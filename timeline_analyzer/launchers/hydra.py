@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from ..model import Settings
+from ..core.settings import Settings
 from .hosts import Host, allocated_hosts, format_host_list, parse_host_list, read_host_file, with_slots
 from .launch import Command, Flag, Launch, Option, option, read_mpiexec_flag, words_of_a_variable
 

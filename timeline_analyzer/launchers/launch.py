@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, TypeVar
 
-from ..model import InputError, Settings
+from ..core.errors import InputError
+from ..core.settings import Settings
 from ..options.catalogue import storable_env_list
 from ..options.secrets import ENV_LIST_VARIABLE, known_secrets
 from .containers import Container, container_of

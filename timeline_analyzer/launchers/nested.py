@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..streams import text_of
 from .accelerate import Accelerate
 from .deepspeed import Deepspeed

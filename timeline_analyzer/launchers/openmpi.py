@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ..model import Settings
+from ..core.settings import Settings
 from .hosts import Host, allocated_hosts, format_host_list, merged, parse_host_list, read_host_file, with_slots
 from .launch import MCA_PREFIX, Command, Flag, Launch, Option, option, read_mpiexec_flag, split_environment
 from .openmpi_files import file_parameters, has_default_hosts

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ..model import InputError, Settings
+from ..core.errors import InputError
+from ..core.settings import Settings
 from .hosts import Host, allocated_hosts, parse_host_list, read_host_file, with_slots
 from .launch import Command, Flag, Launch, Option, option, read_mpiexec_flag, words_of_a_variable
 

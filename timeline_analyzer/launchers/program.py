@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import replace
 
-from ..model import InputError
+from ..core.errors import InputError
 from .launch import App, Launch
 
 _NAME = re.compile(r"-{0,2}\w[\w.-]*", re.ASCII)

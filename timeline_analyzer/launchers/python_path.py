@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from ..model import Settings
+from ..core.settings import Settings
 from .launch import Launch
 from .nested import own_program, with_own_program
 from .srun import Srun

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..model import InputError, Settings
+from ..core.errors import InputError
+from ..core.settings import Settings
 from .hosts import Host
 from .launch import App, Command, Launch
 

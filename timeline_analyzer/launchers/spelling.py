@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
-from ..model import Settings
+from ..core.settings import Settings
 from .horovodrun import INTERFACE_VARIABLES, MCA_INTERFACES
 from .launch import Command, as_environment
 from .torch import TORCH_LAUNCHERS

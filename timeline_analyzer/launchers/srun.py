@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from ..model import InputError, Settings
+from ..core.errors import InputError
+from ..core.settings import Settings
 from .hosts import Host, allocated_hosts, expand_node_list, with_slots
 from .launch import Command, Flag, Launch, Option, as_environment, option, read_gnu_flag, split_environment
 from .prefixes import ASSIGNMENT

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
-from ..model import Settings
+from ..core.settings import Settings
 from .hosts import Host
 from .launch import Command, Flag, Launch, read_gnu_flag
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from ..model import Settings, Throughput
+from ..core.context import Throughput
+from ..core.settings import Settings
 from .errors.record import LoggedError
 
 # More than the ranks of any job; past it a log is repeating itself with changing numbers.

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..streams import COMPRESSED_SUFFIXES, Source
 from .blocks import is_binary
 

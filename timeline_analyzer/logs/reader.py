@@ -6,7 +6,7 @@ import copy
 import os
 from collections.abc import Sequence
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..streams import Progress, Source
 from .blocks import LineCutter, is_binary, line_blocks
 from .errors.parser import ErrorParser

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-from ..model import Settings
+from ..core.settings import Settings
 from .nccl_names import nccl_names
 from .secret_names import mentions_a_secret
 from .secrets import known_secrets

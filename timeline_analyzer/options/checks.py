@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 
-from ..model import Settings
+from ..core.settings import Settings
 from .catalogue import VARIABLES, is_unknown_variable, suggestion
 from .receive_queues import queue_problems
 from .values import c_number, mca_integer

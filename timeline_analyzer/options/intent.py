@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..model import Carrier, Settings
+from ..core.settings import Settings
+from ..core.transport import Carrier
 from .values import component_allowed, component_named, is_on
 
 _RDMA_VALUES = {

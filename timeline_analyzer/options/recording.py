@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..model import Settings
+from ..core.settings import Settings
 
 # NCCL_DEBUG_SUBSYS replaces the default set, and NET alone would hide the choice of network.
 PROOF_OF_NCCL = Settings(env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET,ENV,BOOTSTRAP"})

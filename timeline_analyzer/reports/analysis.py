@@ -7,20 +7,13 @@ from dataclasses import asdict
 from typing import Any
 
 from ..analysis import Analysis, Study
+from ..core.findings import Finding
+from ..core.transport import Transport
+from ..core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_range_ms
 from ..diagnosis.merge import stories_of
 from ..diagnosis.pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
 from ..diagnosis.transport.libraries import library_name
 from ..logs.facts import Kind
-from ..model import (
-    Finding,
-    Transport,
-    counted,
-    format_bytes,
-    format_gbit_s,
-    format_ms,
-    format_names,
-    format_range_ms,
-)
 from ..timeline.course import time_of_day
 from .course import load_table, running_in_words, stretches_table
 from .document import Block, Callout, Code, Document, Heading, Paragraph, Table

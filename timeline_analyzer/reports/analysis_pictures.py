@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..analysis import Study
+from ..core.units import format_bytes, format_gbit_s, format_ms
 from ..diagnosis.bandwidth import Bandwidth
 from ..diagnosis.pricing import NOTE_SHARE
-from ..model import PHASES, format_bytes, format_gbit_s, format_ms
 from ..timeline.columns import Array
 from ..timeline.groups import group_max
-from ..timeline.steps import Steps
+from ..timeline.steps import PHASES, Steps
 from ..timeline.table import RankDelays, StepTable
 from .document import Picture
 from .load_pictures import load_pictures

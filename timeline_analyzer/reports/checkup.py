@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from ..core.units import counted, format_gbit_s, format_names
 from ..diagnosis.host_properties import PROPERTIES, group_hosts
 from ..experiments.checkup import Checkup
-from ..model import counted, format_gbit_s, format_names
 from .analysis import SCHEMA, describe_transport
 from .document import Block, Document, Heading, Paragraph, Table
 from .findings import finding_callout

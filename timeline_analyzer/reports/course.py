@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 
 from ..analysis import Analysis
+from ..core.units import format_gbit_s, format_ms, format_names
 from ..diagnosis.figures import StretchFigures
 from ..diagnosis.load.link_state import links_in_use
 from ..hosts.load import HostLoad
-from ..model import format_gbit_s, format_ms, format_names
 from ..store.live import STALE_S, Pulse
 from ..timeline.course import time_of_day
 from .document import Block, Heading, Paragraph, Table

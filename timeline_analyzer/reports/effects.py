@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..comparison.effects import Effect, ValueEffect
+from ..core.units import format_names
 from ..experiments.results import Results
-from ..model import format_names
 from .document import Block, Heading, Paragraph, Picture, Table
 from .pictures import FAINT, INK, is_narrow, label
 

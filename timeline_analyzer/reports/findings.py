@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from ..core.findings import SEVERITIES, Finding
+from ..core.units import format_ms, format_range_ms
 from ..launchers.spelling import spell_settings
-from ..model import SEVERITIES, Finding, format_ms, format_range_ms
 from .document import Callout
 
 # Notes whose summary says little alone.

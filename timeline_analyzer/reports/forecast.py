@@ -7,8 +7,8 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ..core.units import format_ms, format_range_ms
 from ..forecasts.answers import Answer, Forecast
-from ..model import format_ms, format_range_ms
 from .analysis import SCHEMA
 from .document import Block, Document, Heading, Paragraph, Picture, Table
 from .pictures import ACCENT, FAINT, INK, PHASE_COLOURS, is_narrow, label

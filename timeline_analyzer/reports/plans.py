@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ..core.units import counted
 from ..experiments.grid import count_of, name_by_values
 from ..experiments.searching import runs_before_confirming
 from ..experiments.tuning.options import FAMILIES
-from ..model import counted
 from ..store.sweep import SearchPlan, SweepRecord
 from .document import Block, Code, Document, Heading, Paragraph, Table
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..core.units import counted, format_ms
 from ..diagnosis.pricing import NOTE_SHARE
-from ..model import counted, format_ms
 from ..timeline.kineto.step_logs import Counted
 from ..timeline.profile import WORK_PHASES, Profile, RankProfile
 from .document import Block, Paragraph, Picture, Table

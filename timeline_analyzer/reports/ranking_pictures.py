@@ -8,8 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..comparison.ranking import Row
+from ..core.units import format_ms
 from ..experiments.results import Results
-from ..model import PHASES, format_ms
+from ..timeline.steps import PHASES
 from .analysis_pictures import phase_legend
 from .document import Picture
 from .labels import distinct_labels

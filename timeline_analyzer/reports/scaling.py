@@ -7,9 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..comparison.results_table import RUNS_A_SECOND
+from ..core.units import format_duration, format_figure, format_names
 from ..experiments.ladder import Scaling
 from ..launchers.quoting import quote
-from ..model import format_duration, format_figure, format_names
 from .analysis import SCHEMA, analysis_json, describe_transport, story_callouts, verdict
 from .document import Block, Document, Heading, Paragraph, Picture, Table
 from .findings import finding_callout

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..model import Carried, Transport, counted, format_bytes, format_names
+from ..core.transport import Carried, Transport
+from ..core.units import counted, format_bytes, format_names
 from .document import Block, Heading, Table
 
 _ROWS_SHOWN = 256

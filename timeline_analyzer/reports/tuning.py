@@ -9,6 +9,9 @@ from typing import Any
 
 from ..analysis import Study
 from ..comparison.ranking import Row
+from ..core.errors import InputError
+from ..core.findings import Finding
+from ..core.units import counted
 from ..diagnosis.merge import stories_of
 from ..diagnosis.pricing import NOTE_SHARE
 from ..experiments.confirming import unconfirmed_leader
@@ -18,7 +21,6 @@ from ..experiments.safety import is_withheld
 from ..experiments.tuning.cures import BOUND, incurable
 from ..forecasts.answers import Answer, forecast
 from ..forecasts.question import Question
-from ..model import Finding, InputError, counted
 from ..store.sweep import Configuration, SweepRecord, TriedCure, Tuning
 from .analysis import describe_transport, verdict
 from .document import Block, Code, Document, Heading, Paragraph, Table

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
-from ..model import format_ms
+from ..core.units import format_ms
 from ..watching.alarms import News
 from ..watching.watcher import NewLevel, State
 from .course import hosts_table

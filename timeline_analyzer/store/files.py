@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ..model import InputError
+from ..core.errors import InputError
 from ..options.secrets import known_secrets
 
 _Record = TypeVar("_Record")

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..model import InputError, Settings
+from ..core.errors import InputError
+from ..core.settings import Settings
 from ..options.catalogue import about_communication
 from ..options.secrets import known_secrets
 from .files import read_record, write_record

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..model import InputError
+from ..core.errors import InputError
 from .live import Quiet
 from .run import RECORD, RunRecord, claim_folder, read_run
 

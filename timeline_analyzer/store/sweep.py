@@ -12,7 +12,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from ..model import Finding, InputError, Settings, Verdict
+from ..core.errors import InputError
+from ..core.findings import Finding
+from ..core.settings import Settings
+from ..core.transport import Verdict
 from ..options.catalogue import about_communication
 from .files import DamagedRecord, is_temporary_of, read_record, write_record
 from .sweep_secrets import SweptSecrets

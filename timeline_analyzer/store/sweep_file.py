@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..model import InputError, Settings
+from ..core.errors import InputError
+from ..core.settings import Settings
 from ..options.secrets import known_secrets
 from ..streams import UNREADABLE, Source
 

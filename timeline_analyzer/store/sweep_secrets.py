@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..model import Settings
+from ..core.settings import Settings
 from ..options.secrets import PLACEHOLDER, known_secrets
 
 if TYPE_CHECKING:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..model import PHASES
 from .columns import Array
 from .horovod.activities import CARRIERS
 from .horovod.reader import read_trace
@@ -16,7 +15,7 @@ from .horovod.steps import find_steps
 from .horovod.trace import Trace
 from .operations import OPERATIONS
 from .recording import Recording
-from .steps import Steps
+from .steps import PHASES, Steps
 
 _COLUMNS = ("step", "operation", "library", "tensors", "bytes", "requested_ms", "begin_ms", "end_ms", "transfer_ms")
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..model import Carrier
+from ..core.transport import Carrier
 from .profile import Profile
 from .steps import Steps
 from .table import StepTable

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..model import PHASES
 from .columns import Array, Columns
 
+# In order of precedence: an instant of a step belongs to the first phase that is active.
+PHASES = ("transfer", "copy", "waiting_for_data", "queue", "negotiation", "outside")
 # A slow step exceeds the median by this share of a usual step, and by this many times the steps' usual deviation.
 _EXCESS_SHARE, _DEVIATIONS = 0.5, 5
 # A mean of several steps drifts with the hosts' load, so it must also be longer by this share.

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..model import PHASES, InputError
+from ..core.errors import InputError
 from ..streams import Source
-from .steps import Steps
+from .steps import PHASES, Steps
 
 _COLUMNS = ("step", "begin_us", "length_us", "bytes", "measured", "interrupted", "queue_wait_us")
 _HEADER = ",".join([*_COLUMNS, *(f"{phase}_us" for phase in PHASES)]).encode() + b"\n"

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..core.findings import SEVERITIES, Finding
 from ..diagnosis.kinds import kind_of
 from ..diagnosis.merge import gravity, stories_of
 from ..diagnosis.onsets import SAME_COST_SHARE, Story, StoryKey, key_of
-from ..model import SEVERITIES, Finding
 from ..timeline.bursts import SMALLEST_FACTOR
 from ..timeline.levels import Change
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..core.context import JobContext
 from ..diagnosis.diagnose import Diagnosis, diagnose
 from ..diagnosis.level import Level
 from ..diagnosis.pricing import FEW_STEPS
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
-from ..model import JobContext
 from ..timeline.bursts import SMALLEST_FACTOR
 from ..timeline.columns import Array
 from ..timeline.course import Course

@@ -11,12 +11,13 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..core.context import JobContext
+from ..core.errors import InputError
 from ..hosts.samples import Sample, Samples, parse_samples
 from ..inputs import Inputs, PathLike, find_inputs
 from ..logs.facts import LogFacts
 from ..logs.files import short_names
 from ..logs.reader import GrowingLogs
-from ..model import InputError, JobContext
 from ..store.live import LIVE, STALE_S
 from ..streams import Pieces
 from .feeds import FileFeed, PartsFeed, TimelineFeed

@@ -10,14 +10,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..analysis import study
+from ..core.context import JobContext
+from ..core.errors import InputError
+from ..core.findings import Finding
 from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.level import Level
 from ..diagnosis.onsets import Story, steps_hit
 from ..diagnosis.uncounted import first_unknown_step, without_unknown_steps
 from ..hosts.load import HostLoad
-from ..model import PHASES, Finding, InputError, JobContext
 from ..timeline.levels import Change, LevelTracker
-from ..timeline.steps import Steps
+from ..timeline.steps import PHASES, Steps
 from .alarms import Alarms, News
 from .present import Around, judge, may_be_rising
 from .sources import Source, TimelineSource

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from ..model import JobContext
+from ..core.context import JobContext
 from ..timeline.course import Course
 from ..timeline.horovod.follower import Follower
 from ..timeline.horovod.source import recording_of

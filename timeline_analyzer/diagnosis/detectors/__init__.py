@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from importlib import import_module
 
-from ...model import Finding
+from ...core.findings import Finding
 from ..evidence import Evidence
 
 Detector = Callable[[Evidence], Iterable[Finding]]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...model import PHASES, Finding, counted, format_ms, format_names
-from ...timeline.steps import Steps
+from ...core.findings import Finding
+from ...core.units import counted, format_ms, format_names
+from ...timeline.steps import PHASES, Steps
 from ..evidence import Evidence
 from ..pricing import CRITICAL_SHARE, WARNING_SHARE
 from ..rhythm import period_of

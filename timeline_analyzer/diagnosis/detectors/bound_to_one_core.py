@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...core.findings import Finding
+from ...core.units import format_ranks
 from ...logs.facts import Kind, quotes
-from ...model import Finding, format_ranks
 from ..evidence import Evidence
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...core.findings import Finding
 from ...logs.facts import Kind, quotes
-from ...model import Finding
 from ..evidence import Evidence
 from ..transport.libraries import LIBRARY_NAMES
 

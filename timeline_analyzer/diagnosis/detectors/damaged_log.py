@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ...core.findings import Finding
+from ...core.units import counted, format_names
 from ...logs.facts import Damage
-from ...model import Finding, counted, format_names
 from ..evidence import Evidence
 
 _FILES_SHOWN = 4

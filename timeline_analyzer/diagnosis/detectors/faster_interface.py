@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...core.findings import Finding
+from ...core.units import format_gbit_s
 from ...hosts.networks import Network, shared_networks
-from ...model import Finding, format_gbit_s
 from ...replay.scenario import Scenario
 from ..evidence import Evidence
 from ..link_checks import FASTER_FACTOR

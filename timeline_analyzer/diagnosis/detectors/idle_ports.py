@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...core.findings import Finding
+from ...core.settings import Settings
+from ...core.units import format_ms, format_names
 from ...hosts.facts import HostFacts
 from ...logs.facts import Kind
-from ...model import Finding, Settings, format_ms, format_names
 from ...replay.scenario import Scenario
 from ..evidence import Evidence
 from ..pricing import is_large, priced

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...model import Finding, format_ms
+from ...core.findings import Finding
+from ...core.units import format_ms
 from ...replay.scenario import Part, without
 from ...timeline.profile import Profile
 from ..evidence import Evidence

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...core.findings import Finding, plain_note
+from ...core.settings import Settings
+from ...core.units import counted
 from ...logs.errors.record import LoggedError
 from ...logs.errors.rules import Role, known_rules
 from ...logs.facts import Kind
-from ...model import Finding, Settings, counted, plain_note
 from ..evidence import Evidence
 from ..failure.first_error import FirstError, first_error, is_alike
 from ..failure.places import failed_first, has_victims, place_of

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...model import Finding, format_ms
+from ...core.findings import Finding
+from ...core.units import format_ms
 from ...replay.model import Estimate
 from ...replay.scenario import Part, without
 from ..evidence import Evidence

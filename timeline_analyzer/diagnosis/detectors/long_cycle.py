@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...model import Finding, Settings, format_ms
+from ...core.findings import Finding
+from ...core.settings import Settings
+from ...core.units import format_ms
 from ...replay.scenario import Part, without
 from ..evidence import Evidence
 from ..pricing import may_be_large, priced

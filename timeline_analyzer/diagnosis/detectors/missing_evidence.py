@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...model import Finding, counted, plain_note
+from ...core.findings import Finding, plain_note
+from ...core.units import counted
 from ...timeline.recording import Damage, Recording
 from ..evidence import Evidence
 from ..pricing import FEW_STEPS

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...model import Finding, Settings, format_ms, format_names, format_ranks
+from ...core.findings import Finding
+from ...core.settings import Settings
+from ...core.units import format_ms, format_names, format_ranks
 from ...replay.model import Estimate, Replay
 from ...replay.scenario import Part, without
 from ...timeline.profile import Profile

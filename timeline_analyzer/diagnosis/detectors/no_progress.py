@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...model import Finding, format_ms, format_ranks
+from ...core.findings import Finding
+from ...core.units import format_ms, format_ranks
 from ..evidence import Evidence
 from ..silence import long_silence
 from .stalled_rank import detect as detect_stall

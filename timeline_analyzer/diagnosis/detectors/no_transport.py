@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...core.findings import Finding
 from ...logs.facts import Kind, quotes
-from ...model import Finding
 from ..evidence import Evidence
 from ..transport.cures import host_checker
 from ..transport.fallback_causes import find_cause

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...model import Finding, counted, format_names
+from ...core.findings import Finding
+from ...core.units import counted, format_names
 from ..evidence import Evidence
 
 _LEAST_LOADED_S, _STAYS_SHARE = 5, 0.8

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...model import Finding, counted, format_ms, format_ranks, plain_note
+from ...core.findings import Finding, plain_note
+from ...core.units import counted, format_ms, format_ranks
 from ...timeline.profile import Profile
 from ..evidence import Evidence
 from ..pricing import WARNING_SHARE

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...model import Finding, format_ms
+from ...core.findings import Finding
+from ...core.units import format_ms
 from ...replay.scenario import Part, without
 from ...timeline.steps import find_pauses
 from ..evidence import Evidence

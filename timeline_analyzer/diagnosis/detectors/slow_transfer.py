@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...model import Finding, Settings, format_ms, format_names
+from ...core.findings import Finding
+from ...core.settings import Settings
+from ...core.units import format_ms, format_names
 from ...replay.model import Replay
 from ...replay.scenario import Part, without
 from ...timeline.recording import Recording

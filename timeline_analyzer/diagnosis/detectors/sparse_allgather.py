@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...model import Finding, format_bytes
+from ...core.findings import Finding
+from ...core.units import format_bytes
 from ...replay.scenario import Part, without
 from ...timeline.operations import ALLGATHER
 from ..evidence import Evidence

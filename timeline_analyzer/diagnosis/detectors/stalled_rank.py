@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ...core.findings import Finding
+from ...core.settings import Settings
+from ...core.units import counted, format_ms, format_ranks
 from ...logs.facts import Kind, LogFacts, quotes
-from ...model import Finding, Settings, counted, format_ms, format_ranks
 from ..evidence import Evidence
 from ..silence import WITHOUT_STEPS_MS, long_silence
 from ..transport.single_host import world_size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...model import Finding
+from ...core.findings import Finding
 from ..evidence import Evidence
 from ..load.starvation import starved_start
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...core.findings import Finding
+from ...core.settings import Settings
+from ...core.units import format_names
 from ...logs.facts import Kind
-from ...model import Finding, Settings, format_names
 from ..evidence import Evidence
 from ..transport.cures import Cause, host_checker
 from ..transport.fallback_causes import find_cause

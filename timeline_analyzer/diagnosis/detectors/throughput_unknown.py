@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
+from ...core.findings import Finding
 from ...logs.facts import Kind, LogFacts, quotes
-from ...model import Finding
 from ..evidence import Evidence
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...core.findings import Finding
+from ...core.units import counted, format_bytes
 from ...logs.facts import Kind, quotes
-from ...model import Finding, counted, format_bytes
 from ..evidence import Evidence
 from ..uncounted import first_unknown_step
 

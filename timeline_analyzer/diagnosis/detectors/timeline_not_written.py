@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...core.findings import Finding
+from ...core.settings import Settings
 from ...logs.facts import Kind, quotes
-from ...model import Finding, Settings
 from ..evidence import Evidence
 
 

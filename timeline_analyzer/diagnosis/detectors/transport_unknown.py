@@ -5,7 +5,8 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from ...model import Finding, Settings
+from ...core.findings import Finding
+from ...core.settings import Settings
 from ...options.recording import PROOF_OF_NCCL
 from ..evidence import Evidence
 from ..shown_settings import not_yet_set

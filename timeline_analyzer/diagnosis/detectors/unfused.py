@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...model import Finding, Settings, format_bytes
+from ...core.findings import Finding
+from ...core.settings import Settings
+from ...core.units import format_bytes
 from ...replay.scenario import Part, without
 from ...timeline.table import PROBABLY_WAITS, StepTable
 from ..evidence import Evidence

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ...core.findings import Finding
+from ...core.settings import Settings
 from ...hosts.networks import shared_networks
 from ...logs.facts import Fact, Kind, quotes
-from ...model import Finding, Settings
 from ..evidence import Evidence
 
 _NOT_BETWEEN_HOSTS = re.compile(r"lo\d*$|docker\d|virbr\d")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ...core.units import format_ms, format_ranks
 from ...logs.errors.record import LoggedError
-from ...model import format_ms, format_ranks
 
 _WORK = re.compile(r"SeqNum=(\d+), OpType=(\w+)")
 _TIMEOUT = re.compile(r"Timeout\(ms\)=(\d+)|waiting (\d+)ms")

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_high, median_low
 
+from ...core.findings import Finding
+from ...core.settings import Settings
+from ...core.units import format_ranks
 from ...hosts.load import GpuLoad, HostLoad, RankLoad
-from ...model import Finding, Settings, format_ranks
 
 # A rank is singled out by a wait that exceeds the usual rank's by this share of the lateness, and of all time.
 _SHARE_OF_LATENESS, _LEAST_SHARE = 0.4, 0.08

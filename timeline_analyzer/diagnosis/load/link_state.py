@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ...core.findings import LinkState
+from ...core.units import counted, format_gbit_s
 from ...hosts.load import HostLoad, LinkLoad
-from ...model import LinkState, counted, format_gbit_s
 from ...timeline.table import StepTable
 
 # A link that runs at this share of its rate is full: protocols take the rest.

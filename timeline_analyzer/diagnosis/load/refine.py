@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...model import Finding, format_names, format_ranks
+from ...core.findings import Finding
+from ...core.units import format_names, format_ranks
 from ..evidence import Evidence
 from ..level import Level
 from .late_reason import with_reason

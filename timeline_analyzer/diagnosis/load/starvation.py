@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...core.findings import Finding
+from ...core.units import format_duration, format_ms, format_names, format_ranks
 from ...hosts.load import HostLoad
-from ...model import Finding, format_duration, format_ms, format_names, format_ranks
 from ...replay.scenario import without
 from ..evidence import Evidence
 from ..kinds import kind_of

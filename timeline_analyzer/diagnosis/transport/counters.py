@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ...core.transport import Carried, Verdict
+from ...core.units import format_bytes, format_names
 from ...hosts.facts import HostFacts
 from ...hosts.traffic import Path, Traffic
-from ...model import Carried, Verdict, format_bytes, format_names
 from .volumes import Volume, volumes_of
 
 # Whatever its algorithm, a collective moves at least this share of its size into and out of each host.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ...model import JobContext, Settings
+from ...core.context import JobContext
+from ...core.settings import Settings
 
 _DOCTOR = "`hvd-timeline doctor -- mpirun ...`"
 MEMLOCK_ADVICE = (

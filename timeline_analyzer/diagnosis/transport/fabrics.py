@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from ...core.context import JobContext
+from ...core.transport import Verdict
 from ...logs.facts import Fact, Kind, LogFacts, quotes
 from ...logs.libfabric import core_provider
-from ...model import JobContext, Verdict
 
 # Every version of aws-ofi-nccl and aws-ofi-rccl answers to this name.
 OFI_NETWORK = "AWS Libfabric"

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...core.context import JobContext
+from ...core.transport import Carrier
+from ...core.units import format_names
 from ...hosts.facts import HostFacts
 from ...logs.facts import LogFacts
-from ...model import Carrier, JobContext, format_names
 from ..host_checks import host_findings
 from .cures import Cause
 from .libfabric_causes import libfabric_cause

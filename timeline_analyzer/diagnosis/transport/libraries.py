@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ...core.settings import Settings
+from ...core.transport import Transport
 from ...logs.facts import Kind, LogFacts
-from ...model import Settings, Transport
 from ...options.recording import PROOF_OF_MPI, PROOF_OF_NCCL
 
 LIBRARY_NAMES = {"nccl": "NCCL", "mpi": "MPI", "gloo": "Gloo", "ccl": "oneCCL", None: "The job"}

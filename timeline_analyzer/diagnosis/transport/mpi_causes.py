@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...core.context import JobContext
+from ...core.settings import Settings
 from ...hosts.facts import HostFacts, are_on_roce
 from ...logs.facts import Kind, LogFacts, quotes
-from ...model import JobContext, Settings
 from ...options.intent import rdma_requests
 from ...options.receive_queues import PORTABLE_QUEUES, queue_problems
 from ...options.values import component_allowed, component_named, is_on, mca_is_on

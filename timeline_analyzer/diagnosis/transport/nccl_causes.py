@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...core.context import JobContext
+from ...core.settings import Settings
 from ...hosts.facts import HostFacts
 from ...logs.facts import Kind, LogFacts, quotes
 from ...logs.libfabric import provider_verdict
-from ...model import JobContext, Settings
 from ...options.values import is_on
 from ..shown_settings import not_yet_set
 from .cures import DEVICE_ADVICE, Cause

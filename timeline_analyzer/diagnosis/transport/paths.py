@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from ...core.context import JobContext
+from ...core.settings import Settings
+from ...core.transport import Carrier, Transport
 from ...hosts.facts import HostFacts
 from ...hosts.networks import Network
 from ...logs.facts import Kind, LogFacts, short_name
-from ...model import Carrier, JobContext, Settings, Transport
 
 
 def ports_in_use(host: HostFacts, transport: Transport, facts: LogFacts) -> set[str]:

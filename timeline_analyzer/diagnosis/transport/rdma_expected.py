@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from ...core.context import JobContext
+from ...core.units import format_gbit_s
 from ...logs.facts import Kind, LogFacts, quotes
-from ...model import JobContext, format_gbit_s
 from ...options.intent import rdma_requests
 from .fabrics import INTERFACE_KINDS, fabric_present, plugins_asked_for
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ...core.context import JobContext
+from ...core.units import counted
 from ...logs.facts import Fact, Kind, LogFacts, quotes
-from ...model import JobContext, counted
 
 
 def separate_jobs(facts: LogFacts, context: JobContext) -> list[str]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ...core.context import JobContext
+from ...core.units import counted
 from ...logs.facts import Kind, LogFacts, quotes
-from ...model import JobContext, counted
 from .separate_jobs import separate_jobs
 
 _MOST_GPUS_OF_A_HOST = 8

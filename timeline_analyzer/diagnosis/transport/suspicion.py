@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...model import JobContext, Transport, format_gbit_s
+from ...core.context import JobContext
+from ...core.transport import Transport
+from ...core.units import format_gbit_s
 from ...timeline.operations import ADASUM
 from ...timeline.table import StepTable
 from ..bandwidth import Bandwidth, is_hierarchical

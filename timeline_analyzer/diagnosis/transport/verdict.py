@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ...core.context import JobContext
+from ...core.transport import Carrier, Transport, Verdict
 from ...logs.facts import Kind, LogFacts, quotes
-from ...model import Carrier, JobContext, Transport, Verdict
 from ...options.values import is_on
 from .counters import WireVerdict
 from .fabrics import FABRICS, NVLINK

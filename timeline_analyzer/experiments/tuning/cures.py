@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...analysis import Study
+from ...core.findings import Finding
+from ...core.settings import Settings
 from ...launchers.launch import Launch
-from ...model import Finding, Settings
 from ...store.sweep import Configuration
 from ..grid import name_by_values
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ...model import Settings
+from ...core.settings import Settings
 from ...options.checks import value_problems
 from ...options.values import is_on
 from ...store.sweep import Configuration

@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from ...analysis import Study
 from ...comparison.racing import BASELINE, score
+from ...core.errors import InputError
+from ...core.findings import Finding
+from ...core.settings import Settings
 from ...jobs.recorder import uses_a_torch_launcher
 from ...launchers.script import Script
-from ...model import Finding, InputError, Settings
 from ...store.sweep import DIAGNOSED, Configuration, Grid, TriedCure, Tuning
 from ..checkup import check_hosts, usual_timeout_s
 from ..grid import changes_something, key_of, merged, values_of

@@ -6,7 +6,7 @@ import math
 import re
 import sys
 
-from ...model import InputError
+from ...core.errors import InputError
 from ..facts import Line, LogFacts
 from ..parser import Parser
 from .samples import Samples

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import statistics
 
-from ...model import Throughput
+from ...core.context import Throughput
 from ..facts import Kind, Line, LogFacts
 from ..parser import Parser
 from .samples import MOST_SAMPLES, NUMBER

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ...model import Throughput
+from ...core.context import Throughput
 from ..facts import Kind, Line, LogFacts
 from ..parser import Parser
 from .samples import NUMBER, Samples

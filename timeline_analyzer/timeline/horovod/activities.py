@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...model import Carrier, InputError
+from ...core.errors import InputError
+from ...core.transport import Carrier
 from ..columns import Array
 from ..operations import OPERATIONS
 

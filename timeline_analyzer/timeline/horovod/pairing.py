@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...model import InputError
+from ...core.errors import InputError
 from ..columns import Array, Columns, changes, stable_order
 from ..operations import BROADCAST
 from .activities import NEGOTIATION, OPERATION

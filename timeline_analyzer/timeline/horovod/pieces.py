@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...model import InputError
+from ...core.errors import InputError
 from ...streams import Source
 
 # Large enough to spread NumPy's cost per call and the threads' hand-overs, small enough to stay in the cache.

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from ...model import InputError
+from ...core.errors import InputError
 from ...streams import Progress, Source
 from .events import Decoded
 from .folding import Folder

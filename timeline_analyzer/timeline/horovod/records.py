@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from ...model import InputError
+from ...core.errors import InputError
 from ...streams import text_of
 from .events import (
     BEGIN,

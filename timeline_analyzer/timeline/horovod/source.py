@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ...model import JobContext
+from ...core.context import JobContext
 from ...options.values import c_number
 from ...streams import Progress
 from ..recording import Recording

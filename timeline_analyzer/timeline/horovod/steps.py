@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...model import PHASES
 from ..columns import Array, changes, stable_order
 from ..groups import group_max, running_sum
 from ..intervals import Intervals
-from ..steps import Steps
+from ..steps import PHASES, Steps
 from .gradients import Gradients, find_gradients
 from .trace import Trace
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...model import Carrier
+from ...core.transport import Carrier
 from ..operations import ALLGATHER
 from ..recording import TensorCost
 from ..table import PROBABLY_WAITS, Rows

@@ -7,10 +7,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from ...model import PHASES
 from ..columns import Array, GrowingTable, changes, stable_order
 from ..intervals import Intervals
 from ..recording import Activity
+from ..steps import PHASES
 from .activities import QUEUE, phase_of
 from .pairing import Paired
 from .trace import Spans

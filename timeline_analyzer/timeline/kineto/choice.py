@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...model import InputError, counted, format_names
+from ...core.errors import InputError
+from ...core.units import counted, format_names
 from .attempts import group_by_attempt
 from .rank import Rank
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...model import PHASES
 from ..columns import Array
 from ..intervals import Intervals
 from ..operations import REDUCESCATTER
-from ..steps import Steps
+from ..steps import PHASES, Steps
 from .joint import Joint
 from .matching import Match
 from .work import Work

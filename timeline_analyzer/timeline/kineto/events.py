@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from ...model import InputError
+from ...core.errors import InputError
 from ...streams import Source, text_of
 
 PIECE_BYTES = 1 << 20

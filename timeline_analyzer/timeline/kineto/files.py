@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from ...model import InputError
+from ...core.errors import InputError
 from ...streams import COMPRESSED_SUFFIXES, Source
 
 HEAD_BYTES = 1 << 18

@@ -7,10 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from ...model import PHASES
 from ..columns import Array
 from ..profile import MOST_RARE_PAUSES, WORK_PHASES, ProfiledPause
-from ..steps import find_pauses
+from ..steps import PHASES, find_pauses
 from .division import Division
 from .matching import Match
 from .work import Work

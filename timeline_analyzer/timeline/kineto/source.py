@@ -9,7 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from ...model import Carrier, InputError, JobContext, format_ranks
+from ...core.context import JobContext
+from ...core.errors import InputError
+from ...core.transport import Carrier
+from ...core.units import format_ranks
 from ...streams import Progress
 from ..columns import Array
 from ..intervals import Intervals

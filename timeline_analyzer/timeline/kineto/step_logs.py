@@ -15,10 +15,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from ...model import PHASES, Carrier, format_ranks
+from ...core.transport import Carrier
+from ...core.units import format_ranks
 from ...streams import Source
 from ..course import Course
-from ..steps import Steps
+from ..steps import PHASES, Steps
 from .attempts import group_by_attempt
 from .messages import CARRIERS
 

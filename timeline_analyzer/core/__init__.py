@@ -1,0 +1,1 @@
+"""The types, errors and units that every layer shares."""
