@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.signal import lfilter
 
-from timeline_analyzer.timeline.columns import Array
-from timeline_analyzer.timeline.levels import find_changes
+from timeline_analyzer.recording.columns import Array
+from timeline_analyzer.recording.levels import find_changes
 
 STEP_US = 200_000
 Noise = Callable[[np.random.Generator, int], Array]

@@ -16,13 +16,13 @@ from timeline_analyzer.hosts.samples import read_samples
 from timeline_analyzer.jobs.archive import Archive
 from timeline_analyzer.logs.facts import LogFacts
 from timeline_analyzer.payloads.sampler.tail import Puncher, Tail
+from timeline_analyzer.readers.horovod.source import read_recording
+from timeline_analyzer.recording.history import Course
+from timeline_analyzer.recording.summary import read_summary
 from timeline_analyzer.reports.watch import news_json, status_json
 from timeline_analyzer.store.live import LIVE, Pulse, write_pulse
 from timeline_analyzer.store.run import Outcome, read_run, write_run
 from timeline_analyzer.store.samples import SampleLog
-from timeline_analyzer.timeline.course import Course
-from timeline_analyzer.timeline.horovod.source import read_recording
-from timeline_analyzer.timeline.summary import read_summary
 from timeline_analyzer.watching.sources import RunSource
 from timeline_analyzer.watching.watcher import Watcher
 

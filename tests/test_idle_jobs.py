@@ -10,8 +10,8 @@ import pytest
 
 from timeline_analyzer import analyze
 from timeline_analyzer.diagnosis import silence
-from timeline_analyzer.inputs import find_inputs
 from timeline_analyzer.payloads.sampler.activity import Activity
+from timeline_analyzer.readers.inputs import find_inputs
 from timeline_analyzer.store.live import Quiet
 from timeline_analyzer.store.run_parts import joined_quiet
 

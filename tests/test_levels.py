@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from timeline_analyzer.timeline.levels import find_changes
+from timeline_analyzer.recording.levels import find_changes
 
 # By the job's own clock, in ms, on a busy machine. Its link was limited for the 20 steps from the 111th.
 BUSY_RUN = """

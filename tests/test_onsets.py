@@ -6,8 +6,8 @@ from pytest import approx
 
 from benchmarks.onsets import STEADY, false_onsets, true_onsets
 from timeline_analyzer import analyze
-from timeline_analyzer.timeline.levels import LevelTracker, find_changes
-from timeline_analyzer.timeline.steps import Steps
+from timeline_analyzer.recording.levels import LevelTracker, find_changes
+from timeline_analyzer.recording.steps import Steps
 
 from .synthetic import Job, alarms, finding, jitter
 

@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from timeline_analyzer import InputError, analyze
+from timeline_analyzer.readers.horovod.decoding.events import BEGIN
+from timeline_analyzer.readers.horovod.decoding.pieces import Piece, read_pieces
+from timeline_analyzer.readers.horovod.decoding.reader import decode_fast, read_trace
+from timeline_analyzer.readers.horovod.decoding.records import decode
+from timeline_analyzer.readers.horovod.decoding.scan import scan
 from timeline_analyzer.streams import Source
-from timeline_analyzer.timeline.horovod.events import BEGIN
-from timeline_analyzer.timeline.horovod.pieces import Piece, read_pieces
-from timeline_analyzer.timeline.horovod.reader import decode_fast, read_trace
-from timeline_analyzer.timeline.horovod.records import decode
-from timeline_analyzer.timeline.horovod.scan import scan
 
 from .synthetic import Job, alarms, finding, records_of, sample, write_records, zstd_compress
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from timeline_analyzer.analysis import study
+from timeline_analyzer.readers.horovod.inference import tabulate
+from timeline_analyzer.recording.grouped import group_quantile, running_max, running_sum
+from timeline_analyzer.recording.table import Segments
 from timeline_analyzer.replay.scenario import Part, Scenario, without
 from timeline_analyzer.replay.schedule import segment_lengths
-from timeline_analyzer.timeline.groups import group_quantile, running_max, running_sum
-from timeline_analyzer.timeline.horovod import tabulate
-from timeline_analyzer.timeline.table import Segments
 
 from .synthetic import Job, recording
 

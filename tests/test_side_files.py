@@ -7,10 +7,10 @@ import pytest
 
 from timeline_analyzer.core.errors import InputError
 from timeline_analyzer.hosts.samples import read_samples
+from timeline_analyzer.readers.pytorch.step_logs import read_step_logs
+from timeline_analyzer.recording.steps import Steps
+from timeline_analyzer.recording.summary import append_summary, read_summary
 from timeline_analyzer.streams import Source
-from timeline_analyzer.timeline.kineto.step_logs import read_step_logs
-from timeline_analyzer.timeline.steps import Steps
-from timeline_analyzer.timeline.summary import append_summary, read_summary
 
 READERS = {
     "samples.jsonl.gz": lambda path: read_samples([path]),

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from timeline_analyzer import InputError, analyze
-from timeline_analyzer.timeline.kineto import events
+from timeline_analyzer.readers.pytorch.rank import events
 
 from .synthetic import alarms, finding
 from .synthetic_traces import GpuJob, write_traces

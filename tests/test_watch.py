@@ -16,9 +16,9 @@ from pytest import approx
 
 from timeline_analyzer.core.context import JobContext
 from timeline_analyzer.core.findings import Finding
-from timeline_analyzer.timeline.horovod.follower import Follower
-from timeline_analyzer.timeline.horovod.source import read_recording
-from timeline_analyzer.timeline.levels import Change
+from timeline_analyzer.readers.horovod.follower import Follower
+from timeline_analyzer.readers.horovod.source import read_recording
+from timeline_analyzer.recording.levels import Change
 from timeline_analyzer.watching.alarms import Alarms
 
 from .long_job import watching

@@ -18,8 +18,8 @@ from timeline_analyzer.core.findings import Finding
 from timeline_analyzer.diagnosis.diagnose import diagnose
 from timeline_analyzer.diagnosis.onsets import key_of
 from timeline_analyzer.logs.facts import LogFacts
-from timeline_analyzer.timeline.course import Course
-from timeline_analyzer.timeline.horovod.source import read_recording
+from timeline_analyzer.readers.horovod.source import read_recording
+from timeline_analyzer.recording.history import Course
 
 from .real_hosts import ROOT
 from .synthetic import Job, alarms, finding, recording

@@ -32,19 +32,20 @@ from .diagnosis.uncounted import first_unknown_step, without_unknown_steps
 from .hosts.facts import HostFacts, with_host_facts
 from .hosts.load import HostLoad
 from .hosts.samples import Samples, read_samples
-from .inputs import Inputs, PathLike, find_inputs
 from .logs.facts import Damage, LogFacts
 from .logs.reader import read_logs
+from .readers.horovod.source import read_recording
+from .readers.inputs import Inputs, PathLike, find_inputs
+from .readers.pytorch.source import EmptyTracesError, read_traces
+from .readers.pytorch.step_logs import read_step_logs
+from .recording.history import Course
+from .recording.profile import Profile
+from .recording.recording import Activity, Recording, TensorCost
+from .recording.step_times import Counted
+from .recording.summary import read_summary, with_summary
 from .store.live import Pulse
 from .store.run import RunRecord
 from .streams import Progress
-from .timeline.course import Course
-from .timeline.horovod.source import read_recording
-from .timeline.kineto.source import EmptyTracesError, read_traces
-from .timeline.kineto.step_logs import Counted, read_step_logs
-from .timeline.profile import Profile
-from .timeline.recording import Activity, Recording, TensorCost
-from .timeline.summary import read_summary, with_summary
 
 
 @dataclass(frozen=True, kw_only=True)

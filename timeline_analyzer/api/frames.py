@@ -19,15 +19,15 @@ from ..experiments.comparing import results_of
 from ..experiments.ladder import Asked, scaling_of
 from ..forecasts import answers
 from ..forecasts.question import Question
-from ..inputs import PathLike, find_inputs
+from ..readers.horovod.frames import Timeline, frames_of_a_profile, frames_of_horovod
+from ..readers.inputs import PathLike, find_inputs
+from ..readers.pytorch.source import read_traces
 from ..reports.document import Document
 from ..reports.forecast import forecast_document
 from ..reports.html import render_html
 from ..reports.ranking_data import ranking_json
 from ..reports.scaling import scaling_document
 from ..reports.tuning import document_of
-from ..timeline.frames import Timeline, frames_of_a_profile, frames_of_horovod
-from ..timeline.kineto.source import read_traces
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -64,7 +64,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _timelines_and_logs(paths: list[str], after_log: list[list[str]]) -> tuple[list[str], list[str]]:
     """`--log job.log timeline.json` is allowed, so the last name after --log can be the timeline."""
-    from ..inputs import is_timeline_or_run
+    from ..readers.inputs import is_timeline_or_run
 
     logs = [name for names in after_log for name in names]
     if len(paths) == 1:

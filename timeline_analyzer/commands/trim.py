@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..inputs import find_inputs
+    from ..readers.inputs import find_inputs
 
     first, stop = step_range(args.steps)
     if args.out.exists():
@@ -53,9 +53,9 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _trim(path: str | os.PathLike[str], first: int, stop: int | None, out: Path) -> int:
-    from ..timeline.horovod.reader import read_trace
-    from ..timeline.horovod.steps import find_steps
-    from ..timeline.horovod.trim import trimmed_text
+    from ..readers.horovod.decoding.reader import read_trace
+    from ..readers.horovod.inference.steps import find_steps
+    from ..readers.horovod.trim import trimmed_text
 
     with reading_progress() as progress:
         trace = read_trace(path, progress=progress)

@@ -70,7 +70,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _source(path: Path, log: Path | None) -> Source:
-    from ..inputs import find_inputs
+    from ..readers.inputs import find_inputs
     from ..watching.sources import RunSource, TimelineSource
 
     deadline = time.monotonic() + _PATIENCE_S

@@ -7,6 +7,8 @@ from typing import Literal
 
 Verdict = Literal["rdma", "tcp", "mixed", "unknown", "single-host"]
 Carrier = Literal["nccl", "mpi", "gloo", "ccl"]
+# By the name of a backend of torch.distributed.
+CARRIERS: dict[str, Carrier] = {"nccl": "nccl", "gloo": "gloo", "mpi": "mpi"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from ..core.findings import Finding
 from ..core.settings import Settings
 from ..core.units import format_ms
+from ..recording.table import StepTable
 from ..replay.model import Estimate, Replay
 from ..replay.scenario import Part, Scenario, without
-from ..timeline.table import StepTable
 from .kinds import kind_of
 from .pricing import FEW_STEPS, WARNING_SHARE, is_large, severity_of
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..timeline.columns import Array
-from ..timeline.table import Rows
+from ..recording.columns import Array
+from ..recording.table import Rows
 
 # The top of each class's practical range, in Gbit/s.
 _LINK_CLASSES = (

@@ -11,9 +11,9 @@ from ..core.transport import Transport
 from ..hosts.facts import HostFacts
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
-from ..timeline.course import Course, Stretch
-from ..timeline.kineto.step_logs import Counted
-from ..timeline.recording import Recording
+from ..recording.history import Course, Stretch
+from ..recording.recording import Recording
+from ..recording.step_times import Counted
 from .accounting import Account, settle_account
 from .detectors import RUN_DETECTORS, STRETCH_DETECTORS, Detector
 from .detectors.between_steps import as_a_pause

@@ -11,11 +11,11 @@ from ..hosts.facts import HostFacts
 from ..hosts.load import HostLoad
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
+from ..recording.history import Course
+from ..recording.profile import Profile
+from ..recording.recording import Recording
+from ..recording.step_times import Counted
 from ..replay.model import Replay
-from ..timeline.course import Course
-from ..timeline.kineto.step_logs import Counted
-from ..timeline.profile import Profile
-from ..timeline.recording import Recording
 from .bandwidth import Bandwidth
 from .transfer_faults import TransferFault
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..hosts.load import HostLoad
+from ..recording.recording import Recording
+from ..recording.steps import PHASES, Steps
+from ..recording.table import StepTable
 from ..replay.model import Replay
-from ..timeline.recording import Recording
-from ..timeline.steps import PHASES, Steps
-from ..timeline.table import StepTable
 from .diagnose import Diagnosis
 from .uncounted import first_unknown_step
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from ..core.context import JobContext
 from ..core.transport import Transport
 from ..logs.facts import Kind
+from ..recording.history import Course, Stretch
+from ..recording.recording import Recording
+from ..recording.step_times import Counted
+from ..recording.table import StepTable
 from ..replay.model import Replay
 from ..replay.unseen import unseen_cost
-from ..timeline.course import Course, Stretch
-from ..timeline.kineto.step_logs import Counted
-from ..timeline.recording import Recording
-from ..timeline.table import StepTable
 from .bandwidth import measure_bandwidth
 from .evidence import Evidence
 from .transfer_faults import find_transfer_faults

@@ -7,7 +7,7 @@ from statistics import fmean, median_low
 
 from ..core.findings import Finding
 from ..core.units import format_ms, format_names, format_ranks
-from ..timeline.profile import WORK_PHASES, Profile, RankProfile
+from ..recording.profile import WORK_PHASES, Profile, RankProfile
 
 # One phase is named if it holds this share of the delay. Otherwise the rank is slow in everything.
 _ONE_PHASE_SHARE = 0.6

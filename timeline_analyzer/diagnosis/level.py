@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..hosts.load import HostLoad
-from ..timeline.columns import Array
-from ..timeline.course import Stretch
+from ..recording.columns import Array
+from ..recording.history import Stretch
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..core.findings import Finding
 from ..core.units import counted, format_ms
+from ..recording.bursts import SMALLEST_FACTOR
+from ..recording.history import Course, Stretch
 from ..replay.model import Replay
 from ..replay.scenario import without
-from ..timeline.bursts import SMALLEST_FACTOR
-from ..timeline.course import Course, Stretch
 from .kinds import ALL_CLEAR, kind_of
 from .merge import by_importance, gravity, stories_of
 from .pricing import FEW_STEPS, NOTE_SHARE

@@ -9,11 +9,11 @@ import numpy as np
 
 from ..core.findings import Finding
 from ..core.units import counted, format_ms, format_names, format_ranks
-from ..timeline.bursts import SMALLEST_FACTOR
-from ..timeline.columns import Array, Columns
-from ..timeline.course import Course, Stretch
-from ..timeline.profile import MOST_RARE_PAUSES, ProfiledPause
-from ..timeline.steps import PHASES, Steps, find_pauses
+from ..recording.bursts import SMALLEST_FACTOR
+from ..recording.columns import Array, Columns
+from ..recording.history import Course, Stretch
+from ..recording.profile import MOST_RARE_PAUSES, ProfiledPause
+from ..recording.steps import PHASES, Steps, find_pauses
 from .evidence import Evidence
 from .pricing import NOTE_SHARE, severity_of
 from .rhythm import period_of, rough_period_of

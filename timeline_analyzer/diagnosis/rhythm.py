@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..timeline.columns import Array
+from ..recording.columns import Array
 
 _FEWEST_EVENTS, _REGULAR_SHARE = 3, 0.8
 # A rough period's distances differ by up to this share. Chance gives that easily, so it needs more events.

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.units import format_ms
 from ..logs.facts import Kind
-from ..timeline.steps import Steps
+from ..recording.steps import Steps
 from .evidence import Evidence
 from .load.late_reason import Reason, reasons
 

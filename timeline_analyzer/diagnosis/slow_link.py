@@ -8,10 +8,10 @@ import numpy as np
 
 from ..core.findings import Finding
 from ..core.units import format_bytes, format_gbit_s, format_ms
+from ..recording.operations import ALLGATHER, OPERATIONS
+from ..recording.table import PROBABLY_WAITS, WAITS, StepTable
 from ..replay.model import Estimate, Replay
 from ..replay.scenario import Scenario
-from ..timeline.operations import ALLGATHER, OPERATIONS
-from ..timeline.table import PROBABLY_WAITS, WAITS, StepTable
 from .bandwidth import is_hierarchical
 from .evidence import Evidence
 from .load.link_state import FULL_SHARE, judge_link

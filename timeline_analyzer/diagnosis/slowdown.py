@@ -10,7 +10,7 @@ import numpy as np
 from ..core.findings import Finding
 from ..core.units import format_bytes, format_gbit_s, format_ms, format_ranks
 from ..hosts.load import HostLoad
-from ..timeline.steps import PHASES
+from ..recording.steps import PHASES
 from .level import Level
 from .load.late_reason import reasons, throttle_of
 from .load.link_state import FULL_SHARE_OF_LIMIT, judge_loss, links_in_use

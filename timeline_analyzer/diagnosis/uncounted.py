@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..core.findings import Finding
-from ..timeline.course import Course
-from ..timeline.recording import Recording
+from ..recording.history import Course
+from ..recording.recording import Recording
 
 
 def first_unknown_step(recording: Recording | None) -> int | None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..core.findings import Finding, plain_note
 from ..core.units import format_ms
-from ..timeline.bursts import SHORTEST_US
-from ..timeline.course import Stretch
+from ..recording.bursts import SHORTEST_US
+from ..recording.history import Stretch
 from .accounting import Account
 from .detectors.between_steps import share_between_steps
 from .evidence import Evidence

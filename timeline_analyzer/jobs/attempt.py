@@ -218,7 +218,7 @@ class Attempt:
             self._path(gone).unlink()
 
     def _write_gap(self, gap: _Part, following_offset: int) -> None:
-        from ..timeline.horovod.events import Gap
+        from ..readers.horovod.decoding.events import Gap
 
         step, end_us = self._summariser.a_step_after(following_offset) if self._summariser else (0, 0)
         figures = Gap(gap.dropped_bytes, step, end_us, gap.lost_bytes)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..timeline.columns import Array
-from ..timeline.operations import ALLGATHER, ALLTOALL, BROADCAST, SENDRECV
-from ..timeline.table import StepTable
+from ..recording.columns import Array
+from ..recording.operations import ALLGATHER, ALLTOALL, BROADCAST, SENDRECV
+from ..recording.table import StepTable
 
 # The top of the range lets the link lose a third of its rate to the added hosts. That is an allowance, not a model.
 _CROWDING = 1.5

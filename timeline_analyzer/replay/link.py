@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..timeline.columns import Array
-from ..timeline.groups import group_count, group_quantile
-from ..timeline.table import SMALL_BYTES, Rows
+from ..recording.columns import Array
+from ..recording.grouped import group_count, group_quantile
+from ..recording.table import SMALL_BYTES, Rows
 
 # The best rate is the one that this share of the bytes reached. A few spans are always recorded too short.
 _BEST_SHARE = 0.2

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ..timeline.columns import Array
-from ..timeline.operations import ALLGATHER
-from ..timeline.steps import find_pauses
-from ..timeline.table import DEFAULT_CYCLE_US, Compute, StepTable
+from ..recording.columns import Array
+from ..recording.operations import ALLGATHER
+from ..recording.steps import find_pauses
+from ..recording.table import DEFAULT_CYCLE_US, Compute, StepTable
 from .hosts import growth
 from .link import fit_link
 from .readings import Lean, Reading, read

@@ -7,9 +7,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ..timeline.columns import Array
-from ..timeline.intervals import Intervals
-from ..timeline.table import (
+from ..recording.columns import Array
+from ..recording.intervals import Intervals
+from ..recording.table import (
     DEFAULT_CYCLE_US,
     LATEST_LOOK_CYCLES,
     PROBABLY_GOES_ON,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..timeline.columns import Array
-from ..timeline.table import Segments
+from ..recording.columns import Array
+from ..recording.table import Segments
 
 
 def segment_lengths(segments: Segments, ready_us: Array, work_us: Array, last_share: Array) -> Array:

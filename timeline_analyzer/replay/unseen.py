@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..timeline.intervals import Intervals
-from ..timeline.table import StepTable
+from ..recording.intervals import Intervals
+from ..recording.table import StepTable
 
 # Compute loses up to this share of its speed to a transfer beside it. NCCL's usual 32 channels take 32 of an H100's
 # 132 multiprocessors. On a CPU, the library's thread may share one core with the program.

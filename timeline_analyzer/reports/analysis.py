@@ -14,7 +14,7 @@ from ..diagnosis.merge import stories_of
 from ..diagnosis.pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
 from ..diagnosis.transport.libraries import library_name
 from ..logs.facts import Kind
-from ..timeline.course import time_of_day
+from ..recording.history import time_of_day
 from .course import load_table, running_in_words, stretches_table
 from .document import Block, Callout, Code, Document, Heading, Paragraph, Table
 from .findings import cost_in_words, headline, of_step, story_callout

@@ -12,10 +12,10 @@ from ..analysis import Study
 from ..core.units import format_bytes, format_gbit_s, format_ms
 from ..diagnosis.bandwidth import Bandwidth
 from ..diagnosis.pricing import NOTE_SHARE
-from ..timeline.columns import Array
-from ..timeline.groups import group_max
-from ..timeline.steps import PHASES, Steps
-from ..timeline.table import RankDelays, StepTable
+from ..recording.columns import Array
+from ..recording.grouped import group_max
+from ..recording.steps import PHASES, Steps
+from ..recording.table import RankDelays, StepTable
 from .document import Picture
 from .load_pictures import load_pictures
 from .pictures import FAINT, INK, PHASE_COLOURS, PHASE_LABELS, is_narrow

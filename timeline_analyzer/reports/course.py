@@ -10,8 +10,8 @@ from ..core.units import format_gbit_s, format_ms, format_names
 from ..diagnosis.figures import StretchFigures
 from ..diagnosis.load.link_state import links_in_use
 from ..hosts.load import HostLoad
+from ..recording.history import time_of_day
 from ..store.live import STALE_S, Pulse
-from ..timeline.course import time_of_day
 from .document import Block, Heading, Paragraph, Table
 from .findings import short_time
 

@@ -13,8 +13,8 @@ import numpy as np
 from ..diagnosis.load.link_state import links_in_use
 from ..hosts.load import HostLoad
 from ..hosts.samples import Samples
-from ..timeline.columns import Array
-from ..timeline.course import Course
+from ..recording.columns import Array
+from ..recording.history import Course
 from .document import Picture
 from .pictures import FAINT, is_narrow, label
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..core.units import counted, format_ms
 from ..diagnosis.pricing import NOTE_SHARE
-from ..timeline.kineto.step_logs import Counted
-from ..timeline.profile import WORK_PHASES, Profile, RankProfile
+from ..recording.profile import WORK_PHASES, Profile, RankProfile
+from ..recording.step_times import Counted
 from .document import Block, Paragraph, Picture, Table
 from .pictures import PHASE_COLOURS, is_narrow, label
 

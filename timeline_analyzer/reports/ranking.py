@@ -11,7 +11,7 @@ from ..core.units import counted, format_figure, format_gbit_s, format_ms, forma
 from ..experiments.confirming import confirming_commands, speed_of, unconfirmed_leader
 from ..experiments.results import Results
 from ..experiments.safety import is_withheld
-from ..timeline.steps import PHASES
+from ..recording.steps import PHASES
 from .analysis import describe_transport, story_callouts, verdict
 from .document import Block, Code, Document, Heading, Paragraph, Table
 from .effects import effect_blocks

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..comparison.ranking import Row
 from ..core.units import format_ms
 from ..experiments.results import Results
-from ..timeline.steps import PHASES
+from ..recording.steps import PHASES
 from .analysis_pictures import phase_legend
 from .document import Picture
 from .labels import distinct_labels

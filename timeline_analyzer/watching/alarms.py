@@ -10,8 +10,8 @@ from ..core.findings import SEVERITIES, Finding
 from ..diagnosis.kinds import kind_of
 from ..diagnosis.merge import gravity, stories_of
 from ..diagnosis.onsets import SAME_COST_SHARE, Story, StoryKey, key_of
-from ..timeline.bursts import SMALLEST_FACTOR
-from ..timeline.levels import Change
+from ..recording.bursts import SMALLEST_FACTOR
+from ..recording.levels import Change
 
 # A finding is told once it has stood for this long. A fatal one is told at once.
 _SETTLING_S = 1.5

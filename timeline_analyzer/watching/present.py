@@ -13,10 +13,10 @@ from ..diagnosis.level import Level
 from ..diagnosis.pricing import FEW_STEPS
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
-from ..timeline.bursts import SMALLEST_FACTOR
-from ..timeline.columns import Array
-from ..timeline.course import Course
-from ..timeline.steps import Steps
+from ..recording.bursts import SMALLEST_FACTOR
+from ..recording.columns import Array
+from ..recording.history import Course
+from ..recording.steps import Steps
 from .window import Window
 
 # Slow steps at the end may be the start of a new level. Up to this many wait until that is known.

@@ -14,10 +14,10 @@ from pathlib import Path
 from ..core.context import JobContext
 from ..core.errors import InputError
 from ..hosts.samples import Sample, Samples, parse_samples
-from ..inputs import Inputs, PathLike, find_inputs
 from ..logs.facts import LogFacts
 from ..logs.files import short_names
 from ..logs.reader import GrowingLogs
+from ..readers.inputs import Inputs, PathLike, find_inputs
 from ..store.live import LIVE, STALE_S
 from ..streams import Pieces
 from .feeds import FileFeed, PartsFeed, TimelineFeed

@@ -18,8 +18,8 @@ from ..diagnosis.level import Level
 from ..diagnosis.onsets import Story, steps_hit
 from ..diagnosis.uncounted import first_unknown_step, without_unknown_steps
 from ..hosts.load import HostLoad
-from ..timeline.levels import Change, LevelTracker
-from ..timeline.steps import PHASES, Steps
+from ..recording.levels import Change, LevelTracker
+from ..recording.steps import PHASES, Steps
 from .alarms import Alarms, News
 from .present import Around, judge, may_be_rising
 from .sources import Source, TimelineSource

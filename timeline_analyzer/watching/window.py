@@ -9,12 +9,12 @@ from itertools import islice
 import numpy as np
 
 from ..core.context import JobContext
-from ..timeline.course import Course
-from ..timeline.horovod.follower import Follower
-from ..timeline.horovod.source import recording_of
-from ..timeline.kineto.step_logs import steps_in
-from ..timeline.recording import Recording
-from ..timeline.steps import Steps
+from ..readers.horovod.follower import Follower
+from ..readers.horovod.source import recording_of
+from ..readers.pytorch.step_logs import steps_in
+from ..recording.history import Course
+from ..recording.recording import Recording
+from ..recording.steps import Steps
 from .feeds import FileFeed, PartsFeed, TimelineFeed
 
 # A window holds this many steps, or this long if that is more.

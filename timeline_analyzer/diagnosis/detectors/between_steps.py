@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...core.findings import Finding
 from ...core.units import counted, format_ms, format_names
-from ...timeline.steps import PHASES, Steps
+from ...recording.steps import PHASES, Steps
 from ..evidence import Evidence
 from ..pricing import CRITICAL_SHARE, WARNING_SHARE
 from ..rhythm import period_of

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from ...core.findings import Finding
 from ...core.units import format_ms
+from ...recording.profile import Profile
 from ...replay.scenario import Part, without
-from ...timeline.profile import Profile
 from ..evidence import Evidence
 from ..pricing import is_large, priced
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...core.findings import Finding, plain_note
 from ...core.units import counted
-from ...timeline.recording import Damage, Recording
+from ...recording.recording import Damage, Recording
 from ..evidence import Evidence
 from ..pricing import FEW_STEPS
 from .starved_start import detect as detect_starved_start

@@ -10,10 +10,10 @@ import numpy as np
 from ...core.findings import Finding
 from ...core.settings import Settings
 from ...core.units import format_ms, format_names, format_ranks
+from ...recording.profile import Profile
+from ...recording.table import RankDelays
 from ...replay.model import Estimate, Replay
 from ...replay.scenario import Part, without
-from ...timeline.profile import Profile
-from ...timeline.table import RankDelays
 from ..evidence import Evidence
 from ..late_work import describe_late_ranks
 from ..pricing import WARNING_SHARE, is_large, priced

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...core.findings import Finding, plain_note
 from ...core.units import counted, format_ms, format_ranks
-from ...timeline.profile import Profile
+from ...recording.profile import Profile
 from ..evidence import Evidence
 from ..pricing import WARNING_SHARE
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...core.findings import Finding
 from ...core.units import format_ms
+from ...recording.steps import find_pauses
 from ...replay.scenario import Part, without
-from ...timeline.steps import find_pauses
 from ..evidence import Evidence
 from ..pauses import PAUSE_ADVICE, STALL_ADVICE
 from ..pricing import is_large, priced

@@ -10,10 +10,10 @@ import numpy as np
 from ...core.findings import Finding
 from ...core.settings import Settings
 from ...core.units import format_ms, format_names
+from ...recording.recording import Recording
+from ...recording.table import StepTable
 from ...replay.model import Replay
 from ...replay.scenario import Part, without
-from ...timeline.recording import Recording
-from ...timeline.table import StepTable
 from ..evidence import Evidence
 from ..pricing import priced
 from ..slow_link import describe_slow_link

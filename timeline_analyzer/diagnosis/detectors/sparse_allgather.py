@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from ...core.findings import Finding
 from ...core.units import format_bytes
+from ...recording.operations import ALLGATHER
 from ...replay.scenario import Part, without
-from ...timeline.operations import ALLGATHER
 from ..evidence import Evidence
 from ..pricing import is_large, priced
 

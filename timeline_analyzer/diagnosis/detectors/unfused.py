@@ -9,8 +9,8 @@ import numpy as np
 from ...core.findings import Finding
 from ...core.settings import Settings
 from ...core.units import format_bytes
+from ...recording.table import PROBABLY_WAITS, StepTable
 from ...replay.scenario import Part, without
-from ...timeline.table import PROBABLY_WAITS, StepTable
 from ..evidence import Evidence
 from ..pricing import is_large, priced
 

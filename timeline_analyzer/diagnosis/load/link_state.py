@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...core.findings import LinkState
 from ...core.units import counted, format_gbit_s
 from ...hosts.load import HostLoad, LinkLoad
-from ...timeline.table import StepTable
+from ...recording.table import StepTable
 
 # A link that runs at this share of its rate is full: protocols take the rest.
 FULL_SHARE = 0.7

@@ -8,8 +8,8 @@ from dataclasses import replace
 from ...core.context import JobContext
 from ...core.transport import Transport
 from ...core.units import format_gbit_s
-from ...timeline.operations import ADASUM
-from ...timeline.table import StepTable
+from ...recording.operations import ADASUM
+from ...recording.table import StepTable
 from ..bandwidth import Bandwidth, is_hierarchical
 from ..pricing import WARNING_SHARE
 from ..transfer_faults import TransferFault

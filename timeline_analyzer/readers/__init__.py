@@ -1,0 +1,1 @@
+"""Users' files to a Recording. Each source has a folder."""

@@ -1,0 +1,1 @@
+"""A timeline's bytes to events, and events to collectives."""

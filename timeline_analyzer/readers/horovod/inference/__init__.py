@@ -1,0 +1,1 @@
+"""What a timeline does not mark: steps, waits, the cycle, and when each rank was ready."""

@@ -1,0 +1,55 @@
+"""A Horovod timeline file to a Recording."""
+
+from __future__ import annotations
+
+import os
+
+from ...core.context import JobContext
+from ...options.values import c_number
+from ...recording.recording import Recording
+from ...streams import Progress
+from .decoding.reader import read_trace
+from .decoding.trace import Trace
+from .inference.calls import measured_calls
+from .inference.cycle import find_cycle
+from .inference.steps import Division, find_steps
+from .inference.tabulate import tabulate
+from .inference.tensors import carrier_of, costliest_tensors, sparse_gradient
+
+
+def read_recording(path: str | os.PathLike[str], context: JobContext, progress: Progress | None = None) -> Recording:
+    """`context` gives the cycle time and the number of ranks, where the timeline does not show them."""
+    trace = read_trace(path, progress=progress)
+    return recording_of(trace, find_steps(trace), context)
+
+
+def recording_of(trace: Trace, division: Division, context: JobContext) -> Recording:
+    recording = Recording(
+        begin_us=trace.begin_us,
+        end_us=trace.end_us,
+        ranks=trace.ranks,
+        carrier=carrier_of(trace, division),
+        collectives=len(trace.collectives),
+        last_collective_end_us=int(trace.collectives.end_us.max()) if len(trace.collectives) else None,
+        activities=trace.activities,
+        steps=division.steps,
+        table=None,
+        has_cycle_marks=trace.marked_cycle_us is not None,
+        open_spans=trace.open_spans,
+        open_negotiations=trace.open_negotiations,
+        damage=trace.damage,
+        cut_off=trace.cut_off,
+        epoch_us=trace.epoch_us,
+        dropped_bytes=sum(gap.dropped_bytes for _, gap in trace.gaps),
+        lost_at_us=next((at_us for at_us, gap in trace.gaps if gap.lost_bytes), None),
+    )
+    if division.steps.measured.any():
+        setting_ms = c_number(context.settings.env.get("HOROVOD_CYCLE_TIME", ""))
+        calls = measured_calls(trace, division, trace.ranks or context.ranks)
+        setting_us = setting_ms * 1e3 if setting_ms else None
+        cycle = find_cycle(calls, trace.marked_cycle_us, setting_us, settings_known=context.launcher is not None)
+        table = recording.table = tabulate(trace, division, calls, cycle)
+        recording.sparse_gradient = sparse_gradient(trace, calls, table.rows)
+        if not division.gradients.by_size:
+            recording.costliest_tensors = costliest_tensors(trace, calls, table.rows, len(table.steps))
+    return recording

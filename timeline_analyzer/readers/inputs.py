@@ -1,0 +1,217 @@
+"""Finds the files that a user means by the names that they give."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..core.context import JobContext
+from ..core.errors import InputError
+from ..hosts.facts import HostFacts, read_host
+from ..launchers.openmpi import major_version_of
+from ..launchers.torch import TORCH_LAUNCHERS
+from ..logs.files import is_log, logs_in, short_names
+from ..store import live
+from ..store import run as run_folder
+from ..store.live import Pulse
+from ..store.run import RunRecord
+from ..store.run_parts import joined_quiet, joined_record, parts_in
+from ..streams import plain_or_compressed
+from .pytorch.files import is_trace_file, traces_in
+
+PathLike = str | os.PathLike[str]
+# Beside traces, only such files are taken for the job's output.
+_NAMED_LIKE_A_LOG = re.compile(r"(?:log|\.out|\.err)(?:\.\w+)?$")
+
+
+@dataclass
+class Inputs:
+    timeline: PathLike | None = None  # Horovod's
+    logs: list[PathLike] = field(default_factory=list)
+    traces: list[PathLike] = field(default_factory=list)  # PyTorch's
+    step_logs: list[Path] = field(default_factory=list)
+    record: RunRecord | None = None
+    hosts: list[HostFacts] = field(default_factory=list)
+    samples: list[Path] = field(default_factory=list)
+    summary: Path | None = None
+    pulse: Pulse | None = None  # of a job that is running, or was when its wrapper last wrote
+    is_unfinished: bool = False  # the job runs, or its files are still being fetched
+    earlier_attempts: list[Path] = field(default_factory=list)  # the folder of each hvd.init() but the last
+    commands: int = 1  # how many run folders were joined
+
+    @property
+    def is_whole_run(self) -> bool:
+        count = self.record.host_count if self.record else 0
+        return count is None or 0 < count <= self.commands
+
+    @property
+    def context(self) -> JobContext:
+        record = self.record
+        if record is None:
+            return JobContext(is_pytorch=bool(self.traces))
+        was_recorded = bool(self.traces or self.step_logs)
+        was_stopped = record.outcome.status in ("timeout", "interrupted", "wrapper-killed")
+        quiet_s, is_idle = (record.silent_s, record.was_idle) if was_stopped else (None, False)
+        if self.pulse:
+            quiet_s, is_idle = self.pulse.silent_s, self.pulse.is_idle
+        return JobContext(
+            launcher=record.launcher,
+            is_pytorch=not self.timeline and (was_recorded or record.launcher in TORCH_LAUNCHERS),
+            open_mpi=major_version_of(record.versions.get("launcher", "")),
+            settings=record.settings | record.added,
+            hosts=tuple(record.hosts),
+            ranks=record.ranks,
+            rank0_on_one_core=record.rank0_on_one_core,
+            exit_code=record.outcome.exit_code if record.outcome.status == "exited" else None,
+            was_stopped=was_stopped,
+            is_running=self.pulse is not None,
+            silent_s=None if is_idle else quiet_s,
+            idle_s=quiet_s if is_idle else None,
+        )
+
+
+def find_inputs(paths: Sequence[PathLike], logs: Sequence[PathLike] = ()) -> Inputs:
+    """Several paths must be of one PyTorch job: its ranks' traces, or its hosts' run folders."""
+    given = [os.fspath(name) for name in (*paths, *logs)]
+    if not given:
+        raise InputError("nothing to analyse: give a timeline, a run folder, or a job's log")
+    if given.count("-") > 1:
+        raise InputError("standard input can be read only once: give - for one file, and paths for the others")
+    distinct = list({os.path.realpath(path): path for path in paths}.values())
+    inputs = _joined(distinct) if len(distinct) > 1 else _of_path(distinct[0]) if distinct else Inputs()
+    inputs.logs += logs
+    return inputs
+
+
+def is_timeline_or_run(path: str) -> bool:
+    if os.path.isdir(path):
+        has_own_files = any(plain_or_compressed(Path(path, name)) for name in (run_folder.RECORD, run_folder.TIMELINE))
+        return (
+            has_own_files
+            or _is_attempt_of_a_run(Path(path))
+            or bool(parts_in(Path(path)) or _traces_beside_logs(Path(path)))
+        )
+    is_empty_log = os.path.isfile(path) and not os.path.getsize(path) and not path.endswith(".json")
+    return not is_empty_log and not is_log(path)
+
+
+def _of_path(path: PathLike) -> Inputs:
+    if os.path.isdir(path):
+        return _of_folder(Path(path))
+    if is_trace_file(path):
+        return Inputs(traces=[path])
+    return Inputs(logs=[path]) if is_log(os.fspath(path)) else Inputs(timeline=path)
+
+
+def _is_attempt_of_a_run(folder: Path) -> bool:
+    whole_path = folder.resolve()
+    return live.is_attempt(whole_path) and (whole_path.parent / run_folder.RECORD).exists()
+
+
+def _of_attempt(folder: Path) -> Inputs:
+    """It has its own timeline, and shares the run's log, hosts and samples."""
+    run = _of_folder(folder.resolve().parent)
+    timeline = live.timeline_so_far(folder) or plain_or_compressed(folder / run_folder.TIMELINE)
+    if not timeline:
+        raise InputError(f"{folder} has no timeline: within --max-timeline, only {run_folder.SUMMARY} could be kept")
+    record = run.record and replace(run.record, silent_s=None, notes=[])
+    summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
+    return Inputs(timeline, run.logs, record=record, hosts=run.hosts, samples=run.samples, summary=summary)
+
+
+def _of_folder(folder: Path) -> Inputs:
+    if _is_attempt_of_a_run(folder) and not (folder / run_folder.RECORD).exists():
+        return _of_attempt(folder)
+    timeline, log = (plain_or_compressed(folder / name) for name in (run_folder.TIMELINE, run_folder.LOG))
+    own_logs = [log, plain_or_compressed(folder / run_folder.SCRIPT_LOG)] if log else []
+    inputs = Inputs(timeline, list(filter(None, own_logs)))
+    if (folder / run_folder.RECORD).exists():
+        inputs.record, inputs.hosts = run_folder.read_run(folder), _stored_hosts(folder)
+        is_running = inputs.record.outcome.status == "running"
+        if is_running and (launch := live.running_launch(folder)):
+            return _of_folder(launch)
+        inputs.is_unfinished = is_running or inputs.record.is_being_filed
+        inputs.pulse = live.read_pulse(folder) if is_running else None
+        inputs.timeline = live.timeline_so_far(folder) or timeline
+        inputs.samples = list(filter(None, [plain_or_compressed(folder / run_folder.SAMPLES)]))
+        inputs.summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
+        inputs.earlier_attempts = live.earlier_attempts(folder)
+        if not inputs.timeline:
+            inputs.traces = [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
+            for place in (run_folder.TRACES, live.LIVE):  # of two copies, the later one counts
+                inputs.step_logs += sorted(folder.glob(f"{place}/[!.]*{run_folder.STEP_LOG}*"))
+    elif parts := parts_in(folder):
+        return _joined(parts)
+    elif not timeline or is_trace_file(timeline):
+        if not log:
+            _require_no_runs(folder)
+        inputs.timeline, inputs.traces = None, [*_traces_beside_logs(folder)]
+        inputs.step_logs = sorted(folder.glob(f"[!.]*{run_folder.STEP_LOG}*"))
+        if not log and (logs := logs_in(str(folder))):
+            inputs.logs = [*filter(_NAMED_LIKE_A_LOG.search, logs)] if inputs.traces else [folder]
+        if not inputs.traces and not inputs.logs:
+            raise InputError(f"{_lacks(folder)}, and no trace or other log; give a run folder, a timeline or a log")
+    return inputs
+
+
+def _traces_beside_logs(folder: Path) -> list[Path]:
+    """A JAX job's logs can be read, although its traces cannot."""
+    try:
+        return traces_in(folder)
+    except InputError:
+        if logs_in(str(folder)):
+            return []
+        raise
+
+
+def _joined(paths: Sequence[PathLike]) -> Inputs:
+    parts = [_of_path(path) for path in paths]
+    names = short_names([os.path.normpath(path) for path in paths])
+    records = {name: part.record for name, part in zip(names, parts, strict=True) if part.record}
+    sizes = {(part.record.host_count, part.record.ranks) for part in parts if part.record}
+    are_whole_runs = len(parts) > 1 and any(part.is_whole_run for part in parts)
+    if are_whole_runs or len(sizes) > 1 or any(part.timeline for part in parts):
+        raise InputError(
+            f"{paths[0]} and {paths[1]} are no logs, and no parts of one PyTorch job: "
+            "give one timeline or run, or use `rank`"
+        )
+    hosts = {host.name: host for part in parts for host in part.hosts}
+    return Inputs(
+        logs=[log for part in parts for log in part.logs],
+        traces=[trace for part in parts for trace in part.traces],
+        step_logs=[log for part in parts for log in part.step_logs],
+        record=joined_record(list(records.values()), list(records)) if records else None,
+        hosts=[hosts[name] for name in sorted(hosts)],
+        samples=[path for part in parts for path in part.samples],
+        pulse=_joined_pulse([part.pulse for part in parts if part.pulse]),
+        is_unfinished=any(part.is_unfinished for part in parts),
+        commands=len(records),
+    )
+
+
+def _joined_pulse(pulses: list[Pulse]) -> Pulse | None:
+    if not pulses:
+        return None
+    silent_s, is_idle = joined_quiet([live.Quiet(pulse.silent_s, pulse.is_idle) for pulse in pulses])
+    return replace(max(pulses, key=lambda pulse: pulse.silent_s or 0), silent_s=silent_s, is_idle=is_idle)
+
+
+def _lacks(folder: Path) -> str:
+    return f"{folder} has no run.json, timeline.json or job.log"
+
+
+def _require_no_runs(folder: Path) -> None:
+    if (folder / "runs").is_dir():
+        raise InputError(f"{_lacks(folder)}; it holds a series of runs: use `hvd-timeline rank` or `scale`")
+    if run := next(folder.glob(f"*/{run_folder.RECORD}"), None):
+        raise InputError(f"{_lacks(folder)}; it holds run folders: give one of them, such as {run.parent}")
+
+
+def _stored_hosts(folder: Path) -> list[HostFacts]:
+    try:
+        return sorted(map(read_host, run_folder.read_hosts(folder)), key=lambda host: host.name)
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"{folder / run_folder.HOSTS} is damaged: restore it from a copy, or remove it") from error

@@ -1,0 +1,1 @@
+"""All ranks' traces together, on one clock."""

@@ -1,0 +1,1 @@
+"""One rank's trace to its steps and collectives. Each file is read alone."""

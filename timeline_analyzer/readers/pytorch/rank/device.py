@@ -1,0 +1,76 @@
+"""When a rank's device computed. That is its GPU, or its CPU if it used none."""
+
+from __future__ import annotations
+
+from array import array
+
+import numpy as np
+
+from ....recording.columns import Array
+from ....recording.intervals import Intervals
+from .spans import Spans, as_columns
+
+
+class Launches:
+    """The calls by which the CPU gave work to the GPU."""
+
+    def __init__(self, spans: Spans) -> None:
+        self._threads = list(spans.launches)
+        begin_us, end_us, correlation = as_columns(sum(spans.launches.values(), array("d")), 3)
+        thread = np.repeat(np.arange(len(self._threads)), [len(calls) // 3 for calls in spans.launches.values()])
+        order = np.argsort(correlation, kind="stable")
+        self._correlation, self._thread = correlation[order], thread[order]
+        self.begin_us, self.end_us = begin_us[order], end_us[order]
+
+    def find(self, correlation: Array) -> Array:
+        """Each kernel's call, or -1 if it came before the trace began."""
+        if not len(self._correlation):
+            return np.full(len(correlation), -1)
+        index = np.minimum(np.searchsorted(self._correlation, correlation), len(self._correlation) - 1)
+        return np.where(self._correlation[index] == correlation, index, -1)
+
+    def thread(self, index: int) -> int | str:
+        return self._threads[int(self._thread[index])]
+
+
+class Device:
+    def __init__(self, spans: Spans, launches: Launches) -> None:
+        self.is_gpu = bool(spans.kernels or spans.named["kernel"])
+        self.computing = Intervals.of(*as_columns(spans.kernels, 3)[:2])  # copies are left out
+        self.busy = self.computing
+        self.has_work = Intervals.empty()  # the GPU was running something, or had something queued
+        self.launched_us = self._finished_us = np.zeros(0, np.int64)
+        if self.is_gpu:
+            self._read_gpu(spans, launches)
+        else:
+            self.busy = self.computing = _operators(spans)
+
+    def _read_gpu(self, spans: Spans, launches: Launches) -> None:
+        begin_us, end_us, correlation = as_columns(spans.kernels + spans.copies, 3)
+        call = launches.find(correlation)
+        is_known = call >= 0
+        # Work with no call was launched before the trace began, or its call was lost.
+        launched_us, queued_us = begin_us.copy(), begin_us.copy()
+        launched_us[is_known] = launches.begin_us[call[is_known]]
+        queued_us[is_known] = np.minimum(launches.end_us[call[is_known]], begin_us[is_known])
+        if is_known.any():
+            launched_us[~is_known & (begin_us < begin_us[is_known].min())] = 0
+        self.busy, self.has_work = Intervals.of(begin_us, end_us), Intervals.of(queued_us, end_us)
+        order = np.argsort(launched_us, kind="stable")
+        self.launched_us, self._finished_us = launched_us[order], np.maximum.accumulate(end_us[order])
+
+    def reaches(self, cpu_us: Array) -> Array:
+        """When the device had done all that the CPU had asked of it by these times. A GPU can be steps behind."""
+        launched = np.searchsorted(self.launched_us, cpu_us)
+        reached_us: Array = np.maximum(cpu_us, np.append(0, self._finished_us)[launched])
+        return reached_us
+
+
+def _operators(spans: Spans) -> Intervals:
+    """The program's operators and its loader. Gloo's own threads run operators too, and those are left out."""
+    callers = {span.thread for span in spans.named["call"]}
+    workers = {span.thread for span in spans.named["library"]} - callers if callers else set()
+    numbers = sum((numbers for thread, numbers in spans.operators.items() if thread not in workers), array("d"))
+    for span in spans.named["loader"]:
+        numbers.extend((span.begin_us, span.end_us - span.begin_us))
+    return Intervals.of(*as_columns(numbers))

@@ -1,0 +1,135 @@
+"""Sorts one rank's events by what they tell, and keeps only that."""
+
+from __future__ import annotations
+
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from ....recording.columns import Array
+from ....recording.intervals import Intervals
+from .events import Event, TraceFile
+
+# What a span on the CPU means, by its name. The first pattern that fits counts.
+_MEANINGS = {
+    "own-mark": r"hvd-timeline step#\d{1,15}$",
+    "mark": r"ProfilerStep#\d{1,15}$",
+    "gradient": r"autograd::engine::evaluate_function: .*AccumulateGrad",
+    "backward": r"autograd::engine::evaluate_function",
+    "forward": r"(?:Distributed|FullySharded)DataParallel\.forward|FSDP::root_pre_forward",
+    "loader": r"enumerate\(DataLoader\)#",
+    "optimizer": r"Optimizer\.step#",
+    "call": r"c10d::",
+    "details": r"record_param_comms",
+    "library": r"(?:nccl|gloo|mpi):",
+}
+_WITH_ARGUMENTS = ("call", "details", "library")
+_ON_CPU = ("cpu_op", "user_annotation", "Operator")
+_LAUNCHES = ("cuda_runtime", "cuda_driver", "Runtime")
+_KERNELS, _COPIES = ("kernel", "Kernel"), ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
+_COLLECTIVE_KERNEL = re.compile(r"(?:void )?(?:nccl|rccl|msccl)")
+
+
+class Span(NamedTuple):
+    begin_us: int
+    end_us: int
+    thread: int | str
+    name: str
+    arguments: dict[str, Any]
+
+
+class _Correlated(msgspec.Struct, gc=False):
+    correlation: int = -1  # joins a kernel to the call that launched it
+
+
+_decode_correlated = msgspec.json.Decoder(_Correlated).decode
+_decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def _numbers() -> array[float]:
+    return array("d")
+
+
+@dataclass
+class Spans:
+    """What comes by the million is kept as plain numbers, a few for each span."""
+
+    named: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))  # by meaning
+    operators: dict[int | str, array[float]] = field(default_factory=lambda: defaultdict(_numbers))  # begin, duration
+    backward: array[float] = field(default_factory=_numbers)  # begin, duration
+    gradient: array[float] = field(default_factory=_numbers)  # the same, for the nodes in which DDP's hooks run
+    launches: dict[int | str, array[float]] = field(default_factory=lambda: defaultdict(_numbers))  # and correlation
+    kernels: array[float] = field(default_factory=_numbers)  # begin, duration, correlation
+    copies: array[float] = field(default_factory=_numbers)
+
+    @property
+    def shows_forward(self) -> bool:
+        return bool(self.named["forward"] or self.named["loader"])
+
+
+def read_spans(file: TraceFile) -> Spans:
+    spans = Spans()
+    operators = spans.operators
+    for events in file.spans():
+        for event in events:
+            if event.name.startswith("aten::"):
+                operators[event.tid].extend((event.ts, event.dur))
+                continue
+            try:
+                _keep(event, spans)
+            except (msgspec.DecodeError, UnicodeDecodeError, OverflowError, RecursionError):
+                file.skipped += 1
+    for named in spans.named.values():
+        named.sort(key=lambda span: span.begin_us)
+    return spans
+
+
+def as_columns(numbers: array[float], width: int = 2) -> list[Array]:
+    """Begins, ends and any further columns, as whole numbers."""
+    begin_us, duration_us, *others = np.asarray(numbers).reshape(-1, width).T
+    return [np.rint(column).astype(np.int64) for column in (begin_us, begin_us + duration_us, *others)]
+
+
+def as_intervals(spans: Iterable[Span]) -> Intervals:
+    times_us = np.array([(span.begin_us, span.end_us) for span in spans], np.int64)
+    return Intervals.of(*times_us.reshape(-1, 2).T)
+
+
+def _keep(event: Event, spans: Spans) -> None:
+    if event.cat in _ON_CPU:
+        meaning = _meaning(event.name)
+        if meaning in ("backward", "gradient"):
+            spans.backward.extend((event.ts, event.dur))
+            if meaning == "gradient":
+                spans.gradient.extend((event.ts, event.dur))
+        elif meaning:
+            spans.named[meaning].append(_span(event, meaning in _WITH_ARGUMENTS))
+    elif event.cat in _LAUNCHES:
+        spans.launches[event.tid].extend(_with_correlation(event))
+    elif event.cat in _KERNELS and _COLLECTIVE_KERNEL.match(event.name):
+        spans.named["kernel"].append(_span(event, with_arguments=True))
+    elif event.cat in _KERNELS:
+        spans.kernels.extend(_with_correlation(event))
+    elif event.cat in _COPIES:
+        spans.copies.extend(_with_correlation(event))
+
+
+@lru_cache(maxsize=4096)
+def _meaning(name: str) -> str | None:
+    return next((meaning for meaning, pattern in _MEANINGS.items() if re.match(pattern, name)), None)
+
+
+def _span(event: Event, with_arguments: bool) -> Span:
+    arguments = _decode_arguments(event.args) if with_arguments else {}
+    return Span(round(event.ts), round(event.ts + event.dur), event.tid, event.name, arguments)
+
+
+def _with_correlation(event: Event) -> tuple[float, float, float]:
+    return event.ts, event.dur, _decode_correlated(event.args).correlation & 0xFFFF_FFFF

@@ -1,0 +1,250 @@
+"""Reads the step times that the recorder counts, with the profiler on and off. `payloads/recorder/` writes them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ...core.units import format_ranks
+from ...recording.history import Course
+from ...recording.step_times import Counted
+from ...recording.steps import PHASES, Steps
+from ...streams import Source
+from .attempts import group_by_attempt
+
+# DDP rebuilds its buckets in the second step, and libraries choose their kernels.
+_WARM_UP_STEPS = 3
+# With fewer steps of either kind than this, their difference would be mostly noise.
+_FEWEST_COMPARED = 3
+# Larger figures come from damage.
+_LARGEST = 1e12
+# Up to this many steps on each side are compared with the profiled ones. Steps further away may be of another level.
+_NEAR_STEPS = 50
+# The steps after the window count as slower from this many on, from this factor, and by this many of their median
+# deviations. Four of those are 2.7 standard deviations.
+_FEWEST_LATER, _SLOWER_FACTOR, _SLOWER_DEVIATIONS = 5, 1.05, 4
+# A rank's log with less than this share of the job's steps has stopped early.
+_WHOLE_SHARE = 0.9
+# Beside the pauses that the recorder times, the profiler may need this long to set itself up in a step.
+_UNTIMED_SWITCH_S = 1
+_ENDING = re.compile(r"\.(?:steps|json)(?:\.[a-z0-9]+)?$")
+
+PathLike = str | os.PathLike[str]
+
+
+class _Header(msgspec.Struct, tag="header", tag_field="is"):
+    rank: int
+    world: int
+    host: str
+    torch: str
+    time: float
+    backend: str | None = None
+
+
+class _Steps(msgspec.Struct, tag="steps", tag_field="is"):
+    """One step, or in a long job several together."""
+
+    last: int
+    count: int
+    seconds: float
+    state: str  # "plain", "profiled", or "disturbed" by the profiler's start or end
+    time: float | None = None  # of day, at its end
+
+
+class _Pause(msgspec.Struct, tag="pause", tag_field="is"):
+    seconds: float
+
+
+class _Problem(msgspec.Struct, tag="problem", tag_field="is"):
+    text: str
+
+
+_decode = msgspec.json.Decoder(_Header | _Steps | _Pause | _Problem).decode
+
+
+@dataclass
+class _Log:
+    stem: str  # the name of its file, and of its trace's, without their endings
+    header: _Header
+    steps: list[_Steps] = field(default_factory=list)
+    pause_s: float = 0
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def last(self) -> int:
+        return max((entry.last for entry in self.steps), default=1)
+
+
+class Attempt(NamedTuple):
+    counted: Counted | None
+    course: Course | None
+    other_traces: list[PathLike]  # those that other attempts, or other jobs, wrote
+
+
+def read_step_logs(paths: Sequence[Path], traces: Sequence[PathLike] = ()) -> Attempt:
+    """Reads one attempt of a job that was restarted. Of a script that ran several jobs, it reads the largest."""
+    # Of two copies of one log, the later path counts.
+    logs = list({(log.stem, log.header.time): log for log in filter(None, map(_read, paths))}.values())
+    if not logs:
+        return Attempt(None, None, [])
+    by_rank = _chosen_attempt(logs, {_stem(trace) for trace in traces})
+    other_stems = {log.stem for log in logs} - {log.stem for log in by_rank.values()}
+    other_traces = [trace for trace in traces if _stem(trace) in other_stems]
+
+    most_steps = max(log.last for log in by_rank.values())
+    first = next(log for log in by_rank.values() if log.last >= _WHOLE_SHARE * most_steps)
+    entries = _with_states_of_all(first, list(by_rank.values()))
+    counted = _counted(first, entries, by_rank)
+    course = _course([_with_the_jobs_own_pause(entry, counted) for entry in entries])
+    return Attempt(counted, course, other_traces)
+
+
+def _stem(path: PathLike) -> str:
+    return _ENDING.sub("", os.path.basename(path))
+
+
+def _chosen_attempt(logs: list[_Log], traced: set[str]) -> dict[int, _Log]:
+    """The last one. But one that died early, with no trace, gives way to the last that has a trace."""
+    world = max(log.header.world for log in logs)
+    of_the_job = [log for log in logs if log.header.world == world]
+    attempts = group_by_attempt(of_the_job, lambda log: log.header.rank, lambda log: log.header.time)
+    with_traces = [attempt for attempt in attempts if any(log.stem in traced for log in attempt.values())]
+    candidates = [*with_traces[-1:], attempts[-1]]
+    return max(candidates, key=lambda attempt: max(log.last for log in attempt.values()))
+
+
+def _with_states_of_all(first: _Log, logs: list[_Log]) -> list[_Steps]:
+    """Ranks wait for each other. So one rank's profiler also changes the steps of a rank that has none."""
+    profiled, disturbed = (
+        {entry.last for log in logs for entry in log.steps if entry.state == state}
+        for state in ("profiled", "disturbed")
+    )
+    if first.header.backend != "gloo":  # a CPU that runs ahead of its GPU may notice a wait one step later
+        disturbed |= {last + 1 for last in disturbed} - profiled
+    states = dict.fromkeys(profiled, "profiled") | dict.fromkeys(disturbed, "disturbed")
+    return [
+        msgspec.structs.replace(entry, state=states[entry.last]) if entry.last in states else entry
+        for entry in first.steps
+    ]
+
+
+def _with_the_jobs_own_pause(entry: _Steps, counted: Counted) -> _Steps:
+    """A step at the window's edge is left out, unless it holds a long pause that the profiler cannot explain."""
+    own_s = entry.seconds - counted.pause_ms / 1e3
+    usual_s = (counted.median_step_ms or math.inf) / 1e3 * (1 + max(counted.overhead or 0, 0))
+    if entry.state == "disturbed" and own_s > 2 * usual_s + _UNTIMED_SWITCH_S:
+        return msgspec.structs.replace(entry, seconds=own_s, state="profiled")
+    return entry
+
+
+def _counted(first: _Log, entries: list[_Steps], by_rank: dict[int, _Log]) -> Counted:
+    warm = [entry for entry in entries if entry.last > _WARM_UP_STEPS]
+    plain, profiled = ([entry for entry in warm if entry.state == state] for state in ("plain", "profiled"))
+    opened = next((entry.last for entry in entries if entry.state != "plain"), None)
+    before = [entry for entry in plain if opened and entry.last < opened][-_NEAR_STEPS:]
+    after = [entry for entry in plain if opened and entry.last > opened][:_NEAR_STEPS]
+    is_slower_after = _is_clearly_slower(after, before)
+    unprofiled = before if is_slower_after else before + after
+    is_comparable = min(len(unprofiled), len(profiled)) >= _FEWEST_COMPARED
+    return Counted(
+        ranks=first.header.world,
+        hosts={rank: log.header.host for rank, log in by_rank.items()},
+        backend=first.header.backend,
+        torch=first.header.torch,
+        steps=first.last,
+        step_ms=1e3 * sum(entry.seconds for entry in plain) / sum(entry.count for entry in plain) if plain else None,
+        profiled_steps=sum(entry.count for entry in entries if entry.state == "profiled"),
+        overhead=_median_s(profiled) / _median_s(unprofiled) - 1 if is_comparable else None,
+        pause_ms=max(log.pause_s for log in by_rank.values()) * 1e3,
+        problems=_problems(by_rank),
+        median_step_ms=1e3 * _median_s(plain) if plain else None,
+        before_window_ms=1e3 * _median_s(before) if before else None,
+        after_window_ms=1e3 * _median_s(after) if after else None,
+        is_slower_after_window=is_slower_after,
+    )
+
+
+def _is_clearly_slower(after: list[_Steps], before: list[_Steps]) -> bool:
+    """Only a few steps precede the window. So their median must lie outside the later steps' own spread."""
+    if len(before) < _FEWEST_COMPARED or len(after) < _FEWEST_LATER:
+        return False
+    before_s, after_s = _median_s(before), _median_s(after)
+    deviation_s = median(abs(entry.seconds / entry.count - after_s) for entry in after)
+    return after_s >= _SLOWER_FACTOR * before_s and after_s - before_s >= _SLOWER_DEVIATIONS * deviation_s
+
+
+def _problems(by_rank: dict[int, _Log]) -> list[str]:
+    """A problem that only some ranks have names them."""
+    ranks_of: dict[str, list[int]] = {}
+    for rank, log in by_rank.items():
+        for problem in dict.fromkeys(log.problems):
+            ranks_of.setdefault(problem, []).append(rank)
+    return [
+        problem if len(ranks) == len(by_rank) else f"On {format_ranks(ranks)}: {problem}"
+        for problem, ranks in ranks_of.items()
+    ]
+
+
+def steps_in(lines: Iterable[bytes]) -> Course:
+    """Of a part of one rank's log."""
+    return _course([entry for entry in _entries(lines) if isinstance(entry, _Steps)])
+
+
+def _course(entries: list[_Steps]) -> Course:
+    """A row for each line. Where a line stands for several steps, its row is the last of them, at their mean length."""
+    has_times = all(entry.time for entry in entries)
+    ends_s = [entry.time for entry in entries] if has_times else np.cumsum([entry.seconds for entry in entries])
+    end_us = (np.array(ends_s, float) * 1e6).astype(np.int64)
+    length_us = np.array([max(1e6 * entry.seconds / entry.count, 1) for entry in entries], np.int64)
+    phase_us, zeros = np.zeros((len(entries), len(PHASES)), np.int64), np.zeros(len(entries), np.int64)
+    phase_us[:, PHASES.index("outside")] = length_us
+    steps = Steps(
+        number=np.maximum.accumulate(np.array([entry.last - 1 for entry in entries], np.int64)),
+        begin_us=end_us - length_us,
+        end_us=end_us,
+        bytes=zeros,
+        measured=np.array([entry.state == "plain" and entry.last > _WARM_UP_STEPS for entry in entries], bool),
+        interrupted=zeros.astype(bool),
+        phase_us=phase_us,
+        queue_wait_us=zeros,
+    )
+    is_profiled = np.array([entry.state == "profiled" and entry.last > _WARM_UP_STEPS for entry in entries], bool)
+    return Course(steps, 0 if has_times else None, steps[is_profiled])
+
+
+def _median_s(steps: list[_Steps]) -> float:
+    return median(entry.seconds / entry.count for entry in steps)
+
+
+def _entries(lines: Iterable[bytes]) -> Iterator[_Header | _Steps | _Pause | _Problem]:
+    for line in lines:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):  # a killed rank can leave half a line
+            entry = _decode(line)
+            figures = (entry.last, entry.count, entry.seconds, entry.time or 1) if isinstance(entry, _Steps) else ()
+            if all(0 < figure < _LARGEST for figure in figures):
+                yield entry
+
+
+def _read(path: Path) -> _Log | None:
+    log = None
+    for entry in _entries(Source(path).lines()):
+        match entry:
+            case _Header() as header if 0 <= header.rank < header.world:
+                log = _Log(_stem(path), header)
+            case _Steps() as steps if log:
+                log.steps.append(steps)
+            case _Pause(seconds) if log:
+                log.pause_s += seconds
+            case _Problem(text) if log:
+                log.problems.append(text)
+    return log

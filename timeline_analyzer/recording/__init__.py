@@ -1,0 +1,1 @@
+"""What is kept of a job, whatever its source: its steps and its collectives."""

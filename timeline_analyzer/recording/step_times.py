@@ -1,0 +1,32 @@
+"""The times of all steps of a job, as the recorder counted them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..core.transport import CARRIERS, Carrier
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counted:
+    """These are also the fields of `recorder` in JSON. The times are those of the lowest rank that counted on."""
+
+    ranks: int
+    hosts: dict[int, str]  # by rank, for the ranks that were counted
+    backend: str | None
+    torch: str
+    steps: int  # of the whole job
+    step_ms: float | None  # the mean after warm-up, with the profiler off
+    profiled_steps: int
+    overhead: float | None  # how much longer the median step took under the profiler, as a share
+    pause_ms: float  # to start the profiler, and to write its trace
+    problems: list[str]  # why some rank was not profiled
+    median_step_ms: float | None = None  # of the same steps as `step_ms`
+    before_window_ms: float | None = None  # the median of the steps just before the profiled ones
+    after_window_ms: float | None = None
+    is_slower_after_window: bool = False  # beyond the steps' noise
+
+    @property
+    def carrier(self) -> Carrier | None:
+        """None for a job with a backend for each kind of device."""
+        return CARRIERS.get(self.backend or "")
