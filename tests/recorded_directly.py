@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from timeline_analyzer.jobs.recorder import RecorderOrder, install_here
+from timeline_analyzer.jobs.remote.recorder import RecorderOrder, install_here
 from timeline_analyzer.readers.pytorch.step_logs import read_step_logs
 
 from .real_hosts import TORCH, need_torch

@@ -9,9 +9,9 @@ import pytest
 
 from timeline_analyzer import analyze
 from timeline_analyzer.core.settings import Settings
-from timeline_analyzer.jobs.plan import plan_run
-from timeline_analyzer.jobs.preflight import setting_warnings
-from timeline_analyzer.jobs.survey import links_program
+from timeline_analyzer.jobs.planning.plan import plan_run
+from timeline_analyzer.jobs.planning.preflight import setting_warnings
+from timeline_analyzer.jobs.remote.survey import links_program
 
 from .mock_launcher import program, run, wrapped
 from .real_hosts import ROOT, TOOL, conda, need

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from timeline_analyzer.core.errors import InputError
 from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.ladder import derive_ladder
-from timeline_analyzer.jobs.plan import Wishes, plan_run
-from timeline_analyzer.jobs.preflight import setting_warnings
+from timeline_analyzer.jobs.planning.plan import Wishes, plan_run
+from timeline_analyzer.jobs.planning.preflight import setting_warnings
 from timeline_analyzer.launchers.detect import LAUNCHERS, parse_launch
 from timeline_analyzer.launchers.hosts import Host, expand_node_list
 from timeline_analyzer.launchers.placement import placement

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from timeline_analyzer import analyze
-from timeline_analyzer.jobs.archive import Archive
-from timeline_analyzer.jobs.fetch import fetch_timeline
-from timeline_analyzer.jobs.live_steps import file_live_steps
+from timeline_analyzer.jobs.shipping.archive import Archive
+from timeline_analyzer.jobs.shipping.fetch import fetch_timeline
+from timeline_analyzer.jobs.shipping.live_steps import file_live_steps
 from timeline_analyzer.store.live import LIVE, timeline_so_far
 
 from .mock_launcher import TWO_HOSTS, finish, program, run, start, stored, wrapped

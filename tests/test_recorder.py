@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from timeline_analyzer import analyze
-from timeline_analyzer.jobs.recorder import RecorderOrder, install_here
+from timeline_analyzer.jobs.remote.recorder import RecorderOrder, install_here
 
 from .real_hosts import JOBS, TOOL, TORCH, conda, need_torch, profiled_steps
 from .recorded_directly import record

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from timeline_analyzer.jobs.relay import JobLog
+from timeline_analyzer.jobs.process.relay import JobLog
 from timeline_analyzer.options.secret_names import is_secret
 from timeline_analyzer.options.secrets import Secrets, is_same_but_for_secrets, known_secrets
 

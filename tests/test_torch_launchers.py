@@ -14,7 +14,7 @@ from timeline_analyzer.core.errors import InputError
 from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.ladder import derive_ladder
 from timeline_analyzer.experiments.trials import launch_of
-from timeline_analyzer.jobs.plan import Wishes, plan_run
+from timeline_analyzer.jobs.planning.plan import Wishes, plan_run
 from timeline_analyzer.launchers.detect import parse_launch
 
 from .mock_launcher import run, stored, wrapped

@@ -20,8 +20,8 @@ def execute(args: argparse.Namespace) -> int:
     from ..core.errors import InputError
     from ..experiments.checkup import check_hosts, check_this_host, usual_timeout_s
     from ..experiments.trials import Interrupted
-    from ..jobs.preflight import require_runnable, setting_warnings
-    from ..jobs.recorder import uses_a_torch_launcher
+    from ..jobs.planning.preflight import require_runnable, setting_warnings
+    from ..jobs.remote.recorder import uses_a_torch_launcher
     from ..launchers.detect import parse_launch
     from ..launchers.script import require_a_launcher
     from ..reports.checkup import checkup_document, checkup_json

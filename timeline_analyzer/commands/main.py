@@ -99,7 +99,7 @@ def _dispatch(argv: list[str]) -> int:
         hint = "; put -- before the launcher's command" if chosen in _TAKE_A_LAUNCHER and not command else ""
         raise InputError(f"unknown arguments: {' '.join(unknown)}{hint} (see hvd-timeline {chosen} --help)")
     if command:
-        from ..jobs.stand_ins import leave_stand_ins
+        from ..jobs.planning.stand_ins import leave_stand_ins
 
         leave_stand_ins()  # a wrapped script may call us
     args.command = command

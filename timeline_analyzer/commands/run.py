@@ -101,10 +101,10 @@ def _size(text: str) -> int:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..jobs.orders import PASSED_ON
-    from ..jobs.plan import Wishes, plan_run
-    from ..jobs.preflight import require_program, require_runnable, setting_warnings
-    from ..jobs.runner import run_job
+    from ..jobs.planning.plan import Wishes, plan_run
+    from ..jobs.planning.preflight import require_program, require_runnable, setting_warnings
+    from ..jobs.process.orders import PASSED_ON
+    from ..jobs.process.runner import run_job
     from ..launchers.detect import parse_launch
     from ..launchers.script import Script
 

@@ -66,7 +66,7 @@ def _breach(scaling: Scaling, least_share: float) -> str | None:
 def _climb(args: argparse.Namespace, asked: Asked) -> int:
     from ..experiments.ladder import derive_ladder, run_ladder
     from ..experiments.sweep import new_record
-    from ..jobs.preflight import require_program, setting_warnings
+    from ..jobs.planning.preflight import require_program, setting_warnings
     from ..launchers.detect import parse_launch
 
     check_metric(args)

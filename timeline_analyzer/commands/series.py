@@ -37,7 +37,7 @@ def add_series_arguments(parser: argparse.ArgumentParser, repeats: int) -> None:
 
 
 def checked_launch(command: Sequence[str], who: str) -> Launch:
-    from ..jobs.preflight import require_program, setting_warnings
+    from ..jobs.planning.preflight import require_program, setting_warnings
     from ..launchers.detect import parse_launch
     from ..launchers.script import require_all_ranks
 
@@ -67,7 +67,7 @@ def run_series(
     from ..core.errors import InputError
     from ..experiments.measuring import log_tail
     from ..experiments.trials import Interrupted, Limits, Listener, TrialRunner
-    from ..jobs.preflight import require_runnable
+    from ..jobs.planning.preflight import require_runnable
     from ..store.sweep import SweepFolder
 
     if args.out is None:

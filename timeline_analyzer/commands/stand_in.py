@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..jobs.ownership import SCRIPT_MARKER
-from ..jobs.plan import Plan, ScriptOrder, plan_run
-from ..jobs.preflight import require_runnable, setting_warnings
-from ..jobs.runner import run_job
-from ..jobs.secret_exchange import exchange_secrets
-from ..jobs.stand_ins import leave_stand_ins, restore_environment
+from ..jobs.planning.plan import Plan, ScriptOrder, plan_run
+from ..jobs.planning.preflight import require_runnable, setting_warnings
+from ..jobs.planning.secret_exchange import exchange_secrets
+from ..jobs.planning.stand_ins import leave_stand_ins, restore_environment
+from ..jobs.process.runner import run_job
+from ..jobs.remote.ownership import SCRIPT_MARKER
 from ..launchers.detect import parse_launch
 from ..launchers.script import Script
 from ..store.files import decode

@@ -24,9 +24,9 @@ from ..diagnosis.transport.fallback_causes import FINDING_OF_CAUSE
 from ..diagnosis.transport.verdict import judge_transport
 from ..hosts.facts import HostFacts, read_host, with_host_facts
 from ..hosts.probe_output import ProbeOutput
-from ..jobs.plan import Wishes, plan_run
-from ..jobs.runner import run_job
-from ..jobs.survey import links_program, survey_this_host
+from ..jobs.planning.plan import Wishes, plan_run
+from ..jobs.process.runner import run_job
+from ..jobs.remote.survey import links_program, survey_this_host
 from ..launchers.launch import Launch
 from ..launchers.openmpi import major_version_of
 from ..logs.blocks import line_blocks

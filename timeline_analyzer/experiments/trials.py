@@ -16,11 +16,11 @@ from ..analysis import Study, study
 from ..comparison.racing import BASELINE
 from ..core.errors import InputError
 from ..core.settings import Settings
-from ..jobs.leftovers import end_leftovers
-from ..jobs.ownership import scratch_folder, was_made_for
-from ..jobs.plan import Wishes, plan_run
-from ..jobs.runner import run_job
-from ..jobs.stand_ins import launch_folders
+from ..jobs.planning.plan import Wishes, plan_run
+from ..jobs.planning.stand_ins import launch_folders
+from ..jobs.process.runner import run_job
+from ..jobs.remote.leftovers import end_leftovers
+from ..jobs.remote.ownership import scratch_folder, was_made_for
 from ..launchers.hosts import Host
 from ..launchers.launch import Launch, as_environment
 from ..launchers.nested import resized

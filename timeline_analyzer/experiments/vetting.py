@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..core.errors import InputError
-from ..jobs.ownership import MARKER
-from ..jobs.preflight import unknown_mca
+from ..jobs.planning.preflight import unknown_mca
+from ..jobs.remote.ownership import MARKER
 from ..launchers.launch import Launch
 from ..launchers.program import with_arguments
 from ..options.checks import unknown_variables, value_problems

@@ -10,7 +10,7 @@ from ...comparison.racing import BASELINE, score
 from ...core.errors import InputError
 from ...core.findings import Finding
 from ...core.settings import Settings
-from ...jobs.recorder import uses_a_torch_launcher
+from ...jobs.remote.recorder import uses_a_torch_launcher
 from ...launchers.script import Script
 from ...store.sweep import DIAGNOSED, Configuration, Grid, TriedCure, Tuning
 from ..checkup import check_hosts, usual_timeout_s

@@ -14,24 +14,24 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..hosts.probe_output import ProbeOutput
-from ..options.secrets import known_secrets
-from ..store.files import decode, encode
-from ..store.run import LOG, Outcome, RunRecord, write_run
-from .deepspeed_env import keeping_deepspeed_env_clean
+from ...core.errors import InputError
+from ...hosts.probe_output import ProbeOutput
+from ...options.secrets import known_secrets
+from ...store.files import decode, encode
+from ...store.run import LOG, Outcome, RunRecord, write_run
+from ..planning.deepspeed_env import keeping_deepspeed_env_clean
+from ..planning.plan import Ended, Plan
+from ..planning.secret_exchange import answer_launches
+from ..planning.stand_ins import FOLDER_VARIABLE, adopt_launch, with_stand_ins
+from ..remote.helpers import USUAL_LIMIT_S, Remote
+from ..remote.ownership import SCRIPT_MARKER
+from ..remote.recorder import install_here
+from ..remote.scratch import make_scratch, remove_scratch, try_in_the_container
+from ..remote.survey import counters_program
+from ..shipping.monitor import Monitor
 from .job import Job
-from .monitor import Monitor
 from .orders import Orders
-from .ownership import SCRIPT_MARKER
-from .plan import Ended, Plan
-from .recorder import install_here
 from .relay import JobLog
-from .remote import USUAL_LIMIT_S, Remote
-from .scratch import make_scratch, remove_scratch, try_in_the_container
-from .secret_exchange import answer_launches
-from .stand_ins import FOLDER_VARIABLE, adopt_launch, with_stand_ins
-from .survey import counters_program
 
 _NOT_STARTED_EXIT_CODE = 127
 # Before the job, the hosts get this long to answer. A short --timeout shortens it, down to the second figure.

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..launchers.horovodrun import Horovodrun
-from ..launchers.launch import Launch
-from ..launchers.nested import own_program, script_text, starts_agents
-from ..launchers.torch import TorchLaunch
-from .remote import shell_script
+from ...launchers.horovodrun import Horovodrun
+from ...launchers.launch import Launch
+from ...launchers.nested import own_program, script_text, starts_agents
+from ...launchers.torch import TorchLaunch
+from .helpers import shell_script
 
 FOLDER, OUT = "recorder", "out"
 # By then DDP has rebuilt its buckets, and a few steps have run without the profiler.
@@ -26,7 +26,7 @@ USUAL_BUDGET_BYTES = 300 * 10**6
 _PACKAGE = "hvd_timeline_recorder"
 _SUBFOLDERS = (OUT, "__pycache__", f"{_PACKAGE}/__pycache__")
 
-_PAYLOAD = Path(__file__).parents[1] / "payloads" / "recorder"
+_PAYLOAD = Path(__file__).parents[2] / "payloads" / "recorder"
 _SIGNS_OF_TORCH = re.compile(r"torch\.distributed|DistributedDataParallel|\b(?:accelerate|deepspeed|lightning)\b")
 _IMPORTS = re.compile(r"\b(?:import|from) +(horovod|mpi4py|tensorflow|torch)\b")
 _NO_PYTHON_SCRIPT = re.compile(r"\A\x7fELF|\bhvd-timeline\s+bench\b")

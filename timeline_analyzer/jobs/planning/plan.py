@@ -8,21 +8,28 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from ..core.settings import Settings
-from ..core.version import VERSION
-from ..launchers.detect import LAUNCHERS
-from ..launchers.hosts import Host
-from ..launchers.launch import Command, Launch, as_environment, split_environment
-from ..launchers.nested import inner_launch, starts_agents
-from ..launchers.placement import placement
-from ..launchers.python_path import VARIABLE, prepended, with_python_path
-from ..launchers.script import Script
-from ..options.catalogue import about_communication
-from ..options.secrets import Secrets, known_secrets
-from ..store.run import FORMAT, TIMELINE, RunRecord
+from ...core.settings import Settings
+from ...core.version import VERSION
+from ...launchers.detect import LAUNCHERS
+from ...launchers.hosts import Host
+from ...launchers.launch import Command, Launch, as_environment, split_environment
+from ...launchers.nested import inner_launch, starts_agents
+from ...launchers.placement import placement
+from ...launchers.python_path import VARIABLE, prepended, with_python_path
+from ...launchers.script import Script
+from ...options.catalogue import about_communication
+from ...options.secrets import Secrets, known_secrets
+from ...store.run import FORMAT, TIMELINE, RunRecord
+from ..remote.ownership import MARKER, new_run_id, scratch_folder
+from ..remote.recorder import (
+    FOLDER,
+    USUAL_BUDGET_BYTES,
+    USUAL_WINDOW,
+    RecorderOrder,
+    may_use_torch,
+    uses_a_torch_launcher,
+)
 from .debug_settings import debug_settings
-from .ownership import MARKER, new_run_id, scratch_folder
-from .recorder import FOLDER, USUAL_BUDGET_BYTES, USUAL_WINDOW, RecorderOrder, may_use_torch, uses_a_torch_launcher
 
 _TIMELINE_VARIABLE, _MARK_CYCLES = "HOROVOD_TIMELINE", "HOROVOD_TIMELINE_MARK_CYCLES"
 # With this value, the program starts its timeline itself, and fails if the variable is gone.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 
-from ..store.live import Quiet
+from ...store.live import Quiet
 
 
 class _Signs:

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..core.units import format_bytes
-from ..hosts.probe_output import Reports
-from ..store.run import TIMELINE
+from ...core.units import format_bytes
+from ...hosts.probe_output import Reports
+from ...store.run import TIMELINE
+from ..planning.plan import Plan
+from ..remote.helpers import Remote
+from ..remote.ownership import MARKER
+from ..remote.survey import courier_program
 from .archive import Archive
 from .fetch import is_here
-from .ownership import MARKER
-from .plan import Plan
 from .progress import Progress
-from .remote import Remote
-from .survey import courier_program
 
 # A timeline that is written in the run folder itself keeps a quarter of the limit, and its copy gets the rest.
 _BESIDE_THE_ORIGINAL_SHARE = 0.7

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from ..options.catalogue import storable_env_list
-from ..options.secrets import known_secrets, lines_with_signs
+from ...options.catalogue import storable_env_list
+from ...options.secrets import known_secrets, lines_with_signs
 from .terminal import Terminal, write_all
 
 _MPI = rb"\[[\w.-]{1,80}:\d{1,10}\] "

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import shlex
 
-from ..core.settings import Settings
-from ..launchers.launch import Launch
-from ..launchers.script import Script
-from ..launchers.torch import TorchLaunch
-from ..options.recording import PROOF_OF_MPI, PROOF_OF_NCCL
-from ..options.values import c_number
+from ...core.settings import Settings
+from ...launchers.launch import Launch
+from ...launchers.script import Script
+from ...launchers.torch import TorchLaunch
+from ...options.recording import PROOF_OF_MPI, PROOF_OF_NCCL
+from ...options.values import c_number
 
 _UCX_LEVELS_WITH_INFO = ("info", "debug", "trace", "req", "data", "async", "func", "poll")
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ..core.errors import InputError
-from ..launchers.launch import Launch
+from ...core.errors import InputError
+from ...launchers.launch import Launch
 from .ending import end_local_processes, end_remote_processes
+from .helpers import Remote
 from .ownership import scratch_folder
-from .remote import Remote
 from .scratch import remove_scratch
 
 _LIMIT_S = 20.0

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..store.run import TIMELINE
+from ...store.run import TIMELINE
+from .helpers import OnLine, Remote, shell_script
 from .recorder import FOLDER, OUT, RecorderOrder, install_here, install_program
-from .remote import OnLine, Remote, shell_script
 
 _UNPACKING_S = 600.0
 # Hosts can share the disk, so the folder may be there already. Any further arguments are a program to run as well.

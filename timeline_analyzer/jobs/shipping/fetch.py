@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from .remote import Remote, shell_script
+from ..remote.helpers import Remote, shell_script
 
 # Login banners and tags can mix with the data, so each line is marked by its sender, and gzip's trailer gives a
 # length and a checksum. A file older than the job is left from an earlier one.

@@ -8,8 +8,8 @@ import time
 
 import psutil
 
+from .helpers import Remote, shell_script
 from .ownership import MARKER, is_run_id
-from .remote import Remote, shell_script
 
 # mpirun itself takes up to 4 s to end its ranks.
 _GRACE_S = 5.0

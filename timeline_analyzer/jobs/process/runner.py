@@ -9,14 +9,14 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..store.files import decode, encode
-from ..store.run import Outcome, read_run, write_run
-from .deepspeed_env import keeping_deepspeed_env_clean
+from ...core.errors import InputError
+from ...store.files import decode, encode
+from ...store.run import Outcome, read_run, write_run
+from ..planning.deepspeed_env import keeping_deepspeed_env_clean
+from ..planning.plan import Ended, Plan
+from ..planning.python import python_calling
 from .keyboard import job_input
 from .orders import ENDING, PASSED_ON, PAUSING
-from .plan import Ended, Plan
-from .python import python_calling
 
 
 def run_job(plan: Plan) -> Ended:
@@ -30,7 +30,7 @@ def run_job(plan: Plan) -> Ended:
 def _run_under_a_keeper(plan: Plan, stdin: int | None) -> Ended:
     (orders_in, orders), (result, result_out) = os.pipe(), os.pipe()
     keeper = subprocess.Popen(
-        [*python_calling("timeline_analyzer.jobs.keeper"), str(orders_in), str(result_out)],
+        [*python_calling("timeline_analyzer.jobs.process.supervisor"), str(orders_in), str(result_out)],
         stdin=stdin,
         pass_fds=(orders_in, result_out),
         start_new_session=True,
@@ -67,7 +67,7 @@ def _run_under_a_keeper(plan: Plan, stdin: int | None) -> Ended:
 
 
 def _after_losing_the_keeper(plan: Plan) -> Ended:
-    from .leftovers import end_leftovers
+    from ..remote.leftovers import end_leftovers
 
     folder = Path(plan.folder)
     notes = [f"the timeline, if any, is still at {plan.timeline} on rank 0's host"] if plan.timeline else []

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from ..readers.horovod.follower import Follower
-from ..recording.levels import Change, LevelTracker
-from ..recording.steps import Steps
-from ..recording.summary import append_summary
+from ...readers.horovod.follower import Follower
+from ...recording.levels import Change, LevelTracker
+from ...recording.steps import Steps
+from ...recording.summary import append_summary
 
 # This many steps on each side of a change are worth keeping.
 _NEAR_STEPS = 30

@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..launchers.launch import Command, Launch
-from ..options.secrets import known_secrets
-from ..streams import text_of
+from ...launchers.launch import Command, Launch
+from ...options.secrets import known_secrets
+from ...streams import text_of
 
 USUAL_LIMIT_S = 60.0
 _POLL_S, _GRACE_S = 0.05, 2.0

@@ -14,20 +14,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
-from ..hosts.probe_output import Reports
-from ..store.live import LIVE, Pulse, write_pulse
-from ..store.run import LOG, SAMPLES, STEP_LOG, TIMELINE, TRACES
-from ..store.samples import SampleLog
+from ...core.errors import InputError
+from ...hosts.probe_output import Reports
+from ...store.live import LIVE, Pulse, write_pulse
+from ...store.run import LOG, SAMPLES, STEP_LOG, TIMELINE, TRACES
+from ...store.samples import SampleLog
+from ..planning.plan import Plan
+from ..remote.helpers import Remote
+from ..remote.ownership import MARKER
+from ..remote.recorder import OUT
+from ..remote.survey import sampler_program
 from .collector import Collector
 from .fetch import oldest_believed
 from .fetch_traces import fetch_traces
-from .ownership import MARKER
-from .plan import Plan
 from .progress import Progress
-from .recorder import OUT
-from .remote import Remote
-from .survey import sampler_program
 
 # The job's own launcher goes first, so that ours never takes a port or a Slurm step that it needs.
 _HEAD_START_S, _SLURM_HEAD_START_S = 2.0, 4.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..store.run import ATTEMPT_FOLDER, SAMPLES
+from ...store.run import ATTEMPT_FOLDER, SAMPLES
 from .attempt import Attempt
 
 # The limit holds this many parts.

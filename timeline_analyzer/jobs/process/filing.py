@@ -12,21 +12,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..hosts.probe_output import ProbeOutput
-from ..store.live import remove_live
-from ..store.run import TIMELINE, TRACES, RunRecord, write_hosts
-from .ending import end_local_processes, end_remote_processes
-from .fetch import Unfetched, fetch_timeline
-from .fetch_traces import fetch_traces
-from .live_steps import file_live_steps
-from .monitor import Monitor
-from .plan import Plan
+from ...core.errors import InputError
+from ...hosts.probe_output import ProbeOutput
+from ...store.live import remove_live
+from ...store.run import TIMELINE, TRACES, RunRecord, write_hosts
+from ..planning.plan import Plan
+from ..planning.stand_ins import launch_folders
+from ..remote.ending import end_local_processes, end_remote_processes
+from ..remote.helpers import Remote
+from ..remote.scratch import remove_scratch
+from ..remote.survey import survey_hosts
+from ..shipping.fetch import Unfetched, fetch_timeline
+from ..shipping.fetch_traces import fetch_traces
+from ..shipping.live_steps import file_live_steps
+from ..shipping.monitor import Monitor
 from .relay import Relay
-from .remote import Remote
-from .scratch import remove_scratch
-from .stand_ins import launch_folders
-from .survey import survey_hosts
 
 _NO_STEP = (
     "the recorder saw no step of a torch.optim optimizer. It needs PyTorch 2.0, an update that is not compiled, "

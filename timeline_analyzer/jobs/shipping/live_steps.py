@@ -6,8 +6,8 @@ import gzip
 import shutil
 from pathlib import Path
 
-from ..store.live import LIVE
-from ..store.run import STEP_LOG, TRACES
+from ...store.live import LIVE
+from ...store.run import STEP_LOG, TRACES
 from .fetch import new_file
 
 _BLOCK_BYTES = 1 << 20

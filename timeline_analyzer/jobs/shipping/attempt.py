@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..store.live import LIVE, part_path, replace_content
-from ..store.run import SUMMARY, TIMELINE
+from ...store.live import LIVE, part_path, replace_content
+from ...store.run import SUMMARY, TIMELINE
 
 if TYPE_CHECKING:
     from .summariser import Summariser
@@ -218,7 +218,7 @@ class Attempt:
             self._path(gone).unlink()
 
     def _write_gap(self, gap: _Part, following_offset: int) -> None:
-        from ..readers.horovod.decoding.events import Gap
+        from ...readers.horovod.decoding.events import Gap
 
         step, end_us = self._summariser.a_step_after(following_offset) if self._summariser else (0, 0)
         figures = Gap(gap.dropped_bytes, step, end_us, gap.lost_bytes)

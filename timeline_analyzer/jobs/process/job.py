@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ..store.run import Outcome
+from ...store.run import Outcome
+from ..planning.plan import Plan
+from ..remote.ownership import MARKER, SCRIPT_MARKER
 from .orders import ENDING, PAUSING, Orders
-from .ownership import MARKER, SCRIPT_MARKER
-from .plan import Plan
 from .relay import JobLog, Relay
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class Job:
         """The wrappers of a script's launchers, and their keepers."""
         if self._plan.script is None:
             return []
-        from .ending import marked_processes
+        from ..remote.ending import marked_processes
 
         return marked_processes(self._plan.record.id, SCRIPT_MARKER)
 

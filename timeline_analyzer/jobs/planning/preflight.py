@@ -6,14 +6,14 @@ import os
 import shutil
 from collections.abc import Collection, Iterator
 
-from ..core.errors import InputError
-from ..launchers.deepspeed import Deepspeed
-from ..launchers.launch import Launch
-from ..launchers.ompi_info import installed_mca_names
-from ..launchers.script import Script
-from ..launchers.torch import TorchLaunch
-from ..options.catalogue import about_communication, mca_names, suggestion
-from ..options.checks import unknown_variables, value_problems
+from ...core.errors import InputError
+from ...launchers.deepspeed import Deepspeed
+from ...launchers.launch import Launch
+from ...launchers.ompi_info import installed_mca_names
+from ...launchers.script import Script
+from ...launchers.torch import TorchLaunch
+from ...options.catalogue import about_communication, mca_names, suggestion
+from ...options.checks import unknown_variables, value_problems
 
 # The wrapper forwards these itself, or they describe an image rather than set anything.
 _NO_NEED_TO_FORWARD = {

@@ -8,12 +8,12 @@ import sys
 import zlib
 from pathlib import Path
 
-from ..hosts.probe_output import ProbeOutput
-from ..launchers.launch import Command, Launch
-from ..launchers.prefixes import prefix_length
-from .remote import Remote, run_helper, shell_script
+from ...hosts.probe_output import ProbeOutput
+from ...launchers.launch import Command, Launch
+from ...launchers.prefixes import prefix_length
+from .helpers import Remote, run_helper, shell_script
 
-_PROBE = Path(__file__).parents[1] / "payloads" / "probe.py"
+_PROBE = Path(__file__).parents[2] / "payloads" / "probe.py"
 # Its first argument holds some payloads' names and texts, packed. It calls the last one's `main`.
 _UNPACK = """
 import sys

@@ -15,7 +15,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..options.secrets import known_secrets
+from ...options.secrets import known_secrets
 
 _SOCKET = "exchange"
 _PATIENCE_S = 5

@@ -15,22 +15,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..launchers.python_path import VARIABLE
-from ..launchers.torch import TORCH_LAUNCHERS
-from ..store.files import encode
-from ..store.run import (
-    LAUNCH_FOLDER,
-    LOG,
-    RECORD,
-    SCRIPT_LOG,
-    TIMELINE,
-    TRACES,
-    RunRecord,
-    read_run,
-)
+from ...core.errors import InputError
+from ...launchers.python_path import VARIABLE
+from ...launchers.torch import TORCH_LAUNCHERS
+from ...store.files import encode
+from ...store.run import LAUNCH_FOLDER, LOG, RECORD, SCRIPT_LOG, TIMELINE, TRACES, RunRecord, read_run
+from ..remote.ownership import MARKER, SCRIPT_MARKER
 from .bash_functions import PREFIX, startup_script
-from .ownership import MARKER, SCRIPT_MARKER
 from .plan import Plan, ScriptOrder
 from .python import python_calling
 from .secret_exchange import write_for_launches

@@ -1,0 +1,1 @@
+"""Turns a command into a plan, before anything is started."""

@@ -1,0 +1,1 @@
+"""What is done on a job's hosts, through the job's own launcher."""

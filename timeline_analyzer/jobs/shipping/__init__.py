@@ -1,0 +1,1 @@
+"""Brings what the hosts record into the run folder, while the job runs and after."""
