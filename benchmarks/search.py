@@ -10,8 +10,8 @@ from itertools import product
 from pathlib import Path
 
 from timeline_analyzer.comparison.racing import BASELINE
-from timeline_analyzer.experiments.grid import BASELINE_CONFIGURATION, Flags, grids_of
-from timeline_analyzer.experiments.results import sweep_ranking
+from timeline_analyzer.experiments.configurations.grid import BASELINE_CONFIGURATION, Flags, grids_of
+from timeline_analyzer.experiments.results.of_a_sweep import sweep_ranking
 from timeline_analyzer.experiments.searching import confirm, plan_search, search
 from timeline_analyzer.experiments.sweep import new_record
 from timeline_analyzer.experiments.trials import Limits, Listener, TrialRunner

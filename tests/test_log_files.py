@@ -10,7 +10,7 @@ import shutil
 import pytest
 
 from timeline_analyzer import InputError, analyze
-from timeline_analyzer.experiments.measuring import log_tail
+from timeline_analyzer.experiments.results.measuring import log_tail
 
 from .log_lines import IB, NO_VERBS, nccl, sockets, via
 from .synthetic import finding, sample, zstd_compress

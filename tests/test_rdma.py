@@ -12,7 +12,7 @@ import pytest
 
 from timeline_analyzer import analyze
 from timeline_analyzer.core.settings import Settings
-from timeline_analyzer.experiments.grid import expand
+from timeline_analyzer.experiments.configurations.grid import expand
 from timeline_analyzer.store.sweep_file import read_sweep_file
 
 from .rdma_hosts import BUILT, NAMES, booted

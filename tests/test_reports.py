@@ -136,7 +136,7 @@ def test_an_ascii_locale_and_a_closed_pipe(awkward_run):
 
 
 def test_a_long_read_shows_progress_on_a_terminal_only(cli, monkeypatch):
-    monkeypatch.setattr("timeline_analyzer.commands.progress._SHORT_READ_S", -1)
+    monkeypatch.setattr("timeline_analyzer.commands.printing.progress._SHORT_READ_S", -1)
     monkeypatch.setenv("TERM", "xterm")
     assert cli("analyze", sample("healthy")).err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)

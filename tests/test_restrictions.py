@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from timeline_analyzer.core.settings import Settings
-from timeline_analyzer.experiments.grid import expand
-from timeline_analyzer.experiments.restrictions import why_unsafe, without_presets
-from timeline_analyzer.experiments.safety import Guard
+from timeline_analyzer.experiments.configurations.grid import expand
+from timeline_analyzer.experiments.configurations.restrictions import why_unsafe, without_presets
+from timeline_analyzer.experiments.configurations.safety import Guard
 from timeline_analyzer.experiments.tuning import options
 from timeline_analyzer.store.sweep import Configuration
 from timeline_analyzer.store.sweep_file import read_sweep_file, shipped_files

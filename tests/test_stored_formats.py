@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from timeline_analyzer.core.settings import Settings
-from timeline_analyzer.experiments.grid import expand
+from timeline_analyzer.experiments.configurations.grid import expand
 from timeline_analyzer.store.sweep_file import read_sweep_file
 
 from .mock_launcher import HERE, program

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from timeline_analyzer.experiments.grid import expand
+from timeline_analyzer.experiments.configurations.grid import expand
 from timeline_analyzer.store.sweep_file import read_sweep_file
 
 from .real_hosts import EXCHANGE, ROOT, STACK, TOOL, wait_until

@@ -8,8 +8,8 @@ from pytest import approx
 
 from timeline_analyzer import analyze
 from timeline_analyzer.core.settings import Settings
-from timeline_analyzer.experiments.safety import Guard
-from timeline_analyzer.experiments.situation import Situation
+from timeline_analyzer.experiments.configurations.safety import Guard
+from timeline_analyzer.experiments.configurations.situation import Situation
 from timeline_analyzer.experiments.tuning.options import axes_for
 from timeline_analyzer.launchers.detect import parse_launch
 

@@ -15,8 +15,8 @@ from ..comparison.scaling import Point
 from ..comparison.work import Work
 from ..core.errors import InputError
 from ..core.findings import Finding
-from ..experiments.comparing import results_of
 from ..experiments.ladder import Asked, scaling_of
+from ..experiments.results.of_runs import results_of
 from ..forecasts import answers
 from ..forecasts.question import Question
 from ..readers.horovod.frames import Timeline, frames_of_a_profile, frames_of_horovod

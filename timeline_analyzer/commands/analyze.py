@@ -13,8 +13,8 @@ from .arguments import (
     step_range,
 )
 from .gate import gate_status
-from .output import add_report_arguments, print_report
-from .progress import reading_progress
+from .printing.output import add_report_arguments, print_report
+from .printing.progress import reading_progress
 from .reading import prepare_for_reading
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from .arguments import seconds
-from .output import add_report_arguments, print_report, say
+from .printing.output import add_report_arguments, print_report, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

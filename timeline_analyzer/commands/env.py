@@ -6,7 +6,7 @@ import argparse
 
 from ..launchers.quoting import quote
 from ..options.recording import variables_to_set
-from .output import print_json, say
+from .printing.output import print_json, say
 
 _LINES = {"sh": "export {}={}", "csh": "setenv {} {}", "line": "{}={}"}
 

@@ -8,8 +8,8 @@ import math
 from ..core.errors import InputError
 from ..core.units import parse_gbit_s
 from .arguments import positive_integer
-from .output import add_report_arguments, print_report
-from .progress import reading_progress
+from .printing.output import add_report_arguments, print_report
+from .printing.progress import reading_progress
 from .reading import prepare_for_reading
 
 # Beyond these, a figure is a typing error, and the replay's arithmetic would overflow.

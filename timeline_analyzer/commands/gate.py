@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..core.findings import Severity
 from .arguments import fails
-from .output import say
+from .printing.output import say
 
 if TYPE_CHECKING:
     from ..analysis import Study

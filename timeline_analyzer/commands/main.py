@@ -17,7 +17,7 @@ from typing import NoReturn
 from ..core.errors import InputError
 from ..core.version import VERSION
 from ..options.secrets import known_secrets, learn_secrets_anew
-from .output import open_closed_streams, say, silence
+from .printing.output import open_closed_streams, say, silence
 
 _COMMANDS = {
     "analyze": "diagnose a timeline, a job's log, or a run folder",

@@ -7,10 +7,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .arguments import add_metric_arguments, check_metric, share
-from .output import add_report_arguments, print_report, say
+from .printing.output import add_report_arguments, print_report, say
 
 if TYPE_CHECKING:
-    from ..experiments.results import Results
+    from ..experiments.results.of_a_sweep import Results
 
 FORMATS = ("text", "json", "markdown", "csv")
 
@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..experiments.comparing import results_of
-    from ..experiments.slowdowns import slowdowns
+    from ..experiments.results.of_runs import results_of
+    from ..experiments.results.slowdowns import slowdowns
 
     check_metric(args)
     results = results_of(args.paths, args.metric, args.lower_is_better)

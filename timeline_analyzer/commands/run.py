@@ -21,8 +21,8 @@ from ..store.run import RunRecord, claim_folder, is_filed
 from ..store.run_parts import claim_part, parts_in, unfinished_parts
 from .arguments import add_fail_on_argument, seconds
 from .gate import gate_status
-from .output import add_redact_argument, print_document, redactor_for, say, silence
-from .progress import reading_progress
+from .printing.output import add_redact_argument, print_document, redactor_for, say, silence
+from .printing.progress import reading_progress
 
 if TYPE_CHECKING:
     from ..analysis import Study

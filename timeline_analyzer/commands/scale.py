@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import InputError
 from .arguments import add_metric_arguments, check_metric, share
-from .output import add_report_arguments, print_report, say
+from .printing.output import add_report_arguments, print_report, say
 from .series import add_series_arguments, list_runs, run_series
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .arguments import positive_integer, seconds
-from .output import say
-from .progress import trial_progress
+from .printing.output import say
+from .printing.progress import trial_progress
 
 if TYPE_CHECKING:
     from ..experiments.trials import TrialRunner
@@ -65,7 +65,7 @@ def run_series(
 ) -> int:
     """The exit code: 0, 1 if the baseline failed, or 128 plus a signal."""
     from ..core.errors import InputError
-    from ..experiments.measuring import log_tail
+    from ..experiments.results.measuring import log_tail
     from ..experiments.trials import Interrupted, Limits, Listener, TrialRunner
     from ..jobs.planning.preflight import require_runnable
     from ..store.sweep import SweepFolder

@@ -19,7 +19,7 @@ from ..launchers.detect import parse_launch
 from ..launchers.script import Script
 from ..store.files import decode
 from ..store.run import LAUNCH_FOLDER, claim_folder
-from .output import open_closed_streams, say
+from .printing.output import open_closed_streams, say
 
 _NOT_FOUND_EXIT_CODE, _REFUSED_EXIT_CODE = 127, 2
 

@@ -6,7 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from .arguments import add_metric_arguments, check_metric, positive_integer
-from .output import add_report_arguments, print_document, say
+from .printing.output import add_report_arguments, print_document, say
 from .rank import FORMATS, show_ranking
 from .series import add_series_arguments, checked_launch, list_runs, run_series
 
@@ -37,9 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..experiments.results import sweep_results
+    from ..experiments.configurations.vetting import check_configurations, each_choice_once
+    from ..experiments.results.of_a_sweep import sweep_results
     from ..experiments.sweep import new_record, run_sweep
-    from ..experiments.vetting import check_configurations, each_choice_once
     from ..store.sweep import SweepFolder
     from ..store.sweep_secrets import SweptSecrets
 
@@ -71,7 +71,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _what_to_try(args: argparse.Namespace) -> tuple[list[Configuration], SearchPlan | None]:
     """All configurations, if they fit. Otherwise the baseline, and a search."""
-    from ..experiments.grid import (
+    from ..experiments.configurations.grid import (
         BASELINE_CONFIGURATION,
         MOST_CONFIGURATIONS,
         Flags,

@@ -14,8 +14,8 @@ from ..core.errors import InputError
 from ..core.units import counted, format_bytes
 from ..streams import Pieces, Source
 from .arguments import step_range
-from .output import say
-from .progress import reading_progress
+from .printing.output import say
+from .printing.progress import reading_progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from .arguments import add_metric_arguments, check_metric, positive_integer
-from .output import add_report_arguments, print_document
+from .printing.output import add_report_arguments, print_document
 from .rank import FORMATS, show_ranking
 from .series import add_series_arguments, checked_launch, run_series
 
@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..experiments.grid import BASELINE_CONFIGURATION
-    from ..experiments.results import sweep_results
+    from ..experiments.configurations.grid import BASELINE_CONFIGURATION
+    from ..experiments.results.of_a_sweep import sweep_results
     from ..experiments.searching import plan_search
     from ..experiments.sweep import new_record
     from ..experiments.tuning.tune import run_tuning

@@ -15,12 +15,12 @@ from ..store.run import RECORD
 from ..store.run_parts import parts_in
 from .arguments import add_fail_on_argument, add_link_argument, fails, positive_integer
 from .gate import gate_status
-from .output import add_redact_argument, redactor_for
+from .printing.output import add_redact_argument, redactor_for
 from .reading import prepare_for_reading
 
 if TYPE_CHECKING:
     from ..watching.sources import Source
-    from .watch_output import Output
+    from .printing.watch import Output
 
 _REFRESH_S = 1.0
 # Where a look takes long, looks come less often, so that they take no more than this share of a core.
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     prepare_for_reading()
     from ..watching.watcher import Watcher
-    from .watch_output import choose_output
+    from .printing.watch import choose_output
 
     link_gbit_s = None if args.link is None else parse_gbit_s(args.link)
     hints = JobContext(link_gbit_s=link_gbit_s, link_is_ethernet=names_ethernet(args.link or ""), ranks=args.ranks)

@@ -28,14 +28,14 @@ from ..jobs.planning.plan import Wishes, plan_run
 from ..jobs.process.runner import run_job
 from ..jobs.remote.survey import links_program, survey_this_host
 from ..launchers.launch import Launch
-from ..launchers.openmpi import major_version_of
+from ..launchers.mpi.openmpi import major_version_of
 from ..logs.blocks import line_blocks
 from ..logs.lines import Splitter
 from ..logs.reader import read_logs
 from ..options.recording import PROOF_OF_MPI
 from ..store.run import LOG
 from ..streams import Source
-from .measuring import log_tail
+from .results.measuring import log_tail
 from .trials import Interrupted
 
 # Importing Horovod's framework, which takes minutes on a busy host, then a few seconds for each round of pairs.

@@ -18,14 +18,14 @@ from ..core.errors import InputError
 from ..core.findings import Finding, plain_note
 from ..core.units import counted, format_names
 from ..launchers.launch import Launch
-from ..launchers.nested import ranks_of_each_agent, starts_agents
 from ..launchers.placement import placement
+from ..launchers.pytorch.common import TorchLaunch
+from ..launchers.pytorch.nested import ranks_of_each_agent, starts_agents
 from ..launchers.quoting import quote
 from ..launchers.script import require_a_launcher, require_all_ranks
-from ..launchers.torch import TorchLaunch
 from ..logs.throughput.training import PER_RANK
 from ..store.sweep import DIAGNOSED, Configuration, SweepFolder, SweepRecord
-from .results import Trials, damage_notes, study_if_whole
+from .results.of_a_sweep import Trials, damage_notes, study_if_whole
 from .sweep import in_its_folder
 from .trials import OutOfBudget, TrialRunner
 

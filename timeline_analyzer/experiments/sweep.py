@@ -16,13 +16,13 @@ from ..core.units import counted
 from ..launchers.launch import Launch
 from ..options.catalogue import about_communication
 from ..store.sweep import DIAGNOSED, FORMAT, Configuration, SearchPlan, SweepRecord, Tuning
-from .grid import choices_in
-from .own_settings import own_settings
-from .relevance import Relevance, skip_reasons
-from .results import is_lower_better, sweep_ranking
-from .safety import is_withheld
+from .configurations.grid import choices_in
+from .configurations.own_settings import own_settings
+from .configurations.relevance import Relevance, skip_reasons
+from .configurations.safety import is_withheld
+from .configurations.situation import situation_of
+from .results.of_a_sweep import is_lower_better, sweep_ranking
 from .searching import confirm, search
-from .situation import situation_of
 from .trials import OutOfBudget, TrialRunner, with_command
 
 _REASONS_SAID = 5

@@ -23,18 +23,18 @@ from ..jobs.remote.leftovers import end_leftovers
 from ..jobs.remote.ownership import scratch_folder, was_made_for
 from ..launchers.hosts import Host
 from ..launchers.launch import Launch, as_environment
-from ..launchers.nested import resized
 from ..launchers.program import with_arguments
+from ..launchers.pytorch.nested import resized
 from ..launchers.script import Script
 from ..options.secrets import is_same_but_for_secrets
 from ..store import run as run_folder
 from ..store.sweep import DIAGNOSED, TRIAL_FORMAT, Configuration, SweepFolder, SweepRecord, Trial
 from ..store.sweep_secrets import SweptSecrets
-from .grid import key_of
-from .measuring import available_measure, failure_of, fell_back, figure_of
+from .configurations.grid import key_of
+from .configurations.safety import Guard, is_withdrawn
 from .outside_ends import OutsideEnd, outside_end
-from .results import study_if_whole
-from .safety import Guard, is_withdrawn
+from .results.measuring import available_measure, failure_of, fell_back, figure_of
+from .results.of_a_sweep import study_if_whole
 
 # What starts now, the runs done, the most there can be, and the most seconds left.
 OnStart = Callable[[str, int, int, float | None], None]

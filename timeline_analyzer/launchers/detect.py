@@ -11,18 +11,18 @@ from dataclasses import replace
 
 from ..core.errors import InputError
 from ..options.recording import variables_to_set
-from .accelerate import Accelerate
-from .deepspeed import Deepspeed
-from .horovodrun import Horovodrun
-from .hydra import Hydra
 from .launch import Command, Launch
-from .nested import torch_launcher_of
-from .openmpi import OpenMpi
-from .pals import Pals
+from .mpi.horovodrun import Horovodrun
+from .mpi.hydra import Hydra
+from .mpi.openmpi import OpenMpi
+from .mpi.pals import Pals
+from .mpi.srun import Srun
 from .prefixes import split_prefix
+from .pytorch.accelerate import Accelerate
+from .pytorch.deepspeed import Deepspeed
+from .pytorch.nested import torch_launcher_of
+from .pytorch.torchrun import Torchrun
 from .script import Script
-from .srun import Srun
-from .torchrun import Torchrun
 
 LAUNCHERS: dict[str, type[Launch]] = {
     kind.NAME: kind for kind in (OpenMpi, Hydra, Pals, Horovodrun, Srun, Torchrun, Accelerate, Deepspeed, Script)

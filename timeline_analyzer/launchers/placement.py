@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .hosts import Host
 from .launch import Launch
-from .openmpi import OpenMpi
+from .mpi.openmpi import OpenMpi
 
 
 def placement(launch: Launch) -> list[Host]:

@@ -7,9 +7,9 @@ import re
 
 from ..core.settings import Settings
 from .launch import Launch
-from .nested import own_program, with_own_program
-from .srun import Srun
-from .torch import TorchLaunch
+from .mpi.srun import Srun
+from .pytorch.common import TorchLaunch
+from .pytorch.nested import own_program, with_own_program
 
 VARIABLE = "PYTHONPATH"
 _PREPEND = 'PYTHONPATH=$0${PYTHONPATH:+:$PYTHONPATH} exec "$@"'

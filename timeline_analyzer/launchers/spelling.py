@@ -6,9 +6,9 @@ import re
 import shlex
 
 from ..core.settings import Settings
-from .horovodrun import INTERFACE_VARIABLES, MCA_INTERFACES
 from .launch import Command, as_environment
-from .torch import TORCH_LAUNCHERS
+from .mpi.horovodrun import INTERFACE_VARIABLES, MCA_INTERFACES
+from .pytorch.common import TORCH_LAUNCHERS
 
 
 def spell_settings(settings: Settings, launcher: str | None) -> str:

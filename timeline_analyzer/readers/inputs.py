@@ -11,8 +11,8 @@ from pathlib import Path
 from ..core.context import JobContext
 from ..core.errors import InputError
 from ..hosts.facts import HostFacts, read_host
-from ..launchers.openmpi import major_version_of
-from ..launchers.torch import TORCH_LAUNCHERS
+from ..launchers.mpi.openmpi import major_version_of
+from ..launchers.pytorch.common import TORCH_LAUNCHERS
 from ..logs.files import is_log, logs_in, short_names
 from ..store import live
 from ..store import run as run_folder

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..comparison.effects import Effect, ValueEffect
 from ..core.units import format_names
-from ..experiments.results import Results
+from ..experiments.results.of_a_sweep import Results
 from .document import Block, Heading, Paragraph, Picture, Table
 from .pictures import FAINT, INK, is_narrow, label
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.units import counted
-from ..experiments.grid import count_of, name_by_values
+from ..experiments.configurations.grid import count_of, name_by_values
 from ..experiments.searching import runs_before_confirming
 from ..experiments.tuning.options import FAMILIES
 from ..store.sweep import SearchPlan, SweepRecord

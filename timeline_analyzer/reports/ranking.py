@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from ..analysis import Study
 from ..comparison.ranking import Row
 from ..core.units import counted, format_figure, format_gbit_s, format_ms, format_names
-from ..experiments.confirming import confirming_commands, speed_of, unconfirmed_leader
-from ..experiments.results import Results
-from ..experiments.safety import is_withheld
+from ..experiments.configurations.safety import is_withheld
+from ..experiments.results.confirming import confirming_commands, speed_of, unconfirmed_leader
+from ..experiments.results.of_a_sweep import Results
 from ..recording.steps import PHASES
 from .analysis import describe_transport, story_callouts, verdict
 from .document import Block, Code, Document, Heading, Paragraph, Table

@@ -9,8 +9,8 @@ from dataclasses import asdict
 from typing import Any
 
 from ..comparison.ranking import Row
-from ..experiments.confirming import confirming_commands, unconfirmed_leader
-from ..experiments.results import Results
+from ..experiments.results.confirming import confirming_commands, unconfirmed_leader
+from ..experiments.results.of_a_sweep import Results
 from ..launchers.spelling import spell_settings
 from .analysis import SCHEMA
 from .document import printable

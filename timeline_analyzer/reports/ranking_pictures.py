@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..comparison.ranking import Row
 from ..core.units import format_ms
-from ..experiments.results import Results
+from ..experiments.results.of_a_sweep import Results
 from ..recording.steps import PHASES
 from .analysis_pictures import phase_legend
 from .document import Picture

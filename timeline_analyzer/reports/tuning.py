@@ -14,10 +14,10 @@ from ..core.findings import Finding
 from ..core.units import counted
 from ..diagnosis.merge import stories_of
 from ..diagnosis.pricing import NOTE_SHARE
-from ..experiments.confirming import unconfirmed_leader
-from ..experiments.grid import values_of
-from ..experiments.results import Results
-from ..experiments.safety import is_withheld
+from ..experiments.configurations.grid import values_of
+from ..experiments.configurations.safety import is_withheld
+from ..experiments.results.confirming import unconfirmed_leader
+from ..experiments.results.of_a_sweep import Results
 from ..experiments.tuning.cures import BOUND, incurable
 from ..forecasts.answers import Answer, forecast
 from ..forecasts.question import Question

@@ -10,7 +10,7 @@ from ...core.findings import Finding
 from ...core.settings import Settings
 from ...launchers.launch import Launch
 from ...store.sweep import Configuration
-from ..grid import name_by_values
+from ..configurations.grid import name_by_values
 
 # Their settings change how the gradients travel. Other findings' settings only record more.
 _CURABLE = (

@@ -9,10 +9,10 @@ from ...core.settings import Settings
 from ...options.checks import value_problems
 from ...options.values import is_on
 from ...store.sweep import Configuration
-from ..grid import BASELINE_CONFIGURATION
-from ..relevance import Relevance
-from ..safety import Guard
-from ..situation import Situation
+from ..configurations.grid import BASELINE_CONFIGURATION
+from ..configurations.relevance import Relevance
+from ..configurations.safety import Guard
+from ..configurations.situation import Situation
 
 _KIB, _MIB = 1 << 10, 1 << 20
 

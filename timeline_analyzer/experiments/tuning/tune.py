@@ -14,10 +14,10 @@ from ...jobs.remote.recorder import uses_a_torch_launcher
 from ...launchers.script import Script
 from ...store.sweep import DIAGNOSED, Configuration, Grid, TriedCure, Tuning
 from ..checkup import check_hosts, usual_timeout_s
-from ..grid import changes_something, key_of, merged, values_of
-from ..results import is_lower_better
+from ..configurations.grid import changes_something, key_of, merged, values_of
+from ..configurations.situation import situation_of
+from ..results.of_a_sweep import is_lower_better
 from ..searching import confirm, runs_before_confirming, runs_to_reserve, search
-from ..situation import situation_of
 from ..sweep import diagnose_the_baseline, in_its_folder
 from ..trials import OutOfBudget, TrialRunner, launch_of
 from .cures import BOUND, Cure, cures_for, incurable, is_compute_bound, is_of_the_hosts, obstacle

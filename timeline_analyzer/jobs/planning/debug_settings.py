@@ -6,8 +6,8 @@ import shlex
 
 from ...core.settings import Settings
 from ...launchers.launch import Launch
+from ...launchers.pytorch.common import TorchLaunch
 from ...launchers.script import Script
-from ...launchers.torch import TorchLaunch
 from ...options.recording import PROOF_OF_MPI, PROOF_OF_NCCL
 from ...options.values import c_number
 

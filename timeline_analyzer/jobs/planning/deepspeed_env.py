@@ -13,8 +13,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from ...launchers.deepspeed_env import env_file
 from ...launchers.python_path import VARIABLE
+from ...launchers.pytorch.deepspeed_env import env_file
 from .plan import Plan
 
 

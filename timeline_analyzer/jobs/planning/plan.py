@@ -13,9 +13,9 @@ from ...core.version import VERSION
 from ...launchers.detect import LAUNCHERS
 from ...launchers.hosts import Host
 from ...launchers.launch import Command, Launch, as_environment, split_environment
-from ...launchers.nested import inner_launch, starts_agents
 from ...launchers.placement import placement
 from ...launchers.python_path import VARIABLE, prepended, with_python_path
+from ...launchers.pytorch.nested import inner_launch, starts_agents
 from ...launchers.script import Script
 from ...options.catalogue import about_communication
 from ...options.secrets import Secrets, known_secrets

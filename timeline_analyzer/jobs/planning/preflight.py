@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Collection, Iterator
 
 from ...core.errors import InputError
-from ...launchers.deepspeed import Deepspeed
 from ...launchers.launch import Launch
 from ...launchers.ompi_info import installed_mca_names
+from ...launchers.pytorch.common import TorchLaunch
+from ...launchers.pytorch.deepspeed import Deepspeed
 from ...launchers.script import Script
-from ...launchers.torch import TorchLaunch
 from ...options.catalogue import about_communication, mca_names, suggestion
 from ...options.checks import unknown_variables, value_problems
 

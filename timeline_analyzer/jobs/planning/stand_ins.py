@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ...core.errors import InputError
 from ...launchers.python_path import VARIABLE
-from ...launchers.torch import TORCH_LAUNCHERS
+from ...launchers.pytorch.common import TORCH_LAUNCHERS
 from ...store.files import encode
 from ...store.run import LAUNCH_FOLDER, LOG, RECORD, SCRIPT_LOG, TIMELINE, TRACES, RunRecord, read_run
 from ..remote.ownership import MARKER, SCRIPT_MARKER

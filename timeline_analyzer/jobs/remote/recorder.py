@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...launchers.horovodrun import Horovodrun
 from ...launchers.launch import Launch
-from ...launchers.nested import own_program, script_text, starts_agents
-from ...launchers.torch import TorchLaunch
+from ...launchers.mpi.horovodrun import Horovodrun
+from ...launchers.pytorch.common import TorchLaunch
+from ...launchers.pytorch.nested import own_program, script_text, starts_agents
 from .helpers import shell_script
 
 FOLDER, OUT = "recorder", "out"

@@ -1,0 +1,1 @@
+"""The launchers of MPI and Horovod jobs."""
