@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from timeline_analyzer.reports.redaction import Redactor
+from timeline_analyzer.reports.redaction.aliases import Redactor
 
 from .mock_launcher import HERE, program, run, wrapped
 from .synthetic import SAMPLES

@@ -13,7 +13,7 @@ from benchmarks.search import DRIFTS, is_recommended, picks_well, simulate, two_
 from timeline_analyzer.comparison.effects import Sample, effects_of
 from timeline_analyzer.launchers.detect import parse_launch
 from timeline_analyzer.launchers.program import with_arguments
-from timeline_analyzer.reports.labels import distinct_labels
+from timeline_analyzer.reports.ranking.labels import distinct_labels
 
 from .mock_launcher import HERE, program, run
 

@@ -14,8 +14,8 @@ class Analysis(analysis.Analysis):
     """The fields of `analyze --format json`, as attributes. A part with no data is None."""
 
     def _repr_html_(self) -> str:
-        from ..reports.analysis import brief_document
-        from ..reports.html import render_html
+        from ..reports.analysis.report import brief_document
+        from ..reports.rendering.html import render_html
 
         return render_html(brief_document(self, vars(self).get("_launcher")), whole_page=False)
 

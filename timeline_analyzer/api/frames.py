@@ -22,10 +22,10 @@ from ..forecasts.question import Question
 from ..readers.horovod.frames import Timeline, frames_of_a_profile, frames_of_horovod
 from ..readers.inputs import PathLike, find_inputs
 from ..readers.pytorch.source import read_traces
-from ..reports.document import Document
 from ..reports.forecast import forecast_document
-from ..reports.html import render_html
-from ..reports.ranking_data import ranking_json
+from ..reports.ranking.data import ranking_json
+from ..reports.rendering.document import Document
+from ..reports.rendering.html import render_html
 from ..reports.scaling import scaling_document
 from ..reports.tuning import document_of
 

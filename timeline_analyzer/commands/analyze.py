@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     prepare_for_reading()
     from ..analysis import study
-    from ..reports.analysis import analysis_document, analysis_json
+    from ..reports.analysis.report import analysis_document, analysis_json
 
     link_gbit_s = None if args.link is None else parse_gbit_s(args.link)
     paths, logs = _timelines_and_logs(args.paths, args.log)

@@ -45,7 +45,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def show_ranking(results: Results, args: argparse.Namespace) -> None:
-    from ..reports.ranking_data import ranking_csv
+    from ..reports.ranking.data import ranking_csv
     from ..reports.tuning import document_of, json_of
 
     print_report(args, results, document_of(results), json_of(results), csv=partial(ranking_csv, results))

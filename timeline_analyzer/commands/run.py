@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from ..core.errors import InputError
 from ..core.settings import Settings
 from ..launchers.quoting import quote
-from ..reports.document import Document
+from ..reports.rendering.document import Document
 from ..store.run import RunRecord, claim_folder, is_filed
 from ..store.run_parts import claim_part, parts_in, unfinished_parts
 from .arguments import add_fail_on_argument, seconds
@@ -180,7 +180,7 @@ def _diagnosis(
         remarks.append("some hosts had not finished when this report was made")
     try:
         from ..analysis import study
-        from ..reports.analysis import analysis_document
+        from ..reports.analysis.report import analysis_document
 
         with reading_progress() as progress:
             result = study(folder, progress=progress)

@@ -50,7 +50,7 @@ def checked_launch(command: Sequence[str], who: str) -> Launch:
 
 
 def list_runs(record: SweepRecord) -> None:
-    from ..reports.document import printable
+    from ..reports.rendering.document import printable
 
     for configuration in record.configurations:
         print(f"# {printable(configuration.name)}\n{configuration.command}")

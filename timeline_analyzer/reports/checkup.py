@@ -9,10 +9,10 @@ from typing import Any
 from ..core.units import counted, format_gbit_s, format_names
 from ..diagnosis.host_properties import PROPERTIES, group_hosts
 from ..experiments.checkup import Checkup
-from .analysis import SCHEMA, describe_transport
-from .document import Block, Document, Heading, Paragraph, Table
-from .findings import finding_callout
-from .traffic import paths_in_words
+from .analysis.findings import finding_callout
+from .analysis.report import SCHEMA, describe_transport
+from .analysis.traffic import paths_in_words
+from .rendering.document import Block, Document, Heading, Paragraph, Table
 
 _SLOWEST_LINKS_SHOWN = 12
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.units import format_ms, format_range_ms
 from ..forecasts.answers import Answer, Forecast
-from .analysis import SCHEMA
-from .document import Block, Document, Heading, Paragraph, Picture, Table
-from .pictures import ACCENT, FAINT, INK, PHASE_COLOURS, is_narrow, label
+from .analysis.report import SCHEMA
+from .rendering.document import Block, Document, Heading, Paragraph, Picture, Table
+from .rendering.pictures import ACCENT, FAINT, INK, PHASE_COLOURS, is_narrow, label
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

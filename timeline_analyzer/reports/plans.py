@@ -7,7 +7,7 @@ from ..experiments.configurations.grid import count_of, name_by_values
 from ..experiments.searching import runs_before_confirming
 from ..experiments.tuning.options import FAMILIES
 from ..store.sweep import SearchPlan, SweepRecord
-from .document import Block, Code, Document, Heading, Paragraph, Table
+from .rendering.document import Block, Code, Document, Heading, Paragraph, Table
 
 
 def _confirmation(plan: SearchPlan) -> str:

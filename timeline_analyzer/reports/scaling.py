@@ -10,10 +10,10 @@ from ..comparison.results_table import RUNS_A_SECOND
 from ..core.units import format_duration, format_figure, format_names
 from ..experiments.ladder import Scaling
 from ..launchers.quoting import quote
-from .analysis import SCHEMA, analysis_json, describe_transport, story_callouts, verdict
-from .document import Block, Document, Heading, Paragraph, Picture, Table
-from .findings import finding_callout
-from .pictures import ACCENT, FAINT, INK, label
+from .analysis.findings import finding_callout
+from .analysis.report import SCHEMA, analysis_json, describe_transport, story_callouts, verdict
+from .rendering.document import Block, Document, Heading, Paragraph, Picture, Table
+from .rendering.pictures import ACCENT, FAINT, INK, label
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

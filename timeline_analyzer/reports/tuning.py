@@ -22,11 +22,11 @@ from ..experiments.tuning.cures import BOUND, incurable
 from ..forecasts.answers import Answer, forecast
 from ..forecasts.question import Question
 from ..store.sweep import Configuration, SweepRecord, TriedCure, Tuning
-from .analysis import describe_transport, verdict
-from .document import Block, Code, Document, Heading, Paragraph, Table
-from .findings import story_callout
-from .ranking import ranking_details, ranking_document, speed_in_words, unconfirmed_commands
-from .ranking_data import ranking_json
+from .analysis.findings import story_callout
+from .analysis.report import describe_transport, verdict
+from .ranking.data import ranking_json
+from .ranking.report import ranking_details, ranking_document, speed_in_words, unconfirmed_commands
+from .rendering.document import Block, Code, Document, Heading, Paragraph, Table
 
 
 def _parts(results: Results) -> tuple[SweepRecord, Tuning]:

@@ -9,10 +9,10 @@ from typing import Any
 from ..core.units import format_ms
 from ..watching.alarms import News
 from ..watching.watcher import NewLevel, State
-from .course import hosts_table
-from .document import Block, Document, Paragraph
-from .findings import short_time, story_callout
-from .pictures import PHASE_LABELS
+from .analysis.findings import short_time, story_callout
+from .analysis.history import hosts_table
+from .rendering.document import Block, Document, Paragraph
+from .rendering.pictures import PHASE_LABELS
 
 _BARS, _PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _HOSTS_SHOWN = 6

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from ...core.errors import InputError
 from ...options.secrets import known_secrets
-from ...reports.document import Document, Picture, printable_lines
+from ...reports.rendering.document import Document, Picture, printable_lines
 
 if TYPE_CHECKING:
-    from ...reports.redaction import Redactor
+    from ...reports.redaction.aliases import Redactor
 
 # Longer lines are hard to read, however wide the terminal.
 _WIDEST_TEXT = 120
@@ -42,7 +42,7 @@ def redactor_for(args: argparse.Namespace, *subjects: object) -> Redactor | None
     """None without --redact. The subjects are what the report is made from."""
     if not args.redact:
         return None
-    from ...reports.redaction import Redactor
+    from ...reports.redaction.aliases import Redactor
 
     given = [getattr(args, name, None) for name in ("path", "out", "log")] + getattr(args, "paths", [])
     return Redactor(*subjects, *(Path(path) for path in given if isinstance(path, (str, Path))))
@@ -73,7 +73,7 @@ def open_closed_streams() -> None:
 def print_document(document: Document, form: str = "text", stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     if form == "markdown":
-        from ...reports.markdown import render_markdown
+        from ...reports.rendering.markdown import render_markdown
 
         stream.write(render_markdown(_without_secrets(document)))
     else:
@@ -83,7 +83,7 @@ def print_document(document: Document, form: str = "text", stream: TextIO | None
 
 def as_text(document: Document, stream: TextIO | None = None, width: int = 100) -> str:
     """For that stream, or for standard output. `width` holds where that is no terminal."""
-    from ...reports.text import render_text
+    from ...reports.rendering.text import render_text
 
     stream = stream or sys.stdout
     if stream.isatty():
@@ -132,14 +132,14 @@ def write_pictures(document: Document, html: Path | None, plots: Path | None) ->
     """Carry out --html and --plots."""
     document = _without_secrets(document)
     if html:
-        from ...reports.html import render_html
+        from ...reports.rendering.html import render_html
 
         if html.is_file() and html.stat().st_size and not _is_page(html):
             raise InputError(f"{html} exists and is not an HTML page: give --html another name")
         _write(html, render_html(document).encode())
         say(f"wrote {html}")
     if plots:
-        from ...reports.pictures import render_png
+        from ...reports.rendering.pictures import render_png
 
         for picture in (block for block in document.blocks if isinstance(block, Picture)):
             if picture.draw:

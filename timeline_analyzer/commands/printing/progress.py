@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from ...reports.pictures import label
+from ...reports.rendering.pictures import label
 from ...streams import Progress
 from .output import say
 

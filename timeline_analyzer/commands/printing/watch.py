@@ -13,9 +13,9 @@ from typing import Any
 
 from ...analysis import Study
 from ...recording.history import time_of_day
-from ...reports.analysis import SCHEMA, analysis_document, analysis_json
-from ...reports.document import Document, Paragraph
-from ...reports.redaction import Redactor
+from ...reports.analysis.report import SCHEMA, analysis_document, analysis_json
+from ...reports.redaction.aliases import Redactor
+from ...reports.rendering.document import Document, Paragraph
 from ...reports.watch import live_view, news_blocks, news_json, status_in_words, status_json
 from ...watching.watcher import State
 from .output import as_text, is_capable_terminal, print_document, print_json

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from ..comparison.ranking import Row
-from ..experiments.results.confirming import confirming_commands, unconfirmed_leader
-from ..experiments.results.of_a_sweep import Results
-from ..launchers.spelling import spell_settings
-from .analysis import SCHEMA
-from .document import printable
+from ...comparison.ranking import Row
+from ...experiments.results.confirming import confirming_commands, unconfirmed_leader
+from ...experiments.results.of_a_sweep import Results
+from ...launchers.spelling import spell_settings
+from ..analysis.report import SCHEMA
+from ..rendering.document import printable
 
 
 def _row_json(row: Row) -> dict[str, Any]:

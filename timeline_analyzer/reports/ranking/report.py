@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ..analysis import Study
-from ..comparison.ranking import Row
-from ..core.units import counted, format_figure, format_gbit_s, format_ms, format_names
-from ..experiments.configurations.safety import is_withheld
-from ..experiments.results.confirming import confirming_commands, speed_of, unconfirmed_leader
-from ..experiments.results.of_a_sweep import Results
-from ..recording.steps import PHASES
-from .analysis import describe_transport, story_callouts, verdict
-from .document import Block, Code, Document, Heading, Paragraph, Table
+from ...analysis import Study
+from ...comparison.ranking import Row
+from ...core.units import counted, format_figure, format_gbit_s, format_ms, format_names
+from ...experiments.configurations.safety import is_withheld
+from ...experiments.results.confirming import confirming_commands, speed_of, unconfirmed_leader
+from ...experiments.results.of_a_sweep import Results
+from ...recording.steps import PHASES
+from ..analysis.report import describe_transport, story_callouts, verdict
+from ..rendering.document import Block, Code, Document, Heading, Paragraph, Table
+from ..rendering.pictures import PHASE_LABELS
 from .effects import effect_blocks
-from .pictures import PHASE_LABELS
-from .ranking_pictures import ranking_pictures
+from .pictures import ranking_pictures
 
 # From this factor on, a gain is written as "2.5 times as fast".
 _TIMES_FROM = 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from .pictures import label
+from ..rendering.pictures import label
 
 _LIBRARY = re.compile(r"^(?:HOROVOD|NCCL(?:_IB|_NET)?|UCX|btl_(?:tcp|openib)|coll_tuned(?:_allreduce)?)_")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from ..options.secrets import known_secrets
+from ...options.secrets import known_secrets
 from .document import Picture, printable
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
-from ..core.findings import Severity
+from ...core.findings import Severity
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

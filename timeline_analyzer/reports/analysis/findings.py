@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from ..core.findings import SEVERITIES, Finding
-from ..core.units import format_ms, format_range_ms
-from ..launchers.spelling import spell_settings
-from .document import Callout
+from ...core.findings import SEVERITIES, Finding
+from ...core.units import format_ms, format_range_ms
+from ...launchers.spelling import spell_settings
+from ..rendering.document import Callout
 
 # Notes whose summary says little alone.
 _NEED_EVIDENCE = (

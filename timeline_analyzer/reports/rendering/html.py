@@ -17,7 +17,7 @@ _PARTS_OF_A_LONG_PAGE = 5
 def render_html(document: Document, whole_page: bool = True) -> str:
     """A part of a page, as for a notebook, has no table of contents."""
     environment = Environment(
-        loader=PackageLoader("timeline_analyzer.reports"),
+        loader=PackageLoader("timeline_analyzer.reports.rendering"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

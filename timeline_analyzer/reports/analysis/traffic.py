@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..core.transport import Carried, Transport
-from ..core.units import counted, format_bytes, format_names
-from .document import Block, Heading, Table
+from ...core.transport import Carried, Transport
+from ...core.units import counted, format_bytes, format_names
+from ..rendering.document import Block, Heading, Table
 
 _ROWS_SHOWN = 256
 

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..analysis import Study
-from ..core.units import format_bytes, format_gbit_s, format_ms
-from ..diagnosis.bandwidth import Bandwidth
-from ..diagnosis.pricing import NOTE_SHARE
-from ..recording.columns import Array
-from ..recording.grouped import group_max
-from ..recording.steps import PHASES, Steps
-from ..recording.table import RankDelays, StepTable
-from .document import Picture
+from ...analysis import Study
+from ...core.units import format_bytes, format_gbit_s, format_ms
+from ...diagnosis.bandwidth import Bandwidth
+from ...diagnosis.pricing import NOTE_SHARE
+from ...recording.columns import Array
+from ...recording.grouped import group_max
+from ...recording.steps import PHASES, Steps
+from ...recording.table import RankDelays, StepTable
+from ..rendering.document import Picture
+from ..rendering.pictures import FAINT, INK, PHASE_COLOURS, PHASE_LABELS, is_narrow
 from .load_pictures import load_pictures
-from .pictures import FAINT, INK, PHASE_COLOURS, PHASE_LABELS, is_narrow
 from .profile import phases_picture
 
 if TYPE_CHECKING:

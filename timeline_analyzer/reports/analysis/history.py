@@ -5,14 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from ..analysis import Analysis
-from ..core.units import format_gbit_s, format_ms, format_names
-from ..diagnosis.figures import StretchFigures
-from ..diagnosis.load.link_state import links_in_use
-from ..hosts.load import HostLoad
-from ..recording.history import time_of_day
-from ..store.live import STALE_S, Pulse
-from .document import Block, Heading, Paragraph, Table
+from ...analysis import Analysis
+from ...core.units import format_gbit_s, format_ms, format_names
+from ...diagnosis.figures import StretchFigures
+from ...diagnosis.load.link_state import links_in_use
+from ...hosts.load import HostLoad
+from ...recording.history import time_of_day
+from ...store.live import STALE_S, Pulse
+from ..rendering.document import Block, Heading, Paragraph, Table
 from .findings import short_time
 
 _BRIEF_STRETCHES, _HOSTS_SHOWN = 6, 64

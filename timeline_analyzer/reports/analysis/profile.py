@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.units import counted, format_ms
-from ..diagnosis.pricing import NOTE_SHARE
-from ..recording.profile import WORK_PHASES, Profile, RankProfile
-from ..recording.step_times import Counted
-from .document import Block, Paragraph, Picture, Table
-from .pictures import PHASE_COLOURS, is_narrow, label
+from ...core.units import counted, format_ms
+from ...diagnosis.pricing import NOTE_SHARE
+from ...recording.profile import WORK_PHASES, Profile, RankProfile
+from ...recording.step_times import Counted
+from ..rendering.document import Block, Paragraph, Picture, Table
+from ..rendering.pictures import PHASE_COLOURS, is_narrow, label
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

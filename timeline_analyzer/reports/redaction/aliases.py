@@ -11,8 +11,8 @@ import socket
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..options.secrets import FIXED_FIELDS
-from .document import Document, Picture
+from ...options.secrets import FIXED_FIELDS
+from ..rendering.document import Document, Picture
 from .private_names import PrivateNames
 
 _Value = TypeVar("_Value")

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..diagnosis.load.link_state import links_in_use
-from ..hosts.load import HostLoad
-from ..hosts.samples import Samples
-from ..recording.columns import Array
-from ..recording.history import Course
-from .document import Picture
-from .pictures import FAINT, is_narrow, label
+from ...diagnosis.load.link_state import links_in_use
+from ...hosts.load import HostLoad
+from ...hosts.samples import Samples
+from ...recording.columns import Array
+from ...recording.history import Course
+from ..rendering.document import Picture
+from ..rendering.pictures import FAINT, is_narrow, label
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

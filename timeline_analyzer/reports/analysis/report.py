@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from ..analysis import Analysis, Study
-from ..core.findings import Finding
-from ..core.transport import Transport
-from ..core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_range_ms
-from ..diagnosis.merge import stories_of
-from ..diagnosis.pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
-from ..diagnosis.transport.libraries import library_name
-from ..logs.facts import Kind
-from ..recording.history import time_of_day
-from .course import load_table, running_in_words, stretches_table
-from .document import Block, Callout, Code, Document, Heading, Paragraph, Table
+from ...analysis import Analysis, Study
+from ...core.findings import Finding
+from ...core.transport import Transport
+from ...core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_range_ms
+from ...diagnosis.merge import stories_of
+from ...diagnosis.pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
+from ...diagnosis.transport.libraries import library_name
+from ...logs.facts import Kind
+from ...recording.history import time_of_day
+from ..rendering.document import Block, Callout, Code, Document, Heading, Paragraph, Table
+from ..rendering.pictures import PHASE_LABELS
 from .findings import cost_in_words, headline, of_step, story_callout
-from .pictures import PHASE_LABELS
+from .history import load_table, running_in_words, stretches_table
 from .profile import phases_table, recorder_in_words
 from .traffic import paths_in_words, traffic_table
 
@@ -60,7 +60,7 @@ def analysis_document(study: Study, detailed: bool = False) -> Document:
     notes, stretches = callouts[len(alarms) :], list(stretches_table(analysis, detailed))
     blocks += [*notes, *stretches] if detailed else [*stretches, *notes]
     if detailed:
-        from .analysis_pictures import analysis_pictures
+        from .pictures import analysis_pictures
 
         blocks += _breakdown(analysis, detailed)
         blocks += analysis_pictures(study)

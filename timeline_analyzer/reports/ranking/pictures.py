@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..comparison.ranking import Row
-from ..core.units import format_ms
-from ..experiments.results.of_a_sweep import Results
-from ..recording.steps import PHASES
-from .analysis_pictures import phase_legend
-from .document import Picture
+from ...comparison.ranking import Row
+from ...core.units import format_ms
+from ...experiments.results.of_a_sweep import Results
+from ...recording.steps import PHASES
+from ..analysis.pictures import phase_legend
+from ..rendering.document import Picture
+from ..rendering.pictures import ACCENT, FAINT, INK, PHASE_COLOURS, is_narrow, label
 from .labels import distinct_labels
-from .pictures import ACCENT, FAINT, INK, PHASE_COLOURS, is_narrow, label
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

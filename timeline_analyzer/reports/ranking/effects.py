@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..comparison.effects import Effect, ValueEffect
-from ..core.units import format_names
-from ..experiments.results.of_a_sweep import Results
-from .document import Block, Heading, Paragraph, Picture, Table
-from .pictures import FAINT, INK, is_narrow, label
+from ...comparison.effects import Effect, ValueEffect
+from ...core.units import format_names
+from ...experiments.results.of_a_sweep import Results
+from ..rendering.document import Block, Heading, Paragraph, Picture, Table
+from ..rendering.pictures import FAINT, INK, is_narrow, label
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,0 +1,1 @@
+"""`--redact`: hides a site's names in a report."""
