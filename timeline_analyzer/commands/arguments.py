@@ -43,7 +43,7 @@ def add_metric_arguments(parser: argparse.ArgumentParser, with_direction: bool =
 
 def check_metric(args: argparse.Namespace) -> None:
     """Before any job is started."""
-    from ..logs.throughput.metric import compile_metric
+    from ..logs.parsers.throughput.metric import compile_metric
 
     if args.metric is not None:
         compile_metric(args.metric)

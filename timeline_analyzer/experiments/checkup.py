@@ -30,7 +30,7 @@ from ..jobs.remote.survey import links_program, survey_this_host
 from ..launchers.launch import Launch
 from ..launchers.mpi.openmpi import major_version_of
 from ..logs.blocks import line_blocks
-from ..logs.lines import Splitter
+from ..logs.prefixes import Splitter
 from ..logs.reader import read_logs
 from ..options.recording import PROOF_OF_MPI
 from ..store.run import LOG

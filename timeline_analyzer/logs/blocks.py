@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ..options.secrets import known_secrets
 from ..streams import Source
-from .lines import LONGEST_LINE
+from .prefixes import LONGEST_LINE
 
 _BLOCK_BYTES = 1 << 17
 _ANSI = re.compile(rb"\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\))")

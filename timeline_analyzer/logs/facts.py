@@ -10,27 +10,11 @@ from typing import NamedTuple
 from ..core.context import Throughput
 from ..core.settings import Settings
 from .errors.record import LoggedError
+from .line import Line, short_name
 
 # More than the ranks of any job; past it a log is repeating itself with changing numbers.
 _MOST_OF_A_KIND = 50_000
 _FEW_OF_A_HOST = 4
-_QUOTED_CHARACTERS = 200
-
-
-class Line(NamedTuple):
-    file: str
-    number: int
-    text: str  # without the launcher's prefix
-    stream: str = ""  # the launcher's tag, where there is one
-    stamp: str = ""  # the time that stood in front of the line, where there was one
-
-    def shortened(self) -> Line:
-        most = 2 * _QUOTED_CHARACTERS
-        return self if len(self.text) <= most else self._replace(text=self.text[:most])
-
-    def quote(self) -> str:
-        text = " ".join(self.text.split())
-        return f"{self.file}:{self.number}: {text[:_QUOTED_CHARACTERS]}{'...' * (len(text) > _QUOTED_CHARACTERS)}"
 
 
 class Kind(IntEnum):
@@ -202,11 +186,6 @@ class LogFacts:
             for fact in known.values():
                 host = names.get(fact.host, fact.host)
                 self._facts[kind].setdefault((host, fact.value), fact._replace(host=host))
-
-
-def short_name(host: str) -> str:
-    """NCCL cuts a host's name at the first dot, so facts do too."""
-    return host if host[:1].isdigit() else host.partition(".")[0]
 
 
 def quotes(facts: list[Fact], most: int = 2) -> list[str]:

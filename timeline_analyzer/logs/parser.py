@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from .facts import Line, LogFacts
+from .facts import LogFacts
+from .line import Line
 
 
 class Parser:

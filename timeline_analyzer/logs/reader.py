@@ -9,24 +9,24 @@ from collections.abc import Sequence
 from ..core.errors import InputError
 from ..streams import Progress, Source
 from .blocks import LineCutter, is_binary, line_blocks
-from .errors.parser import ErrorParser
 from .errors.rules import known_rules
 from .facts import Damage, LogFacts
 from .files import find_logs, short_names
-from .horovod import HorovodParser
-from .intelmpi import IntelMpiParser
-from .nccl import NcclParser
-from .openmpi import OpenMpiParser
-from .openmpi_help import HelpParser
 from .parser import Parser
+from .parsers.errors import ErrorParser
+from .parsers.horovod import HorovodParser
+from .parsers.intelmpi import IntelMpiParser
+from .parsers.nccl import NcclParser
+from .parsers.openmpi import OpenMpiParser
+from .parsers.openmpi_help import HelpParser
+from .parsers.scripts import ScriptParser
+from .parsers.throughput.metric import MetricParser, compile_metric
+from .parsers.throughput.network import NcclTestsParser, OsuParser
+from .parsers.throughput.suggestion import SuggestionParser
+from .parsers.throughput.training import TrainingParser
+from .parsers.ucx import UcxParser
+from .parsers.verbs import VerbsParser
 from .scanner import Scanner
-from .scripts import ScriptParser
-from .throughput.metric import MetricParser, compile_metric
-from .throughput.network import NcclTestsParser, OsuParser
-from .throughput.suggestion import SuggestionParser
-from .throughput.training import TrainingParser
-from .ucx import UcxParser
-from .verbs import VerbsParser
 
 _PARSERS = (
     OpenMpiParser,

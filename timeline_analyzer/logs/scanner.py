@@ -8,9 +8,9 @@ from functools import lru_cache
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from ..streams import text_of
-from .facts import Line
-from .lines import Splitter
+from .line import Line
 from .parser import Parser
+from .prefixes import Splitter
 
 # Where a row starts and ends in its block, and the parsers that get to read it.
 _Row = tuple[int, int, list[Parser]]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...core.context import JobContext
 from ...core.transport import Verdict
 from ...logs.facts import Fact, Kind, LogFacts, quotes
-from ...logs.libfabric import core_provider
+from ...logs.parsers.libfabric import core_provider
 
 # Every version of aws-ofi-nccl and aws-ofi-rccl answers to this name.
 OFI_NETWORK = "AWS Libfabric"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...core.context import JobContext
 from ...core.settings import Settings
 from ...logs.facts import Kind, LogFacts, quotes
-from ...logs.libfabric import provider_verdict
+from ...logs.parsers.libfabric import provider_verdict
 from .cures import Cause
 from .fabrics import fabric_present
 

@@ -8,7 +8,7 @@ from ...core.context import JobContext
 from ...core.settings import Settings
 from ...hosts.facts import HostFacts
 from ...logs.facts import Kind, LogFacts, quotes
-from ...logs.libfabric import provider_verdict
+from ...logs.parsers.libfabric import provider_verdict
 from ...options.values import is_on
 from ..shown_settings import not_yet_set
 from .cures import DEVICE_ADVICE, Cause

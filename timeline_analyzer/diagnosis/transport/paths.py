@@ -7,7 +7,8 @@ from ...core.settings import Settings
 from ...core.transport import Carrier, Transport
 from ...hosts.facts import HostFacts
 from ...hosts.networks import Network
-from ...logs.facts import Kind, LogFacts, short_name
+from ...logs.facts import Kind, LogFacts
+from ...logs.line import short_name
 
 
 def ports_in_use(host: HostFacts, transport: Transport, facts: LogFacts) -> set[str]:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ...core.context import JobContext
 from ...core.transport import Verdict
-from ...logs.btl_peers import RDMA_BTLS
 from ...logs.facts import Fact, Kind, LogFacts
-from ...logs.libfabric import provider_verdict
+from ...logs.parsers.btl_peers import RDMA_BTLS
+from ...logs.parsers.libfabric import provider_verdict
 from ...options.values import mca_is_on
 from .fabrics import HCOLL, NVLINK, fabric_of_network, fabric_of_provider
 

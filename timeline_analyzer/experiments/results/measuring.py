@@ -14,7 +14,7 @@ from ...core.settings import Settings
 from ...diagnosis.detectors.throughput_unknown import suggested_metric
 from ...diagnosis.kinds import kind_of
 from ...logs.blocks import line_blocks
-from ...logs.throughput.training import PER_RANK
+from ...logs.parsers.throughput.training import PER_RANK
 from ...options.intent import asks_for_tcp, rdma_requests
 from ...store.run import LOG
 from ...store.sweep import Measure

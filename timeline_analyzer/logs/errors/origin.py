@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..facts import Line, short_name
+from ..line import Line, short_name
 
 _NAME = r"[A-Za-z\d][\w.-]{0,63}"
 _NO_SOURCE_FILE = r"(?<!\.py)(?<!\.cpp)(?<!\.cc)(?<!\.c)(?<!\.h)"

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from .rules import Role
-
-if TYPE_CHECKING:
-    from ..facts import Line
-    from .origin import Origin
-    from .rules import Rule
+from ..line import Line
+from .origin import Origin
+from .rules import Role, Rule
 
 
 @dataclass

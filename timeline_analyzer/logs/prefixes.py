@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from ..streams import text_of
-from .facts import Line
+from .line import Line
 
 # No message that matters is longer. Of a longer line only the two ends are read, which bounds every pattern's work.
 LONGEST_LINE = 4096

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from ..facts import Kind, LogFacts
+from ..line import Line
+from ..parser import Parser
 from . import nccl_messages
-from .facts import Kind, Line, LogFacts
-from .parser import Parser
 
 # `host:pid:tid [device]`. It is searched from its colon, and anywhere, since ranks' lines get spliced.
 _PREFIX = re.compile(r":(\d{1,10}):\d{1,10} \[-?\d{1,3}\] ")

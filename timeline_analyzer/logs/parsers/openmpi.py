@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from ..facts import Kind, LogFacts
+from ..line import Line, short_name
+from ..parser import Parser
 from .btl_peers import BtlPeers
-from .facts import Kind, Line, LogFacts, short_name
-from .parser import Parser
 from .ucx import lanes_verdict
 
 _PREFIX = re.compile(r"\[([A-Za-z\d][\w.-]{0,63}):(\d{1,10})\] ")

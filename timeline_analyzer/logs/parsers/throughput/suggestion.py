@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from ..facts import Kind, Line, LogFacts
-from ..parser import Parser
+from ...facts import Kind, LogFacts
+from ...line import Line
+from ...parser import Parser
 
 _NUMBER = r"\d[\d,]*(?:\.\d+)?"
 _THINGS = r"(?:samples?|examples?|images?|imgs?|tokens?|toks?|words?|sequences?|seqs?|sentences?|frames?|items?)"

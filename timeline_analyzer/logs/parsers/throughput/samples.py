@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 
-from ...core.context import Throughput
+from ....core.context import Throughput
 
 NUMBER = r"(\d{1,12}(?:\.\d{1,12})?(?:e[+-]?\d{1,2})?)"
 MOST_SAMPLES = 1 << 16

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from .facts import Kind, Line, LogFacts
-from .parser import Parser
+from ..facts import Kind, LogFacts
+from ..line import Line
+from ..parser import Parser
 
 # A fragment of each message, or its topic in a line that stands for repeats.
 _HELP = {

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-from ...core.context import Throughput
-from ..facts import Kind, Line, LogFacts
-from ..parser import Parser
+from ....core.context import Throughput
+from ...facts import Kind, LogFacts
+from ...line import Line
+from ...parser import Parser
 from .samples import NUMBER, Samples
 
 # These count one rank's work, so they cannot be compared between jobs of different sizes.

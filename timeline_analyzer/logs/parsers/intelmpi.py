@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from .facts import Kind, Line
-from .parser import Parser
+from ..facts import Kind
+from ..line import Line
+from ..parser import Parser
 
 _PROVIDER = re.compile(r"MPI startup\(\): libfabric provider: (\S+)")
 _RANK_ROW = re.compile(r"MPI startup\(\): (\d+) +\d+ +([\w.-]+)")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from .facts import Kind, Line
-from .parser import Parser
+from ..facts import Kind
+from ..line import Line
+from ..parser import Parser
 
 _PREFIX = re.compile(r"\[([\w.-]{1,64}):(\d{1,10}) *:[\w ]{1,16}\] .{0,60}? UCX +([A-Z]+) +")
 _LANES = re.compile(r"(?:ep_cfg\[\d+\]:|(?:(self|intra-node|inter-node) )?cfg#\d+) .{0,200}?\btag\(([^)]{0,1000})\)")

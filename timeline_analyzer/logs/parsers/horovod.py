@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from .facts import Kind, Line, LogFacts
-from .parser import Parser
+from ..facts import Kind, LogFacts
+from ..line import Line
+from ..parser import Parser
 
 _STALL = re.compile(r"waiting for remainder of ranks for more than (\d+) seconds")
 _LISTED_BY_TENSOR = re.compile(r"\[(missing|ready) ranks: ([\d, ]+)\]")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..core.transport import Verdict
+from ...core.transport import Verdict
 
 _RDMA_PROVIDERS = {"efa", "efa-direct", "cxi", "verbs", "mlx", "ucx", "psm", "psm2", "opx", "gni", "portals4"}
 _TCP_PROVIDERS = {"tcp", "sockets", "net"}

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import statistics
 
-from ...core.context import Throughput
-from ..facts import Kind, Line, LogFacts
-from ..parser import Parser
+from ....core.context import Throughput
+from ...facts import Kind, LogFacts
+from ...line import Line
+from ...parser import Parser
 from .samples import MOST_SAMPLES, NUMBER
 
 _NCCL_TESTS_ROW = re.compile(r"\s*\d{1,15} +\d{1,15} +[a-z]\w* ")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .facts import Line
+from ..line import Line
 
 RDMA_BTLS = {"openib", "usnic", "ugni", "uct", "portals4", "ofi"}
 

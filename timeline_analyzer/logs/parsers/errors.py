@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..facts import Kind, Line, LogFacts
+from ..errors import progress, python
+from ..errors.origin import origin_of, process_of
+from ..errors.record import LoggedError
+from ..errors.rules import Role, Rule, known_rules, signal_in
+from ..facts import Kind, LogFacts
+from ..line import Line
 from ..parser import Parser
-from . import progress, python
-from .origin import origin_of, process_of
-from .record import LoggedError
-from .rules import Role, Rule, known_rules, signal_in
 
 # What stands in front of a message that is no error, whatever its words.
 _WARNING = re.compile(

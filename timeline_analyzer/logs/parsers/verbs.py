@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from .facts import Kind, Line
-from .parser import Parser
+from ..facts import Kind
+from ..line import Line
+from ..parser import Parser
 
 _DRIVER = re.compile(r"couldn'?t load driver '(?:[^']*/)?(?:lib)?(\w+?)(?:verbs)?(?:-rdmav\d+\.so)?'")
 

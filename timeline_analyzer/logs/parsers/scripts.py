@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from .facts import Kind, Line
-from .parser import Parser
+from ..facts import Kind
+from ..line import Line
+from ..parser import Parser
 
 _COMMAND = re.compile(r"\s*(?:[+$]+ )?\S{0,200}\b(?:mpirun|mpiexec|horovodrun) +-")
 _MCA = re.compile(r"""--?mca (\w+) ["']?([^\s"']+)""")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .facts import Kind
+from ..facts import Kind
 
 WORDS = (
     "NET/OFI",

@@ -6,9 +6,10 @@ import math
 import re
 import sys
 
-from ...core.errors import InputError
-from ..facts import Line, LogFacts
-from ..parser import Parser
+from ....core.errors import InputError
+from ...facts import LogFacts
+from ...line import Line
+from ...parser import Parser
 from .samples import Samples
 
 _THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from ..facts import Kind
 from . import nccl_plugins
-from .facts import Kind
 
 # Most of a long log is per-call and topology lines, which have none of these.
 WORDS = (

@@ -1,0 +1,28 @@
+"""One line of a log."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+_QUOTED_CHARACTERS = 200
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    text: str  # without the launcher's prefix
+    stream: str = ""  # the launcher's tag, where there is one
+    stamp: str = ""  # the time that stood in front of the line, where there was one
+
+    def shortened(self) -> Line:
+        most = 2 * _QUOTED_CHARACTERS
+        return self if len(self.text) <= most else self._replace(text=self.text[:most])
+
+    def quote(self) -> str:
+        text = " ".join(self.text.split())
+        return f"{self.file}:{self.number}: {text[:_QUOTED_CHARACTERS]}{'...' * (len(text) > _QUOTED_CHARACTERS)}"
+
+
+def short_name(host: str) -> str:
+    """NCCL cuts a host's name at the first dot, so facts do too."""
+    return host if host[:1].isdigit() else host.partition(".")[0]

@@ -1,0 +1,1 @@
+"""One module for each library or program that writes to a log."""
