@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 from timeline_analyzer import analyze
-from timeline_analyzer.diagnosis.host_checks import host_findings
-from timeline_analyzer.diagnosis.host_properties import PROPERTIES, differences
-from timeline_analyzer.diagnosis.link_checks import Link, link_findings
+from timeline_analyzer.diagnosis.checks.hosts import host_findings
+from timeline_analyzer.diagnosis.checks.links import Link, link_findings
+from timeline_analyzer.diagnosis.checks.properties import PROPERTIES, differences
 from timeline_analyzer.hosts.facts import read_host
 from timeline_analyzer.hosts.probe_output import ProbeOutput
 from timeline_analyzer.payloads import probe

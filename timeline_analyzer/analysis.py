@@ -13,7 +13,6 @@ from .core.errors import InputError
 from .core.findings import Finding, plain_note
 from .core.transport import Transport
 from .core.units import format_names
-from .diagnosis.attempts import EarlierAttempt, about_earlier_attempts
 from .diagnosis.bandwidth import Bandwidth
 from .diagnosis.diagnose import Diagnosis, diagnose
 from .diagnosis.figures import (
@@ -28,7 +27,8 @@ from .diagnosis.figures import (
     stretch_figures,
     timeline_figures,
 )
-from .diagnosis.uncounted import first_unknown_step, without_unknown_steps
+from .diagnosis.history.attempts import EarlierAttempt, about_earlier_attempts
+from .diagnosis.history.uncounted import first_unknown_step, without_unknown_steps
 from .hosts.facts import HostFacts, with_host_facts
 from .hosts.load import HostLoad
 from .hosts.samples import Samples, read_samples

@@ -16,17 +16,17 @@ from ..recording.recording import Recording
 from ..recording.step_times import Counted
 from .accounting import Account, settle_account
 from .detectors import RUN_DETECTORS, STRETCH_DETECTORS, Detector
-from .detectors.between_steps import as_a_pause
+from .detectors.speed.between_steps import as_a_pause
 from .evidence import Evidence
 from .gathering import during, gather, with_table
+from .history.onsets import Part, with_onsets
+from .history.pauses import pause_finding, time_the_run
+from .history.slowdown import find_slowdown
+from .history.whole_run import with_whole_run, without_pauses
 from .level import Level, level_of
 from .load.refine import refined, with_hosts
 from .merge import by_importance, merge_findings, stories_of
-from .onsets import Part, with_onsets
-from .pauses import pause_finding, time_the_run
 from .pricing import FEW_STEPS, WARNING_SHARE
-from .slowdown import find_slowdown
-from .whole_run import with_whole_run, without_pauses
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ..recording.steps import PHASES, Steps
 from ..recording.table import StepTable
 from ..replay.model import Replay
 from .diagnose import Diagnosis
-from .uncounted import first_unknown_step
+from .history.uncounted import first_unknown_step
 
 _MOST_DAMAGE_LISTED = 100
 # A rank counts as late in a step from this share of the step.

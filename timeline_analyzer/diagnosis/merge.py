@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..core.findings import SEVERITIES, Finding
+from .causes.fallback import FINDING_OF_CAUSE
 from .evidence import Evidence
 from .kinds import kind_of
-from .transport.fallback_causes import FINDING_OF_CAUSE
 
 # Allgather explains a slow transfer when it makes up this share of it.
 _EXPLAINING_SHARE = 0.8

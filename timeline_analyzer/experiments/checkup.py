@@ -12,15 +12,16 @@ from ..core.errors import InputError
 from ..core.findings import SEVERITIES, Finding
 from ..core.transport import Transport
 from ..core.units import format_names
-from ..diagnosis.detectors import no_transport, tcp_fallback
+from ..diagnosis.causes.fallback import FINDING_OF_CAUSE
+from ..diagnosis.checks.hosts import host_findings
+from ..diagnosis.checks.interfaces import InterfaceRate, interface_findings
+from ..diagnosis.checks.links import Link, link_findings
+from ..diagnosis.checks.properties import differences
+from ..diagnosis.detectors.failure import no_transport
+from ..diagnosis.detectors.transport import tcp_fallback
 from ..diagnosis.evidence import Evidence
-from ..diagnosis.host_checks import host_findings
-from ..diagnosis.host_properties import differences
-from ..diagnosis.interface_checks import InterfaceRate, interface_findings
-from ..diagnosis.link_checks import Link, link_findings
 from ..diagnosis.merge import without_repeated_causes
 from ..diagnosis.transport.counters import judge_counters
-from ..diagnosis.transport.fallback_causes import FINDING_OF_CAUSE
 from ..diagnosis.transport.verdict import judge_transport
 from ..hosts.facts import HostFacts, read_host, with_host_facts
 from ..hosts.probe_output import ProbeOutput

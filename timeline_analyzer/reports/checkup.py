@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..core.units import counted, format_gbit_s, format_names
-from ..diagnosis.host_properties import PROPERTIES, group_hosts
+from ..diagnosis.checks.properties import PROPERTIES, group_hosts
 from ..experiments.checkup import Checkup
 from .analysis.findings import finding_callout
 from .analysis.report import SCHEMA, describe_transport

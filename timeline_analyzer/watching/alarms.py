@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..core.findings import SEVERITIES, Finding
+from ..diagnosis.history.onsets import SAME_COST_SHARE, Story, StoryKey, key_of
 from ..diagnosis.kinds import kind_of
 from ..diagnosis.merge import gravity, stories_of
-from ..diagnosis.onsets import SAME_COST_SHARE, Story, StoryKey, key_of
 from ..recording.bursts import SMALLEST_FACTOR
 from ..recording.levels import Change
 

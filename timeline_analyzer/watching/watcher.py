@@ -14,9 +14,9 @@ from ..core.context import JobContext
 from ..core.errors import InputError
 from ..core.findings import Finding
 from ..diagnosis.diagnose import Diagnosis
+from ..diagnosis.history.onsets import Story, steps_hit
+from ..diagnosis.history.uncounted import first_unknown_step, without_unknown_steps
 from ..diagnosis.level import Level
-from ..diagnosis.onsets import Story, steps_hit
-from ..diagnosis.uncounted import first_unknown_step, without_unknown_steps
 from ..hosts.load import HostLoad
 from ..recording.levels import Change, LevelTracker
 from ..recording.steps import PHASES, Steps

@@ -9,7 +9,7 @@ from typing import Literal
 
 from ...analysis import Study
 from ...core.units import format_names
-from ...diagnosis.host_properties import NOT_CHECKED, PROPERTIES, group_hosts
+from ...diagnosis.checks.properties import NOT_CHECKED, PROPERTIES, group_hosts
 from ...launchers.quoting import join
 
 Part = Literal["setting", "command", "version", "hosts"]

@@ -11,7 +11,7 @@ from typing import Literal
 from ...analysis import Study
 from ...core.errors import InputError
 from ...core.settings import Settings
-from ...diagnosis.detectors.throughput_unknown import suggested_metric
+from ...diagnosis.detectors.limits.throughput_unknown import suggested_metric
 from ...diagnosis.kinds import kind_of
 from ...logs.blocks import line_blocks
 from ...logs.parsers.throughput.training import PER_RANK

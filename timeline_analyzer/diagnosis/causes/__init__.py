@@ -1,0 +1,1 @@
+"""Why RDMA was not used, and the cure."""

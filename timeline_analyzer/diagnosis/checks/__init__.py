@@ -1,0 +1,1 @@
+"""Judges what the probe measured on the hosts and their links."""

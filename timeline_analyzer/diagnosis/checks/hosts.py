@@ -1,0 +1,120 @@
+"""Findings about hosts: RDMA that cannot work, limits, builds and PCIe links."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ...core.findings import Finding, Severity
+from ...core.units import format_bytes, format_names
+from ...hosts.facts import HostFacts
+from ...hosts.pcie import Card
+from ..transport.cures import CLOSED_ADVICE, MEMLOCK_ADVICE, PORT_ADVICE, PROVIDER_ADVICE, VERBS_ADVICE
+from .properties import PROPERTIES
+
+# NCCL and UCX pin hundreds of megabytes; distributions' defaults are 64 kB or 8 MB.
+_ENOUGH_MEMLOCK_BYTES = 1 << 30
+# One generation behind halves a link, and is common in servers that work well.
+_PCIE_NOTE_SHARE, _PCIE_WARNING_SHARE = 0.75, 0.3
+
+
+def host_findings(hosts: Sequence[HostFacts]) -> list[Finding]:
+    """One finding for each fault, naming all the hosts that have it."""
+    found: dict[tuple[str, str, Severity], tuple[Finding, list[str], list[str]]] = {}
+    with_device = [host.name for host in hosts if host.rdma_ports]
+    for host in hosts:
+        for finding in (
+            *_rdma_device(host, with_device),
+            *_rdma_access(host),
+            *_set_up(host),
+            *(f for card in host.cards or [] for f in _pcie(card, host.virtual)),
+        ):
+            _, names, evidence = found.setdefault((finding.id, finding.summary, finding.severity), (finding, [], []))
+            if host.name not in names:
+                names.append(host.name)
+            evidence += [f"{host.name}: {line}" for line in finding.evidence]
+    return [
+        replace(finding, summary=f"On {format_names(names)}, {finding.summary}", evidence=evidence[:6], hosts=names)
+        for finding, names, evidence in found.values()
+    ]
+
+
+def _fault(name: str, severity: Severity, summary: str, evidence: str, advice: str) -> Finding:
+    return Finding(id=name, severity=severity, summary=summary, evidence=[evidence], advice=advice)
+
+
+def _rdma_device(host: HostFacts, hosts_with_device: list[str]) -> Iterator[Finding]:
+    cards = host.cards_of("rdma-nic")
+    if cards and host.rdma_ports == []:
+        yield _fault(
+            "rdma-driver-missing",
+            "critical",
+            "an RDMA card is on the PCI bus, but there is no RDMA device.",
+            f"a Mellanox or EFA card at {cards[0].address}; /sys/class/infiniband is empty",
+            "Load its driver on the host (`modprobe mlx5_ib ib_uverbs`, or `modprobe efa`), or install MLNX_OFED or "
+            "the EFA package. In a container, give it the host's RDMA devices.",
+        )
+    elif hosts_with_device and host.rdma_ports == []:
+        yield _fault(
+            "rdma-device-missing",
+            "critical",
+            "there is no RDMA device.",
+            f"/sys/class/infiniband is empty, unlike that of {format_names(hosts_with_device)}",
+            "Give that host the same RDMA device as the others, or leave it out of the job. "
+            "`rdma link` lists its devices. In a container or virtual machine, pass the card in.",
+        )
+
+
+def _rdma_access(host: HostFacts) -> Iterator[Finding]:
+    if not host.rdma_ports:
+        return
+    ports = PROPERTIES["RDMA ports"](host)
+    if not host.active_ports and all(port.state for port in host.rdma_ports):
+        yield _fault("rdma-port-down", "critical", "no RDMA port is ACTIVE.", ports, PORT_ADVICE)
+    if host.libibverbs is False:
+        yield _fault("libibverbs-missing", "critical", "libibverbs does not load.", ports, VERBS_ADVICE)
+    if host.verbs_provider is False:
+        summary = "libibverbs lacks the provider for the RDMA device."
+        yield _fault("libibverbs-missing", "critical", summary, ports, PROVIDER_ADVICE)
+    if host.verbs_device_opens is False:
+        yield _fault("rdma-device-closed", "critical", "/dev/infiniband does not open.", ports, CLOSED_ADVICE)
+    if host.memlock_bytes is not None and 0 <= host.memlock_bytes < _ENOUGH_MEMLOCK_BYTES:
+        summary = "the locked-memory limit is too low for RDMA."
+        limit = f"the limit is {format_bytes(host.memlock_bytes)}"
+        yield _fault("memlock-limit", "warning", summary, limit, MEMLOCK_ADVICE)
+
+
+def _set_up(host: HostFacts) -> Iterator[Finding]:
+    if host.rank_cpus and host.cpus and host.rank_cpus <= min(2, host.cpus // 2):  # two threads of one core
+        evidence = f"{host.rank_cpus} of {host.cpus} CPUs"
+        yield _fault(
+            "bound-to-one-core",
+            "warning",
+            "a rank may use only one core or two.",
+            evidence,
+            "Add `--bind-to none` to mpirun.",
+        )
+    if host.cards_of("gpu") and host.horovod_built is not None and "nccl" not in host.horovod_built:
+        advice = "Reinstall it with HOROVOD_GPU_OPERATIONS=NCCL."
+        build = PROPERTIES["Horovod"](host)
+        yield _fault("built-without-nccl", "warning", "there are GPUs, but Horovod lacks NCCL.", build, advice)
+
+
+def _pcie(card: Card, virtual: bool) -> Iterator[Finding]:
+    """An idle GPU lowers its link, so a GPU is judged by limits alone. A NIC keeps its link up."""
+    seen = [link for link in (card.allowed, None if card.kind == "gpu" else card.current) if link]
+    if not card.capable or not seen:
+        return
+    link = min(seen, key=lambda link: link.gb_s)
+    share = link.gb_s / card.capable.gb_s
+    if share <= _PCIE_NOTE_SHARE:
+        what = "GPU" if card.kind == "gpu" else "NIC"
+        yield _fault(
+            "slow-pcie",
+            "warning" if share <= _PCIE_WARNING_SHARE and not virtual else "note",
+            f"a {what}'s PCIe link is slower than the card.",
+            f"{card.address} can do {card.capable}, but gets {link}: {share:.0%} of the bandwidth",
+            "This is a virtual machine, whose ports may report made-up limits: measure a copy to the device."
+            if virtual
+            else "Check the slot's generation in the BIOS, and the slot or riser that the card sits in.",
+        )

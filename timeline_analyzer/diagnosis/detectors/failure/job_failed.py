@@ -1,0 +1,223 @@
+"""A job that died, with its first error; and errors after which a job went on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ....core.findings import Finding, plain_note
+from ....core.settings import Settings
+from ....core.units import counted
+from ....logs.errors.record import LoggedError
+from ....logs.errors.rules import Role, known_rules
+from ....logs.facts import Kind
+from ...evidence import Evidence
+from ...failure.first_error import FirstError, first_error, is_alike
+from ...failure.places import failed_first, has_victims, place_of
+from ...failure.timeouts import read_timeouts
+from ...shown_settings import not_yet_set
+from ...silence import long_silence
+from ...transport.single_host import world_size
+
+_SUMMARY_CHARACTERS = 120
+_UNKNOWN_ADVICE = (
+    "This is no known fault of the network or the launcher. Start with this error, not with those after it."
+)
+_NO_REASON_ADVICE = (
+    "Give the logs of all ranks, with their standard error. If none shows an error, read `dmesg` on the hosts."
+)
+_TAG_ADVICE = "To see each line's rank, give mpirun --tag-output, mpiexec -l, srun --label, or torchrun --tee 3."
+_AT_START_ADVICE = (
+    "This was the job's first collective, so the ranks may never have reached each other. Check the network first, "
+    "with nccl-tests or `hvd-timeline doctor`."
+)
+
+
+def detect(evidence: Evidence) -> Iterator[Finding]:
+    context = evidence.context
+    errors = _in_view_of_the_end(evidence)
+    has_died = bool(context.exit_code) or _proves_death(errors)
+    first = first_error(errors, has_died)
+    if first and (has_died or any(map(_is_alarming, errors))):
+        yield _failure(first, errors, has_died, evidence)
+    elif context.exit_code:
+        yield _silent_failure(context.exit_code)
+    elif survived := [error for error in errors if error.survived and error.rule.finding != "stalled-rank"]:
+        yield _survived(survived, evidence)
+    elif first:
+        summary = "The log holds a line that looks like an error, and does not show whether the job went on."
+        yield replace(_finding(first.error, evidence), id="logged-error", severity="note", summary=summary, advice="")
+    elif context.was_stopped and not evidence.replay:
+        advice = "If it hung, look at its ranks with `py-spy dump` before you stop it again."
+        yield plain_note("job-stopped", "The job did not end by itself.", advice)
+
+
+def _proves_death(errors: list[LoggedError]) -> bool:
+    return any(error.proves_death and not error.survived for error in errors)
+
+
+def _is_alarming(error: LoggedError) -> bool:
+    """Whether it is worth a warning where nothing shows that the job died."""
+    rule = error.rule
+    if error.survived or rule.role is Role.CLUE:
+        return False
+    is_mere_message = rule.role is Role.CAUSE and rule.often_handled and not error.is_exception
+    return error.ends_log if rule.role is Role.HINT or is_mere_message else True
+
+
+def _in_view_of_the_end(evidence: Evidence) -> list[LoggedError]:
+    """The log's errors, of which those are marked as survived that the run's own record shows to be so."""
+    errors, context = evidence.facts.errors, evidence.context
+    if context.was_stopped:  # what the ranks print when they are ended is no fault
+        errors = [error for error in errors if error.rule.role is not Role.FOLLOWS and not error.rule.signals]
+    if context.exit_code != 0 and not _is_alive(evidence):
+        return errors
+    # A script can hide a death's status, and one rank can die while the others go on.
+    if _proves_death(errors):
+        return errors
+    return [replace(error, survived=True) for error in errors if error.rule.role.may_be_fatal or error.rule.name]
+
+
+def _is_alive(evidence: Evidence) -> bool:
+    """Whether the job works now, or did so until it was stopped."""
+    context = evidence.context
+    was_making_steps = context.silent_s is not None and evidence.replay is not None
+    return (context.is_running or was_making_steps) and not long_silence(evidence)
+
+
+def _finding(error: LoggedError, evidence: Evidence) -> Finding:
+    rule, place = error.rule, place_of(error, evidence.facts)
+    return Finding(
+        id=rule.finding,
+        severity="critical",
+        summary="",
+        evidence=[error.line.quote()],
+        advice=rule.cure or (_NO_REASON_ADVICE if rule.role is Role.FOLLOWS else _UNKNOWN_ADVICE),
+        settings=not_yet_set(Settings(env=rule.env), evidence.facts, evidence.context),
+        cause=rule.name or None,
+        ranks=[] if place.rank is None else [place.rank],
+        hosts=[place.host] if place.host else [],
+    )
+
+
+def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evidence: Evidence) -> Finding:
+    error, facts = first.error, evidence.facts
+    finding = _finding(error, evidence)
+    doubt = _doubt(error, has_died, evidence)
+    if doubt:
+        summary = f"The log shows an error: {_meaning(error)} {doubt}"
+    elif error.rule.role is Role.FOLLOWS and not error.rule.name:
+        summary = "The job died, and the log does not say why."
+    else:
+        summary = f"The job died: {_meaning(error)}"
+    place, blamed = place_of(error, facts), failed_first(facts, error.line.file)
+    is_anyones = not place and not _is_an_end(error) and has_victims(facts, error.line.file)
+    if blamed and is_anyones and error.rule.role is not Role.FOLLOWS:
+        summary += " The log does not show on which rank."
+        line = f"the first to exit was {blamed}, but that may be one of the ranks that failed as a result"
+        finding = replace(finding, evidence=[*finding.evidence, line], advice=f"{finding.advice} {_TAG_ADVICE}")
+    elif place.rank is None and blamed and place.host in ("", blamed.host):
+        summary += f" The first process to fail was {blamed}."
+        finding = replace(finding, ranks=[blamed.rank or 0], hosts=[blamed.host] if blamed.host else [])
+    elif place.rank is not None and error.rule.name and not _is_an_end(error):
+        summary += f" That was logged by {place}."
+    elif place:
+        summary += f" That was {place}."
+    is_mild = bool(doubt) or error.rule.name == "cancelled"
+    finding = replace(
+        finding,
+        severity="warning" if is_mild else "critical",
+        summary=summary,
+        evidence=finding.evidence + _other_errors(first, errors),
+    )
+    return _with_timeouts(finding, errors, evidence) if error.rule.name == "collective-timeout" else finding
+
+
+def _doubt(error: LoggedError, has_died: bool, evidence: Evidence) -> str:
+    """Why the job may not have died of this error."""
+    if evidence.context.exit_code == 0:
+        return "The launcher still exited with status 0."
+    if evidence.context.exit_code:
+        return ""
+    if any(fact.line.file != error.line.file for fact in evidence.facts[Kind.FINISHED]):
+        return "Another of the logs shows that training reached its end."
+    if has_died:
+        return ""
+    if error.rule.role.may_be_fatal:
+        return "The job may have ended there, or the program may have handled it."
+    return "Nothing shows that the job went on after it."
+
+
+def _is_an_end(error: LoggedError) -> bool:
+    """Whether the line reports the end of a process, rather than comes from one."""
+    return error.rule.reads_signal or bool(error.rule.signals)
+
+
+def _meaning(error: LoggedError) -> str:
+    if error.rule.meaning:
+        return f"{error.rule.meaning}."
+    words = " ".join(error.words.split()).rstrip(".")
+    return f'"{words[:_SUMMARY_CHARACTERS]}..."' if len(words) > _SUMMARY_CHARACTERS else f'"{words}".'
+
+
+def _other_errors(first: FirstError, errors: list[LoggedError]) -> list[str]:
+    others = [error for error in errors if not error.survived and error is not first.error]
+    alike = [error for error in others if is_alike(error, first.error)]
+    lines = []
+    own = first.error.origin
+    ranks = {error.origin.rank for error in alike if own.rank is not None} - {own.rank, None}
+    processes = {error.origin[:2] for error in alike if own.pid and error.origin.pid} - {own[:2]}
+    if count := max(len(ranks), len(processes)):
+        lines.append(f"{counted(count, 'other rank')} logged the same")
+    if first.rival:
+        lines.append(f"this has no timestamp, so it may have come earlier: {first.rival.line.quote()}")
+    rest = [error for error in others if not is_alike(error, first.error) and error is not first.rival]
+    if telling := [error for error in rest if error.rule.role in (Role.CAUSE, Role.END)]:
+        lines.append(f"another error: {telling[0].line.quote()}")
+    return lines
+
+
+def _with_timeouts(finding: Finding, errors: list[LoggedError], evidence: Evidence) -> Finding:
+    timed_out = [error for error in errors if error.rule.name == finding.cause and not error.survived]
+    timeouts = read_timeouts(timed_out, world_size(evidence.facts, evidence.context))
+    return replace(
+        finding,
+        evidence=[finding.evidence[0], *timeouts.remarks, *finding.evidence[1:]],
+        advice=f"{_AT_START_ADVICE} {finding.advice}" if timeouts.is_at_start else finding.advice,
+        ranks=timeouts.suspects,  # the rank that logs a timeout is its victim
+        hosts=[],
+    )
+
+
+def _silent_failure(exit_code: int) -> Finding:
+    rule = known_rules().of_signal(exit_code - 128)
+    return Finding(
+        id="job-failed",
+        severity="critical",
+        summary=f"The job died: {rule.meaning}." if rule else "The job died, and the log does not say why.",
+        evidence=[f"the launcher exited with status {exit_code}"],
+        advice=rule.cure if rule else _NO_REASON_ADVICE,
+        cause=rule.name if rule else None,
+    )
+
+
+def _survived(errors: list[LoggedError], evidence: Evidence) -> Finding:
+    serious = [error for error in errors if error.rule.serious]
+    deaths = [error for error in errors if _is_an_end(error)]
+    if deaths and evidence.context.exit_code is None:
+        before = [replace(error, survived=False) for error in errors if error.stretch == deaths[0].stretch]
+        first = first_error(before, has_died=True)
+        error = first.error if first else deaths[0]
+        summary = f"A process died, but the log goes on, so the job may have been restarted: {_meaning(error)}"
+        return replace(_finding(error, evidence), severity="warning", summary=summary)
+    error = (serious or errors)[0]
+    finding = _finding(error, evidence)
+    outcome = "ended with status 0" if evidence.context.exit_code == 0 else "went on"
+    return replace(
+        finding,
+        id="logged-error" if finding.id == "job-failed" or not serious else finding.id,
+        severity="warning" if serious else "note",
+        summary=f"The job {outcome} after an error: {_meaning(error)}",
+        advice=error.rule.cure if serious else "",
+        settings=Settings(),
+    )

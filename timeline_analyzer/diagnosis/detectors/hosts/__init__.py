@@ -1,0 +1,1 @@
+"""Faults of the hosts and of their software."""

@@ -1,0 +1,1 @@
+"""What the recording and the log could not show."""

@@ -1,0 +1,26 @@
+"""The log has no throughput that we can read, but a line that looks like one."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+
+from ....core.findings import Finding
+from ....logs.facts import Kind, LogFacts, quotes
+from ...evidence import Evidence
+
+
+def detect(evidence: Evidence) -> Iterator[Finding]:
+    facts = evidence.facts
+    if not facts.throughput and not evidence.replay and not evidence.counted and (flag := suggested_metric(facts)):
+        yield Finding(
+            id="throughput-unknown",
+            severity="note",
+            summary="The log shows no throughput in a known form, but this line looks like one.",
+            evidence=quotes(facts[Kind.RATE_LINE], 1),
+            advice=f"To read it, add {flag}",
+        )
+
+
+def suggested_metric(facts: LogFacts) -> str | None:
+    return next((f"--metric {shlex.quote(fact.value)}" for fact in facts[Kind.RATE_LINE]), None)

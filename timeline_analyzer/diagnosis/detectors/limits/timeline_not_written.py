@@ -1,0 +1,23 @@
+"""Horovod could not open its timeline file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ....core.findings import Finding
+from ....core.settings import Settings
+from ....logs.facts import Kind, quotes
+from ...evidence import Evidence
+
+
+def detect(evidence: Evidence) -> Iterator[Finding]:
+    facts = evidence.facts
+    if lines := facts[Kind.TIMELINE_UNWRITABLE]:
+        yield Finding(
+            id="timeline-not-written",
+            severity="warning",
+            summary="Horovod could not open its timeline file, and ran without one.",
+            evidence=quotes(lines),
+            advice="Name a file, not a folder, in a folder that exists on rank 0's host; hvd-mpirun does this for you.",
+            settings=Settings(env={"HOROVOD_TIMELINE": "/tmp/timeline.json"}),
+        )

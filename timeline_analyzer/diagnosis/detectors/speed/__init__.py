@@ -1,0 +1,1 @@
+"""Faults that lengthen a step."""

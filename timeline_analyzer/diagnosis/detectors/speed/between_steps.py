@@ -1,0 +1,81 @@
+"""Work between the training steps that has collectives of its own, such as validation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ....core.findings import Finding
+from ....core.units import counted, format_ms, format_names
+from ....recording.steps import PHASES, Steps
+from ...evidence import Evidence
+from ...pricing import CRITICAL_SHARE, WARNING_SHARE
+from ...rhythm import period_of
+
+_ADVICE = (
+    "Divide the validation among all ranks, and gather only its results. Write checkpoints in the background, "
+    "or less often."
+)
+_WAITING_PHASES = [PHASES.index(phase) for phase in ("transfer", "copy", "queue", "negotiation")]
+
+
+def share_between_steps(evidence: Evidence) -> float:
+    """The share of the run that this work takes."""
+    steps = _all_steps(evidence)
+    training, interrupted = steps[steps.measured], steps[steps.interrupted]
+    if not len(training) or not len(interrupted):
+        return 0
+    extra_us = interrupted.length_us.sum() - len(interrupted) * training.length_us.mean()
+    return float(extra_us / (training.length_us.sum() + interrupted.length_us.sum()))
+
+
+def as_a_pause(finding: Finding, evidence: Evidence) -> Finding:
+    """Validation is work that the user wants. But from a critical share of the run, it is priced like any pause."""
+    share = share_between_steps(evidence)
+    if finding.id != "between-steps" or finding.severity != "note" or share < CRITICAL_SHARE:
+        return finding
+    steps = _all_steps(evidence)
+    step_ms = float(steps.length_us[steps.measured | steps.interrupted].mean()) / 1e3
+    return replace(
+        finding, id="slow-steps", severity="warning", advice=_ADVICE, cost_ms_per_step=share * step_ms, step_ms=step_ms
+    )
+
+
+def _all_steps(evidence: Evidence) -> Steps:
+    recording, course = evidence.recording, evidence.course
+    if recording is None:
+        return Steps.none()
+    return course.steps if course and recording.dropped_bytes else recording.steps
+
+
+def detect(evidence: Evidence) -> Iterator[Finding]:
+    share, steps = share_between_steps(evidence), _all_steps(evidence)
+    if not share or evidence.replay is None:
+        return
+    training, interrupted = steps[steps.measured], steps[steps.interrupted]
+    run_us = training.length_us.sum() + interrupted.length_us.sum()
+    extra_us = interrupted.length_us.mean() - training.length_us.mean()
+    usual_waiting_us = training.phase_us[:, _WAITING_PHASES].sum(axis=1).mean()
+    waiting_us = max(interrupted.phase_us[:, _WAITING_PHASES].sum(axis=1).mean() - usual_waiting_us, 0)
+    waits_much = waiting_us * len(interrupted) >= WARNING_SHARE * run_us
+
+    period = period_of(interrupted.number)
+    when = f"Every {period} steps" if period else f"Before {counted(len(interrupted), 'step')}"
+    summary = (
+        f"{when}, the job does {format_ms(extra_us / 1e3)} of other work with collectives of its own, such as "
+        f"validation. That is {share:.0%} of the run, and is left out of the step time."
+    )
+    advice = ""
+    if waits_much:
+        summary += " For much of that time, ranks wait for each other or for transfers."
+        advice = _ADVICE
+    yield Finding(
+        id="between-steps",
+        severity="warning" if waits_much else "note",
+        summary=summary,
+        evidence=[
+            f"it comes before step {format_names(interrupted.number.tolist())}",
+            f"each time, {format_ms(waiting_us / 1e3)} of it are spent in communication",
+        ],
+        advice=advice,
+    )

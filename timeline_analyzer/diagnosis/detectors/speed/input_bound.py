@@ -1,0 +1,52 @@
+"""All ranks wait for their input. One rank that waits longer than the others is a late rank."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ....core.findings import Finding
+from ....core.units import format_ms
+from ....recording.profile import Profile
+from ....replay.scenario import Part, without
+from ...evidence import Evidence
+from ...pricing import is_large, priced
+
+
+def detect(evidence: Evidence) -> Iterator[Finding]:
+    replay, profile = evidence.replay, evidence.profile
+    if replay is None or profile is None:
+        return
+    cost = replay.saving(without(Part.INPUT))
+    if not is_large(cost.ms, replay):
+        return
+    in_loader_ms = sum(entry.loader_ms or 0 for entry in profile.ranks)
+    all_input_ms = sum(entry.input_wait_ms or 0 for entry in profile.ranks)
+    finding = _in_a_loader(profile) if in_loader_ms >= all_input_ms / 2 else _before_the_forward_pass(profile)
+    yield priced(finding, cost, replay)
+
+
+def _before_the_forward_pass(profile: Profile) -> Finding:
+    idle_ms = min(entry.input_wait_ms or 0 for entry in profile.ranks)
+    return Finding(
+        id="input-bound",
+        severity="note",
+        summary="The GPUs stand idle before each forward pass, while the CPU fetches input or does other work.",
+        evidence=[f"in each step, that takes {format_ms(idle_ms)} or more, mostly outside any DataLoader"],
+        advice="Look at what the script does between the optimizer and the next forward pass: reading data, "
+        "tokenising, logging. Fetch the next batch in the background. Network options will not help.",
+    )
+
+
+def _in_a_loader(profile: Profile) -> Finding:
+    waits_ms = [entry.loader_ms or 0 for entry in profile.ranks]
+    device = "the GPU stands idle" if profile.on_gpu else "a rank waits"
+    return Finding(
+        id="input-bound",
+        severity="note",
+        summary="The ranks wait for their DataLoader.",
+        evidence=[f"in each step, {device} for {format_ms(min(waits_ms))} or more while the next batch is fetched"],
+        advice="Raise the DataLoader's num_workers, and set persistent_workers=True"
+        + (" and pin_memory=True" if profile.on_gpu else "")
+        + ". If the hosts' cores are all busy, prepare the data beforehand. If they are not, move it to a faster disk. "
+        "Network options will not help.",
+    )

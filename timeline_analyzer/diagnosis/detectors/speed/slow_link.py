@@ -1,0 +1,208 @@
+"""Describes a slow link: what travels over it, how it compares with its rate, and what sending less would save."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ....core.findings import Finding
+from ....core.units import format_bytes, format_gbit_s, format_ms
+from ....recording.operations import ALLGATHER, OPERATIONS
+from ....recording.table import PROBABLY_WAITS, WAITS, StepTable
+from ....replay.model import Estimate, Replay
+from ....replay.scenario import Scenario
+from ...bandwidth import is_hierarchical
+from ...evidence import Evidence
+from ...load.link_state import FULL_SHARE, judge_link
+from ...pricing import NOTE_SHARE, WARNING_SHARE, is_large
+from ...transport.cures import link_meter
+from ...transport.paths import interfaces_in_use, ports_in_use
+
+# How to compress gradients, and how to accumulate them.
+_HOROVOD_WORDS = ("compression=hvd.Compression.fp16", "backward_passes_per_step=2")
+_TORCH_WORDS = (
+    "16-bit gradients (DDP's fp16_compress_hook or bf16_compress_hook, or FSDP's reduce_dtype)",
+    "two passes for each update, the first under no_sync()",
+)
+
+
+def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Finding:
+    table = replay.table
+    rated_gbit_s = _rated_gbit_s(evidence)
+    saving_ms = None
+    if rated_gbit_s and replay.link.gbit_s and replay.link.rate_is_known and replay.is_reliable:
+        saving_ms = max(replay.saved_ms(Scenario(bus_gbit_s=rated_gbit_s)), 0.0)
+    lines = [
+        *_what_costs(table, replay),
+        *_against_rate(evidence, replay, rated_gbit_s, saving_ms),
+        *_doubts(cost, replay),
+    ]
+    summary, advice = _summary(evidence, table), _link_advice(evidence, replay, rated_gbit_s)
+    link = judge_link(evidence.load, table) if evidence.transport.verdict != "single-host" else None
+    if link:
+        lines = [*link.evidence, *lines]
+        if link.state == "lossy":
+            summary = f"{summary} {link.words}"
+        else:
+            summary = summary.replace("The link is too slow", link.words)
+        advice = link.advice or (_when_full if link.state == "full" else _when_underused)(evidence)
+    advice = " ".join(filter(None, [advice, _fewer_bytes(evidence, replay)]))
+    if not is_large(cost.ms, replay):
+        share = table.per_step_ms(table.rows.link_us) / table.mean_ms
+        summary = (
+            f"Transfers run for {share:.0%} of the step. They seem to overlap with compute, but may still cost time."
+        )
+        advice = "`hvd-timeline scale` measures the whole loss, by running each host alone."
+    return Finding(
+        id="slow-transfer",
+        severity="note",
+        summary=summary,
+        evidence=lines,
+        advice=advice,
+        cause="link",
+        cost_against_link_ms=saving_ms,
+        link_state=link.state if link else None,
+        hosts=list(link.hosts) if link else [],
+    )
+
+
+def _rated_gbit_s(evidence: Evidence) -> float | None:
+    """The rate of the link that the job should be using."""
+    context, transport = evidence.context, evidence.transport
+    if transport.verdict == "single-host":
+        return None
+    is_plain_tcp = transport.verdict == "tcp" and not transport.fallback
+    if is_plain_tcp and not context.link_gbit_s:
+        return _interface_gbit_s(evidence) or context.ethernet_gbit_s
+    is_one_port = context.link_gbit_s == min((host.rdma_gbit_s or 0 for host in evidence.hosts), default=0)
+    return context.link_gbit_s and context.link_gbit_s * (max(_fewest_ports(evidence), 1) if is_one_port else 1)
+
+
+def _fewest_ports(evidence: Evidence) -> int:
+    """Of the RDMA ports that a host used. 0 if that is not known."""
+    return min((len(ports_in_use(host, evidence.transport, evidence.facts)) for host in evidence.hosts), default=0)
+
+
+def _interface_gbit_s(evidence: Evidence) -> float | None:
+    """The rating of the slowest interface that the job used."""
+    rates = [
+        interface.gbit_s
+        for host in evidence.hosts
+        for interface in host.interfaces or []
+        if interface.name in interfaces_in_use(host, evidence.transport, evidence.facts, evidence.context)
+    ]
+    return min(filter(None, rates), default=None)
+
+
+def _own_calls_ms(table: StepTable) -> tuple[str, float]:
+    """Of the program's own blocking calls, the kind that takes longest, and its time in a step."""
+    rows = table.rows
+    is_own = (~rows.is_gradient | (rows.operation == ALLGATHER)) & (rows.waits >= PROBABLY_WAITS)
+    is_own &= np.diff(rows.step, append=-1) == 0
+    times_us = np.bincount(rows.operation, rows.link_us * is_own)
+    return OPERATIONS[int(np.argmax(times_us))].lower(), float(times_us.max()) / len(table.steps) / 1e3
+
+
+def _summary(evidence: Evidence, table: StepTable) -> str:
+    subject = "Transfers inside the host are" if evidence.transport.verdict == "single-host" else "The link is"
+    operation, own_ms = _own_calls_ms(table)
+    if own_ms > table.per_step_ms(table.exposed_us()) / 2:
+        return f"{subject} too slow: the program waits {format_ms(own_ms)} per step for its own {operation} calls."
+    size = format_bytes(float(table.steps.bytes.mean()))
+    if not evidence.bandwidth:
+        return f"{subject} too slow for {size} of gradients per step."
+    stage = " in the MPI stage" if is_hierarchical(table.rows) else ""
+    rate = format_gbit_s(evidence.bandwidth.link_gbit_s)
+    return f"{subject} too slow: in each step, {size} of gradients travel at {rate}{stage}."
+
+
+def _what_costs(table: StepTable, replay: Replay) -> Iterator[str]:
+    transfers_ms = table.per_step_ms(table.rows.link_us + table.rows.inside_us)
+    exposed_ms = table.per_step_ms(table.exposed_us())
+    yield (
+        f"transfers take {format_ms(transfers_ms)} per step, and the program waits for {format_ms(exposed_ms)} of that"
+    )
+    exit_ms = table.per_step_ms(table.rows.exit_us[table.segments().first_row])
+    if is_large(exit_ms, replay):
+        yield f"other ranks finish these transfers after rank 0, and waiting for them adds {format_ms(exit_ms)}"
+    if replay.link.follows_size:
+        yield "larger collectives take longer, which points to the link and not to a slow rank"
+
+
+def _against_rate(
+    evidence: Evidence, replay: Replay, rated_gbit_s: float | None, saving_ms: float | None
+) -> Iterator[str]:
+    bandwidth = evidence.bandwidth
+    if not bandwidth or not replay.link.rate_is_known or evidence.transport.verdict == "single-host":
+        return
+    if not rated_gbit_s:
+        yield f"this rate is typical of {bandwidth.link_class}"
+        return
+    line = (
+        f"the gradients travel at {bandwidth.link_gbit_s / rated_gbit_s:.1%} of the link's "
+        f"{format_gbit_s(rated_gbit_s)}"
+    )
+    yield line + (f"; at the full rate, the step would be {format_ms(saving_ms)} shorter" if saving_ms else "")
+
+
+def _doubts(cost: Estimate, replay: Replay) -> Iterator[str]:
+    table, rows = replay.table, replay.table.rows
+    large_ms = WARNING_SHARE * table.mean_ms
+    if cost.high_ms - cost.ms >= large_ms and table.library_polls and not rows.on_stream.all():
+        yield "the cost is higher if MPI's polling takes cores from compute; a timeline does not show that"
+    if is_large(replay.unseen.hidden_ms, replay):
+        yield f"the profiler slows the compute, which may hide {format_ms(replay.unseen.hidden_ms)} of the transfers"
+    if is_large(replay.unseen.slowing_ms, replay):
+        yield f"the transfers may make the compute beside them up to {format_ms(replay.unseen.slowing_ms)} longer"
+    if table.compute and is_large(both_ms := table.per_step_ms(table.compute.late_input_us), replay):
+        yield f"for {format_ms(both_ms)}, the GPU also waits for its DataLoader, so cure that first"
+    assumed_ms = table.per_step_ms(rows.link_us[(rows.waits >= PROBABLY_WAITS) & (rows.waits < WAITS)])
+    if cost.ms - cost.low_ms >= large_ms and assumed_ms >= large_ms:
+        yield "the cost is lower if the program keeps computing during its own collective calls"
+
+
+def _link_advice(evidence: Evidence, replay: Replay, rated_gbit_s: float | None) -> str:
+    meter = link_meter(evidence.context)
+    if evidence.transport.verdict == "single-host" and evidence.transport.carrier == "gloo":
+        return "Gloo uses TCP even inside a host. Check that the host has a core to spare for each rank."
+    if evidence.transport.verdict == "single-host":
+        return "Check PCIe links and peer-to-peer access (`hvd-timeline doctor`)."
+    if not evidence.context.ranks:
+        return "Give --ranks, so that the link's rate can be worked out."
+    if not evidence.bandwidth or not replay.link.rate_is_known:
+        return f"Measure the link with {meter}, and check that the job uses the fastest one."
+    if not rated_gbit_s:
+        return (
+            f"Check whether the hosts have a faster link: {meter} measures their links. If you know the "
+            "rate, give --link."
+        )
+    if evidence.bandwidth.link_gbit_s >= FULL_SHARE * rated_gbit_s:
+        return _when_full(evidence)
+    return _when_underused(evidence)
+
+
+def _when_full(evidence: Evidence) -> str:
+    if not _fewest_ports(evidence) and any(len(host.active_ports) > 1 for host in evidence.hosts):
+        return "That fills one port, but the hosts have several. Check that the job uses all of them."
+    return "No option can speed up a full link. Send fewer bytes, or get a faster link."
+
+
+def _when_underused(evidence: Evidence) -> str:
+    meter = link_meter(evidence.context)
+    return f"Measure the link with {meter}. Then run `hvd-timeline tune --out DIR -- COMMAND`."
+
+
+def _fewer_bytes(evidence: Evidence, replay: Replay) -> str:
+    """The ways to send less that the replay says would pay."""
+    if not replay.is_reliable:
+        return ""
+    step_ms, sentences = replay.table.mean_ms, []
+    compression, accumulation = _TORCH_WORDS if evidence.context.is_pytorch else _HOROVOD_WORDS
+    fp16_ms = replay.saved_ms(Scenario(fp16=True))
+    if is_large(fp16_ms, replay):
+        sentences.append(f"With {compression}, a step would be about {format_ms(fp16_ms)} shorter.")
+    gain = 2 * step_ms / (step_ms - replay.saved_ms(Scenario(passes=2))) - 1
+    if gain >= NOTE_SHARE:
+        sentences.append(f"With {accumulation}, throughput would rise by about {gain:.0%}.")
+    return " ".join(sentences)

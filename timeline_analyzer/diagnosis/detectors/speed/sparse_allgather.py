@@ -1,0 +1,34 @@
+"""Sparse gradients, which travel by allgather."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ....core.findings import Finding
+from ....core.units import format_bytes
+from ....recording.operations import ALLGATHER
+from ....replay.scenario import Part, without
+from ...evidence import Evidence
+from ...pricing import is_large, priced
+
+
+def detect(evidence: Evidence) -> Iterator[Finding]:
+    replay, recording = evidence.replay, evidence.recording
+    if replay is None or recording is None or recording.sparse_gradient is None:
+        return
+    cost = replay.saving(without(Part.GATHERS))
+    if not is_large(cost.ms, replay):
+        return
+    rows = replay.table.rows
+    gathered_bytes = rows.bytes[rows.is_gradient & (rows.operation == ALLGATHER)].sum() / len(replay.table.steps)
+    finding = Finding(
+        id="sparse-allgather",
+        severity="note",
+        summary="Sparse gradients travel by allgather, whose size grows with every rank that is added.",
+        evidence=[
+            f"{format_bytes(gathered_bytes)} are gathered in each step",
+            f"the largest: {recording.sparse_gradient}",
+        ],
+        advice="If that is more than the dense table's size, pass sparse_as_dense=True to Horovod's optimizer or tape.",
+    )
+    yield priced(finding, cost, replay)

@@ -1,0 +1,68 @@
+"""Many small collectives, each of which pays the fixed cost of a call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ....core.findings import Finding
+from ....core.settings import Settings
+from ....core.units import format_bytes
+from ....recording.table import PROBABLY_WAITS, StepTable
+from ....replay.scenario import Part, without
+from ...evidence import Evidence
+from ...pricing import is_large, priced
+
+# Fewer collectives a step than this are not worth fusing further.
+_MANY_COLLECTIVES = 4
+
+_FEWER_HOROVOD_CALLS = (
+    "Make fewer calls: join them with hvd.grouped_allreduce, average metrics only when they are logged, "
+    "and leave gradients to Horovod's optimizer or tape."
+)
+_FEWER_TORCH_CALLS = (
+    "Make fewer calls: stack small tensors into one, average metrics only when they are logged, and leave gradients "
+    "to DistributedDataParallel. SyncBatchNorm makes two calls for each layer, and FSDP three for each wrapped unit."
+)
+_LARGER_BUCKETS = "Raise DistributedDataParallel's bucket_cap_mb. Its default is 25."
+
+
+def detect(evidence: Evidence) -> Iterator[Finding]:
+    replay = evidence.replay
+    if replay is None or evidence.context.ranks == 1:
+        return
+    table, rows, is_pytorch = replay.table, replay.table.rows, evidence.context.is_pytorch
+    per_step = len(rows) / len(table.steps)
+    # What a long cycle adds to each call is that finding's cost.
+    short_cycle, fused = without(Part.CYCLE), without(Part.CYCLE, Part.CALLS)
+    if per_step < _MANY_COLLECTIVES or not is_large(replay.saved_ms(fused) - replay.saved_ms(short_cycle), replay):
+        return
+    blocking_per_step = np.count_nonzero(rows.waits >= PROBABLY_WAITS) / len(table.steps) - 1
+    if blocking_per_step >= _MANY_COLLECTIVES:
+        summary = f"The program makes {blocking_per_step:.0f} blocking calls per step, and waits for each one."
+        advice, settings = _FEWER_TORCH_CALLS if is_pytorch else _FEWER_HOROVOD_CALLS, Settings()
+    else:
+        summary = f"Gradients travel in {per_step:.0f} small collectives per step, not in a few fused ones."
+        advice, settings = (_LARGER_BUCKETS, Settings()) if is_pytorch else _fusion_advice(table)
+    lines = [f"the median collective holds {format_bytes(float(np.median(rows.bytes)))}"]
+    if not is_pytorch:
+        lines.append(f"{(rows.tensors == 1).mean():.0%} of them hold a single tensor")
+    finding = Finding(
+        id="unfused",
+        severity="note",
+        summary=summary,
+        evidence=lines,
+        advice=advice,
+        settings=settings,
+    )
+    yield priced(finding, replay.saving(fused, after=short_cycle), replay)
+
+
+def _fusion_advice(table: StepTable) -> tuple[str, Settings]:
+    seen_with_previous = np.diff(table.rows.noticed_at_us) == 0
+    if seen_with_previous.mean() > 0.5:
+        advice = "They were ready together, so the fusion threshold is too low. It is in bytes: 64M is read as 64."
+        return advice, Settings(env={"HOROVOD_FUSION_THRESHOLD": str(128 << 20)})
+    advice = "They become ready one by one. A longer cycle gathers more of them; so does the optimizer's `groups`."
+    return advice, Settings(env={"HOROVOD_CYCLE_TIME": "5"})

@@ -1,0 +1,1 @@
+"""Gradients that take a slower way than they could."""

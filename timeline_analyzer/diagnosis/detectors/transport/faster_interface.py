@@ -1,0 +1,71 @@
+"""A job on TCP that uses a slower interface than its hosts share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ....core.findings import Finding
+from ....core.units import format_gbit_s
+from ....hosts.networks import Network, shared_networks
+from ....replay.scenario import Scenario
+from ...checks.links import FASTER_FACTOR
+from ...evidence import Evidence
+from ...pricing import is_large, priced
+from ...transport.cures import link_meter
+from ...transport.paths import interface_advice, interface_settings, interfaces_in_use
+
+# A virtual or throttled interface is rated far above its speed. Under both of these, its rating is not believed.
+_BELIEVED_SHARE, _BELIEVED_GBIT_S = 0.1, 1.0
+
+
+def detect(evidence: Evidence) -> Iterator[Finding]:
+    facts, context, transport, replay = evidence.facts, evidence.context, evidence.transport, evidence.replay
+    if transport.fallback:
+        return  # RDMA is the cure
+    in_use = {host.name: interfaces_in_use(host, transport, facts, context) for host in evidence.hosts}
+    networks = shared_networks(evidence.hosts)
+    used = [network for network in networks if any(network.has(*entry) for entry in in_use.items())]
+    if not used:
+        return
+    slowest = min(used, key=_rated_gbit_s)
+    fastest = max(networks, key=lambda network: (_rated_gbit_s(network), network not in used))
+    slow_gbit_s, is_rated = _rated_gbit_s(slowest), True
+    if not slow_gbit_s or _rated_gbit_s(fastest) < FASTER_FACTOR * slow_gbit_s:
+        slow_gbit_s, is_rated = _throttled_gbit_s(evidence, fastest) if fastest not in used else 0, False
+    if not slow_gbit_s:
+        return
+
+    settings = interface_settings(fastest, transport.carrier, facts, context)
+    is_faster, runs_at = ("is faster", "is rated at") if is_rated else ("may be faster", "reaches only")
+    finding = Finding(
+        id="faster-interface",
+        severity="warning" if not replay else "note",
+        summary=f"The job uses {slowest}, but its hosts also share {fastest}, which {is_faster}.",
+        evidence=[
+            f"{slowest} {runs_at} {format_gbit_s(slow_gbit_s)}",
+            f"{fastest} is rated at {format_gbit_s(_rated_gbit_s(fastest))}",
+        ],
+        advice=f"{link_meter(context)} measures both. " * (not is_rated) + interface_advice(fastest, settings, context),
+        settings=settings,
+        cause=None if is_rated else "below-its-rate",
+    )
+    if not replay:
+        yield finding
+        return
+    cost = replay.saving(Scenario(bandwidth_factor=_rated_gbit_s(fastest) / slow_gbit_s))
+    if is_large(cost.ms, replay):
+        yield priced(finding, cost, replay, suspicion=not is_rated)
+    elif is_rated:
+        finding.evidence.append("in this recording, a faster link would hardly shorten the step")
+        yield finding
+
+
+def _rated_gbit_s(network: Network) -> float:
+    return network.gbit_s or 0
+
+
+def _throttled_gbit_s(evidence: Evidence, idle: Network) -> float:
+    """The best rate that the job reached, if that is far below any that the idle network should give. Otherwise 0."""
+    best_gbit_s = evidence.replay.link.best_gbit_s if evidence.replay else None
+    limit_gbit_s = min(_BELIEVED_SHARE * _rated_gbit_s(idle), _BELIEVED_GBIT_S)
+    return best_gbit_s if best_gbit_s and best_gbit_s < limit_gbit_s else 0

@@ -1,0 +1,116 @@
+"""Gradients that travel over TCP: as a fallback from RDMA, or for lack of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ....core.findings import Finding
+from ....core.settings import Settings
+from ....core.units import format_names
+from ....logs.facts import Kind
+from ...causes.fallback import find_cause
+from ...evidence import Evidence
+from ...transport.cures import Cause, host_checker
+from ...transport.libraries import library_name
+from ...transport.rdma_expected import firm_signs, plugin_signs, rdma_expected
+from ...transport.single_host import may_be_one_host
+from .transport_unknown import way_to_find_out
+
+_NEED_A_CARD = ("efa-not-used", "plugin-failed", "plugin-missing")
+
+
+def detect(evidence: Evidence) -> Iterator[Finding]:
+    transport = evidence.transport
+    if transport.basis == "bandwidth":
+        advice, settings = way_to_find_out(evidence)
+        yield Finding(
+            id="tcp-fallback",
+            severity="warning",
+            summary="The job may have fallen back from RDMA to TCP. Only its log can prove that.",
+            evidence=transport.evidence,
+            advice=advice,
+            settings=settings,
+        )
+    elif transport.verdict in ("tcp", "mixed") and not (transport.fabric and transport.fallback is False):
+        yield _tcp(evidence)
+
+
+def _tcp(evidence: Evidence) -> Finding:
+    facts, context, transport = evidence.facts, evidence.context, evidence.transport
+    library = library_name(transport, facts)
+    on_tcp = [host for host, verdict in transport.hosts.items() if verdict in ("tcp", "mixed")]
+    of_these = facts.of_hosts(set(on_tcp)) if transport.verdict == "mixed" and on_tcp else facts
+    cause = find_cause(of_these, context, transport.carrier, evidence.hosts)
+    if transport.fallback and context.rdma_hardware is False and (not cause or cause.id in _NEED_A_CARD):
+        advice = "Run on hosts that have one. In a container or virtual machine, check that the card is passed in."
+        cause = Cause("no-hardware", "the hosts show no RDMA card", advice)
+    because = f", because {cause.clause}" if cause else ""
+    cause = cause or _unknown_cause(evidence)
+    expected = [line for line in rdma_expected(facts, context) if not line.endswith(tuple(cause.evidence))]
+    finding = Finding(
+        id="tcp-fallback",
+        severity="critical",
+        summary=f"{library} fell back from RDMA to TCP{because}.",
+        evidence=list(dict.fromkeys(transport.evidence + cause.evidence + expected[:2])),
+        advice=_advice(cause, evidence),
+        settings=cause.settings,
+        cause=cause.id or None,
+        hosts=cause.hosts,
+    )
+    if transport.verdict == "mixed":
+        where = format_names(on_tcp) or "some hosts"
+        return replace(finding, summary=f"The hosts disagree: {library} uses RDMA, but TCP on {where}{because}.")
+    if transport.fallback and not rdma_expected(facts, replace(context, link_gbit_s=None)):
+        summary = f"{library} uses TCP{because}. If the link given by --link is an RDMA fabric, that is a fallback."
+        advice = f"On plain Ethernet this is normal: then write the rate as in --link 25GbE. If not: {finding.advice}"
+        return replace(finding, severity="warning", summary=summary, advice=advice)
+    if transport.fallback:
+        doubts = _doubts(evidence)
+        return replace(finding, severity="warning", summary=" ".join([finding.summary, *doubts])) if doubts else finding
+    if transport.fallback is False:
+        summary = f"{library} sends the gradients over TCP; these hosts have no RDMA card."
+        return replace(
+            finding, id="tcp-in-use", severity="note", summary=summary, advice="", settings=Settings(), hosts=[]
+        )
+    return replace(
+        finding,
+        id="tcp-in-use",
+        severity="note",
+        summary=f"{library} sends the gradients over TCP{because}. Nothing shows whether these hosts have RDMA.",
+        advice="On plain Ethernet this is normal. If they have InfiniBand, RoCE or EFA, it is a fallback. "
+        f"{finding.advice}",
+    )
+
+
+def _doubts(evidence: Evidence) -> list[str]:
+    facts, context, transport = evidence.facts, evidence.context, evidence.transport
+    doubts = []
+    if plugin_signs(facts, context) and not firm_signs(facts, context) and not context.fabric_gbit_s:
+        doubts.append("On hosts with no such card, as on instances without EFA, that is normal.")
+    if transport.basis == "log" and not evidence.recording and may_be_one_host(facts, context):
+        doubts.append("The log shows no second host: if the job has none, this costs nothing.")
+    return doubts
+
+
+def _unknown_cause(evidence: Evidence) -> Cause:
+    if not evidence.hosts:
+        return Cause("", "", f"The log does not say why. {host_checker(evidence.context)} looks for the cause.")
+    advice = (
+        "The log does not say why, and the hosts show no fault. If the job runs in a container, check there that "
+        "`ibv_devinfo` shows an ACTIVE port, and that the library was built with RDMA support."
+    )
+    return Cause("", "", advice)
+
+
+def _advice(cause: Cause, evidence: Evidence) -> str:
+    sentences = [cause.advice]
+    if cause.is_symptom and not evidence.hosts:
+        sentences.insert(0, f"{host_checker(evidence.context)} checks every host.")
+    own = evidence.context.settings.mca.keys() - evidence.facts.pairs(Kind.MCA_FILE).keys()
+    if (repeated := sorted(own & cause.settings.mca.keys())) and evidence.context.launcher == "openmpi":
+        sentences[-1] = sentences[-1].rstrip(":.") + "."
+        sentences.append(
+            f"mpirun refuses a parameter that is given twice, so take the command's own {' and '.join(repeated)} out:"
+        )
+    return " ".join(sentences)

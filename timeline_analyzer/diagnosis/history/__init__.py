@@ -1,0 +1,1 @@
+"""What the times of all steps show: pauses, slowdowns, and when each fault began."""

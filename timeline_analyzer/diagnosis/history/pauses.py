@@ -1,0 +1,277 @@
+"""Pauses, such as checkpoints, priced from the times of all steps. The steps that are there in detail may miss them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...core.findings import Finding
+from ...core.units import counted, format_ms, format_names, format_ranks
+from ...recording.bursts import SMALLEST_FACTOR
+from ...recording.columns import Array, Columns
+from ...recording.history import Course, Stretch
+from ...recording.profile import MOST_RARE_PAUSES, ProfiledPause
+from ...recording.steps import PHASES, Steps, find_pauses
+from ..evidence import Evidence
+from ..pricing import NOTE_SHARE, severity_of
+from ..rhythm import period_of, rough_period_of
+
+PAUSE_ADVICE = (
+    "Look at what the job does in those steps: checkpoints, evaluation, a new epoch's shuffle, a stalled input "
+    "pipeline, garbage collection. Network options will not help."
+)
+STALL_ADVICE = (
+    "Look for what shares the link or the hosts' cores at those times: other jobs, checkpoints to a network disk, "
+    "packet loss."
+)
+_RHYTHM_ADVICE = (
+    "Look at what the job does in those steps. Write checkpoints in the background, or less often. "
+    "Evaluate less often, or on all ranks. Network options will not help."
+)
+_UNKNOWN_ADVICE = (
+    "Look at what happens in those steps: checkpoints, evaluation, a new epoch's shuffle, a stalled input pipeline, "
+    "garbage collection, other load on the hosts or the link."
+)
+_WHERE = {
+    "input": "between the optimizer and the next forward pass",
+    "forward": "in forward passes",
+    "backward": "in the backward pass",
+    "optimizer": "in the optimizer",
+}
+_STEPS_SHOWN = 6
+# Fewer steps than this have no usual length.
+_FEWEST_STEPS = 3
+# Pauses within this factor of each other may have one cause.
+_ALIKE_FACTOR = 2
+# A stretch is a burst if it has this many pauses, and they come this many times as often as in an earlier stretch.
+_FEWEST_IN_A_BURST, _BURST_FACTOR = 4, 3
+_OUTSIDE = PHASES.index("outside")
+
+
+@dataclass
+class Timed(Columns):
+    """A row for each step that was timed. In a long PyTorch job, a row stands for several."""
+
+    number: Array
+    count: Array
+    length_us: Array  # of all its steps
+    pause_us: Array  # of that, the pause, or 0
+    is_outside: Array  # as far as is known, most of the pause is no communication
+
+    @property
+    def mean_ms(self) -> float:
+        return self.per_step_ms(self.length_us)
+
+    @property
+    def pause_ms(self) -> float:
+        return self.per_step_ms(self.pause_us)
+
+    @property
+    def pauses(self) -> Timed:
+        return self[self.pause_us > 0]
+
+    def per_step_ms(self, times_us: Array) -> float:
+        return float(times_us.sum()) / float(self.count.sum()) / 1e3
+
+    def without_pauses(self, chosen: Array) -> Timed:
+        """These rows' time then counts as that of usual steps."""
+        return replace(self, pause_us=np.where(chosen, 0, self.pause_us))
+
+
+def time_the_run(evidence: Evidence, stretches: Sequence[Stretch], follows_a_level: bool) -> Timed | None:
+    """All steps, with the pauses that no other finding prices. None if the detectors have seen every step.
+
+    `follows_a_level` says that the job ran at a faster level before all of these steps.
+    """
+    course, table = evidence.course, evidence.replay.table if evidence.replay else None
+    if course is None:
+        return _of_the_profile_alone(evidence)
+    if not evidence.profile and table and len(table.steps) >= course.steps.measured.sum():
+        return None
+    parts = [_timed(stretch.steps, course, evidence) for stretch in stretches]
+    profiled = [_timed(course.profiled, course, evidence)] if len(course.profiled) else []
+    if not parts and not profiled:
+        return None
+    if not _period(_in_order(parts + profiled).pauses):
+        parts = _without_bursts(parts, follows_a_level)
+    timed = _in_order(parts + profiled)
+    return timed.without_pauses(_is_priced_in_detail(timed, evidence))
+
+
+def _of_the_profile_alone(evidence: Evidence) -> Timed | None:
+    recording, profile = evidence.recording, evidence.profile
+    if recording is None or profile is None or not profile.pauses:
+        return None
+    pause_ms = {pause.step: pause.ms for pause in profile.pauses}
+    steps = recording.steps[recording.steps.measured | np.isin(recording.steps.number, list(pause_ms))]
+    pause_us = np.array([1e3 * pause_ms.get(number, 0) for number in steps.number.tolist()])
+    ones = np.ones(len(steps), np.int64)
+    return Timed(steps.number, ones, steps.length_us, pause_us, ones > 0) if len(steps) else None
+
+
+def _in_order(parts: list[Timed]) -> Timed:
+    timed = Timed.join(parts)
+    return timed[np.argsort(timed.number, kind="stable")]
+
+
+def _timed(steps: Steps, course: Course, evidence: Evidence) -> Timed:
+    """These steps are of one level."""
+    count = course.counts_of(steps) if evidence.context.is_pytorch else np.ones(len(steps), np.int64)
+    length_us, usual_us = steps.length_us * count, float(np.median(steps.length_us))
+    pause_us = find_pauses(steps.length_us, usual_us, count) * (len(steps) >= _FEWEST_STEPS)
+    if _may_run_ahead(evidence) and pause_us.any():
+        # A step that reads a result waits for the kernels of the steps before it, which were that much shorter.
+        net_us = length_us.sum() - count.sum() * max(usual_us, _gpu_step_us(evidence))
+        pause_us = pause_us * np.clip(net_us / pause_us.sum(), 0, 1)
+    outside_us = steps.phase_us[:, _OUTSIDE]
+    is_outside = (outside_us - np.median(outside_us)) * count >= pause_us / 2
+    return Timed(steps.number, count, length_us, pause_us, is_outside)
+
+
+def _may_run_ahead(evidence: Evidence) -> bool:
+    """Steps are timed on the CPU, which does not wait for its GPU."""
+    return evidence.context.is_pytorch and evidence.may_use_gpus
+
+
+def _gpu_step_us(evidence: Evidence) -> float:
+    """A step is at least this long, however fast the CPU is. 0 if that is not known."""
+    if not evidence.replay or not evidence.profile:
+        return 0
+    return 1e3 * (evidence.replay.table.median_ms - evidence.profile.longest_gpu_idle_ms)
+
+
+def _without_bursts(parts: list[Timed], follows_a_level: bool) -> list[Timed]:
+    """A stretch in which pauses have become frequent is a slowdown, which has an onset."""
+    kept = []
+    for place, part in enumerate(parts):
+        has_begun = follows_a_level or any(_is_calmer(earlier, part) for earlier in parts[:place])
+        is_burst = has_begun and len(part.pauses) >= _FEWEST_IN_A_BURST
+        kept.append(part.without_pauses(np.full(len(part), is_burst)))
+    return kept
+
+
+def _is_calmer(earlier: Timed, later: Timed) -> bool:
+    """The earlier stretch is faster, and long enough to show that it has far fewer pauses."""
+    expected = len(later.pauses) * earlier.count.sum() / later.count.sum()
+    has_fewer = expected >= _BURST_FACTOR * max(len(earlier.pauses), 1)
+    return bool(has_fewer) and later.mean_ms >= SMALLEST_FACTOR * earlier.mean_ms
+
+
+def _is_priced_in_detail(timed: Timed, evidence: Evidence) -> Array:
+    """For each row, whether the steps that are there in detail show such pauses well enough."""
+    if evidence.replay is None:
+        return np.zeros(len(timed), bool)
+    is_like_those: Array = timed.pause_us <= _ALIKE_FACTOR * _pauses_in_detail_us(evidence).max(initial=0)
+    if evidence.profile:
+        return is_like_those & profile_shows_frequent_pauses(evidence)
+    is_in_communication: Array = is_like_those & ~timed.is_outside
+    return is_in_communication
+
+
+def _pauses_in_detail_us(evidence: Evidence) -> Array:
+    if evidence.replay is None:
+        return np.zeros(0)
+    table = evidence.replay.table
+    return find_pauses(table.steps.length_us, table.median_ms * 1e3)
+
+
+def profile_shows_frequent_pauses(evidence: Evidence) -> bool:
+    return evidence.profile is not None and bool(np.count_nonzero(_pauses_in_detail_us(evidence)) > MOST_RARE_PAUSES)
+
+
+def _main_kind(pauses: Timed) -> Timed:
+    """The pauses that are about as long as those that cost most. That leaves out a host's stray hiccups."""
+    lengths_us = np.sort(pauses.pause_us)
+    typical_us = lengths_us[np.searchsorted(np.cumsum(lengths_us), lengths_us.sum() / 2)]
+    return pauses[pauses.pause_us >= typical_us / _ALIKE_FACTOR]
+
+
+def _period(pauses: Timed) -> str | None:
+    """In words, as in "every 25 steps"."""
+    if not len(pauses):
+        return None
+    main = _main_kind(pauses)
+    if period := period_of(main.number[main.count == 1]):
+        return f"every {period:,} steps"
+    rough = rough_period_of(main.number)
+    return f"about every {rough:,} steps" if rough else None
+
+
+def pause_finding(timed: Timed, evidence: Evidence) -> Finding | None:
+    if not timed.pause_ms or timed.pause_ms < NOTE_SHARE * timed.mean_ms:
+        return None
+    pauses = timed.pauses
+    main, period = _main_kind(pauses), _period(pauses)
+    profiled = [pause for pause in (evidence.profile.pauses if evidence.profile else []) if pause.step in main.number]
+    is_doubtful = _may_run_ahead(evidence) and not evidence.replay
+    lines = [*_figures(timed, main), *map(_in_the_profile, profiled)]
+    if is_doubtful:
+        lines.append("these are the CPU's times: a step that reads a result also waits for earlier steps' kernels")
+    finding = Finding(
+        id="slow-steps",
+        severity=severity_of(timed.pause_ms, timed.mean_ms, suspicion=is_doubtful),
+        summary=_summary(main, period, int(timed.count.sum())),
+        evidence=lines,
+        advice=_RHYTHM_ADVICE if period else _UNKNOWN_ADVICE,
+        cost_ms_per_step=timed.pause_ms,
+        step_ms=timed.mean_ms,
+    )
+    # A profiled pause speaks for the others only if they have one cause.
+    speaks_for_all = bool(profiled) and (bool(period) or len(profiled) == len(main))
+    if speaks_for_all:
+        return _with_profiled_cause(finding, profiled, evidence)
+    if evidence.context.is_pytorch:
+        return replace(finding, advice=f"{finding.advice} {_how_to_profile(main)}") if period else finding
+    if main.is_outside.mean() < 1 / 2:
+        lines = [*lines, "most of the extra time is spent in communication"]
+        return replace(finding, evidence=lines, advice=STALL_ADVICE, cause="sporadic")
+    return finding
+
+
+def _summary(main: Timed, period: str | None, steps: int) -> str:
+    length = format_ms(float(main.pause_us.mean()) / 1e3)
+    if period:
+        return f"The job pauses for {length} {period}, as for a checkpoint or an evaluation."
+    if len(main) == 1:
+        return f"The job pauses once in {counted(steps, 'timed step')}, for {length}."
+    return f"The job pauses {len(main):,} times in {counted(steps, 'timed step')}, for {length} on average."
+
+
+def _figures(timed: Timed, main: Timed) -> Iterator[str]:
+    numbers = [f"{number}" for number in main.number.tolist()]
+    where = "in" if (main.count == 1).all() else "in or shortly before"
+    yield f"it pauses {where} {'step' if len(main) == 1 else 'steps'} {format_names(numbers, _STEPS_SHOWN)}"
+    if shorter := len(timed.pauses) - len(main):
+        yield f"the cost also holds {counted(shorter, 'shorter pause')}"
+    lost, run = (format_ms(float(times_us.sum()) / 1e3) for times_us in (timed.pause_us, timed.length_us))
+    yield f"the pauses take {lost} of {run}; without them, a step takes {format_ms(timed.mean_ms - timed.pause_ms)}"
+
+
+def _in_the_profile(pause: ProfiledPause) -> str:
+    if pause.ranks and pause.phase:
+        verb = "spends" if len(pause.ranks) == 1 else "spend"
+        return f"in step {pause.step}, {format_ranks(pause.ranks)} {verb} that time {_WHERE[pause.phase]}"
+    return f"in step {pause.step}, the profiled ranks wait in a collective"
+
+
+def _with_profiled_cause(finding: Finding, profiled: list[ProfiledPause], evidence: Evidence) -> Finding:
+    profile = evidence.profile
+    if profile is None or profile.missing_ranks:  # a wait for a rank with no trace looks like a transfer
+        return replace(finding, advice=_UNKNOWN_ADVICE)
+    if all(pause.phase == "transfer" for pause in profiled):
+        return replace(finding, advice=STALL_ADVICE, cause="sporadic")
+    if not all(pause.ranks for pause in profiled):
+        return finding
+    ranks = profiled[0].ranks
+    are_named = all(pause.ranks == ranks for pause in profiled) and 2 * len(ranks) <= len(profile.ranks)
+    finding = replace(finding, advice=PAUSE_ADVICE) if finding.advice == _UNKNOWN_ADVICE else finding
+    if not are_named:
+        return finding
+    return replace(finding, summary=f"{finding.summary} The others wait for {format_ranks(ranks)}.", ranks=ranks)
+
+
+def _how_to_profile(main: Timed) -> str:
+    step = int(main.number[main.number >= min(main.number.max(), 10)][0])
+    return f"To see which rank pauses, profile one: `run --profile-steps {max(step - 6, 1)}:{step + 6}`."

@@ -1,0 +1,115 @@
+"""Steps that have become slower than they were, by more than any other finding explains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...core.findings import Finding
+from ...core.units import format_bytes, format_gbit_s, format_ms, format_ranks
+from ...hosts.load import HostLoad
+from ...recording.steps import PHASES
+from ..level import Level
+from ..load.late_reason import reasons, throttle_of
+from ..load.link_state import FULL_SHARE_OF_LIMIT, judge_loss, links_in_use
+from ..pricing import WARNING_SHARE
+
+_PATH_FELL_FACTOR, _MORE_BYTES_FACTOR = 2, 1.1
+# A wait for the disk is named if it has grown by this share of the slowdown.
+_DISK_SHARE = 0.4
+_PHASE_WORDS = {
+    "transfer": "in transfers",
+    "copy": "in copies",
+    "waiting_for_data": "in waiting for the GPU",
+    "queue": "in the GPU's queue",
+    "negotiation": "in waiting for other ranks",
+    "outside": "outside communication",
+}
+_OUTSIDE_ADVICE = (
+    "Look at what changed then on all ranks: longer samples, a new phase of training, data that is no longer cached, "
+    "memory that fills up. Network options will not help."
+)
+_PROFILE_ADVICE = "These steps were not profiled. If it happens again, profile them: `run --profile-steps {}:{}`."
+_DROPPED_ADVICE = "Only a summary of these steps was kept. To keep more, raise `run --max-timeline`."
+
+
+def find_slowdown(now: Level, usual: Level, is_profiled: bool) -> Finding | None:
+    explained_ms = max(now.lost_ms - (usual.lost_ms or 0), 0) if now.lost_ms is not None else 0
+    rise_ms = now.step_ms - usual.step_ms - explained_ms
+    if rise_ms < WARNING_SHARE * usual.step_ms or rise_ms < WARNING_SHARE * explained_ms:
+        return None
+    lines = [f"steps {usual.first_step:,} to {usual.stop_step - 1:,} took {format_ms(usual.step_ms)} each"]
+    if is_profiled:
+        advice = _PROFILE_ADVICE.format(now.first_step, now.first_step + 12)
+    else:
+        phase = PHASES[int(np.argmax(now.phase_ms - usual.phase_ms))] if now.lost_ms is None else "outside"
+        lines.append(f"most of this time is spent {_PHASE_WORDS[phase]}")
+        advice = _OUTSIDE_ADVICE if phase == "outside" else _DROPPED_ADVICE
+    if now.bytes > _MORE_BYTES_FACTOR * usual.bytes:
+        lines.append(f"a step's gradients grew from {format_bytes(usual.bytes)} to {format_bytes(now.bytes)}")
+    finding = Finding(
+        id="slowdown",
+        severity="warning",
+        summary=f"A step now takes {format_ms(now.step_ms)}, up from {format_ms(usual.step_ms)}.",
+        evidence=lines,
+        advice=advice,
+        cost_ms_per_step=rise_ms,
+    )
+    return next(_by_the_samples(finding, now, usual, rise_ms / now.step_ms), finding)
+
+
+def _by_the_samples(finding: Finding, now: Level, usual: Level, share: float) -> Iterator[Finding]:
+    """The finding with each thing that changed on the hosts at the same time."""
+
+    def because(cause: str, words: str, lines: list[str], advice: str) -> Finding:
+        summary, evidence = f"{finding.summary} {words}", [*lines, *finding.evidence]
+        return replace(finding, cause=cause, summary=summary, evidence=evidence, advice=advice)
+
+    if now.lost_ms is None:  # else the link and single ranks have been judged, and priced, from the steps themselves
+        if (loss := judge_loss(now.load)) and not judge_loss(usual.load):
+            lossy = because("link", "The link has begun to lose packets.", loss.evidence, loss.advice)
+            yield replace(lossy, link_state="lossy", hosts=list(loss.hosts))
+        before, after = _path_gbit_s(usual.load), _path_gbit_s(now.load)
+        if before and after and after * _PATH_FELL_FACTOR <= before and _fills_its_path(now.load, share):
+            line = f"TCP measures the path at {format_gbit_s(after)}, down from {format_gbit_s(before)}"
+            advice = "Look for a new limit on the way: other traffic, a shaper, a cloud instance's quota, a bad port."
+            yield replace(because("link", "The link has become slower.", [line], advice), link_state="full")
+        known = {(reason.cause, *reason.ranks) for reason in reasons(usual.load, share)}
+        for reason in reasons(now.load, share):
+            if (reason.cause, *reason.ranks) not in known:
+                words = f"{format_ranks(reason.ranks[:1]).capitalize()} {reason.words}."
+                yield replace(because(reason.cause, words, [reason.evidence], reason.advice), ranks=reason.ranks[:1])
+    if usual.load and _disk_share(now.load) - _disk_share(usual.load) >= _DISK_SHARE * share:
+        line = f"they do so for {_disk_share(now.load):.0%} of the time, up from {_disk_share(usual.load):.0%}"
+        advice = "Check the load of the file server or the disks, and whether the data still fits the page cache."
+        yield because("disk", "The ranks wait for a disk or a file server.", [line], advice)
+    if (throttled := _throttled(now.load)) and not _throttled(usual.load):
+        advice = "Check the cooling and the power limit: `nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER`."
+        yield because("gpu", "GPUs have begun to throttle.", throttled[:2], advice)
+
+
+def _path_gbit_s(load: Sequence[HostLoad]) -> float | None:
+    return min((link.path_gbit_s for _, link in links_in_use(load) if link.path_gbit_s), default=None)
+
+
+def _fills_its_path(load: Sequence[HostLoad], share: float) -> bool:
+    """Whether the bytes can account for the added time, at the path's rate."""
+    least_share = FULL_SHARE_OF_LIMIT * share
+    return any(
+        link.path_gbit_s and link.sent_gbit_s / link.path_gbit_s >= least_share for _, link in links_in_use(load)
+    )
+
+
+def _disk_share(load: Sequence[HostLoad]) -> float:
+    return float(np.mean([rank.disk_share for host in load for rank in host.ranks] or [0]))
+
+
+def _throttled(load: Sequence[HostLoad]) -> list[str]:
+    return [
+        f"GPU {gpu.index} on {host.host} is throttled by {throttle_of(gpu)}, and runs at {gpu.clock_mhz:,.0f} MHz"
+        for host in load
+        for gpu in host.gpus
+        if throttle_of(gpu)
+    ]

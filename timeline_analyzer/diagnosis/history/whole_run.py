@@ -1,0 +1,97 @@
+"""Whether the steps that are there in detail stand for the whole run. Only then may they clear it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...core.findings import Finding, plain_note
+from ...core.units import format_ms
+from ...recording.bursts import SHORTEST_US
+from ...recording.history import Stretch
+from ..accounting import Account
+from ..detectors.speed.between_steps import share_between_steps
+from ..evidence import Evidence
+from ..kinds import ALL_CLEAR
+from ..merge import by_importance, stories_of
+from ..pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
+from .pauses import Timed, profile_shows_frequent_pauses
+
+# Two means differ beyond doubt from this many standard errors.
+_STANDARD_ERRORS = 4
+
+
+def without_pauses(stretches: Sequence[Stretch], timed: Timed, evidence: Evidence) -> list[Stretch]:
+    """The pauses have their own finding, so they must not also raise a level. Steps that are there in detail stay."""
+    paused = timed.pauses.number
+    if evidence.replay:
+        paused = np.setdiff1d(paused, evidence.replay.table.steps.number)
+    return [replace(stretch, steps=stretch.steps[~np.isin(stretch.steps.number, paused)]) for stretch in stretches]
+
+
+def with_whole_run(
+    findings: list[Finding], pauses: Finding | None, timed: Timed | None, evidence: Evidence, account: Account | None
+) -> list[Finding]:
+    """Adds what only the times of all steps show, and then takes back an all-clear that they do not carry."""
+    added = []
+    if pauses:
+        added.append(pauses)
+        findings = [finding for finding in findings if not _is_a_sample_of(pauses, finding, evidence)]
+    has_slowed = any(finding.id == "slowdown" and finding.severity != "note" for finding in findings)
+    if timed and evidence.profile and not has_slowed and (slower := _slower_than_profiled(timed, evidence)):
+        added.append(slower)
+    stayed_attached = any(finding.id == "profiler-attached" and finding.severity != "note" for finding in findings)
+    has_other_work = share_between_steps(evidence) >= NOTE_SHARE
+    if added or stayed_attached or has_other_work or _loses_much_without_the_profiler(evidence, account):
+        findings = [finding for finding in findings if finding.id not in ALL_CLEAR]
+    return by_importance(stories_of([*findings, *added])) if added else findings
+
+
+def _is_a_sample_of(pauses: Finding, finding: Finding, evidence: Evidence) -> bool:
+    """The steps in detail held a few of the same pauses. Frequent ones in a profile are another fault."""
+    is_alike = finding.id == pauses.id and finding.cause == pauses.cause and finding.step_ms is None
+    return is_alike and not profile_shows_frequent_pauses(evidence)
+
+
+def _slower_than_profiled(timed: Timed, evidence: Evidence) -> Finding | None:
+    """Too few steps precede the profiled ones to show a slowdown that begins just after them."""
+    if evidence.replay is None:
+        return None
+    table = evidence.replay.table
+    others = timed[~np.isin(timed.number, table.steps.number) & (timed.pause_us == 0)]
+    if len(others) < FEW_STEPS:
+        return None
+    run_ms = timed.mean_ms - timed.pause_ms
+    rise_ms = run_ms - table.mean_ms
+    if rise_ms < WARNING_SHARE * table.mean_ms:
+        return None
+
+    # The profiled steps may be a lucky draw from the same steps as the others.
+    deviation_ms = float(np.std(others.length_us / others.count)) / 1e3
+    error_ms = deviation_ms * math.sqrt(1 / len(table.steps) + 1 / len(others))
+    middle = int(others.number[len(others) // 2])
+    advice = f"Profile other steps too: `run --profile-steps {middle}:{middle + 12}`."
+    figures = f"Over the run, a step takes {format_ms(run_ms)}. The profiled steps took {format_ms(table.mean_ms)}"
+    if rise_ms < _STANDARD_ERRORS * error_ms or others.length_us.sum() < SHORTEST_US:
+        return plain_note("unlike-the-run", f"{figures}, so they do not show where all of its time goes.", advice)
+    return Finding(
+        id="slowdown",
+        severity="warning",
+        summary=f"{figures}, and do not show why.",
+        evidence=[f"steps {table.steps.number[0]:,} to {table.steps.number[-1]:,} were profiled"],
+        advice=advice,
+        cost_ms_per_step=rise_ms,
+        step_ms=timed.mean_ms,
+    )
+
+
+def _loses_much_without_the_profiler(evidence: Evidence, account: Account | None) -> bool:
+    """A wait that is small beside the profiled step can be large beside the true one."""
+    overhead = evidence.counted.overhead if evidence.counted else None
+    if overhead is None or overhead < WARNING_SHARE or not account or not evidence.replay:
+        return False
+    true_step_ms = evidence.replay.table.mean_ms / (1 + overhead)
+    return account.lost.high_ms >= WARNING_SHARE * true_step_ms
