@@ -17,10 +17,10 @@ from timeline_analyzer.jobs.shipping.archive import Archive
 from timeline_analyzer.logs.facts import LogFacts
 from timeline_analyzer.payloads.sampler.tail import Puncher, Tail
 from timeline_analyzer.readers.horovod.source import read_recording
-from timeline_analyzer.recording.history import Course
+from timeline_analyzer.recording.history import StepHistory
 from timeline_analyzer.recording.summary import read_summary
 from timeline_analyzer.reports.watch import news_json, status_json
-from timeline_analyzer.store.live import LIVE, Pulse, write_pulse
+from timeline_analyzer.store.live import LIVE, Heartbeat, write_heartbeat
 from timeline_analyzer.store.run import Outcome, read_run, write_run
 from timeline_analyzer.store.samples import SampleLog
 from timeline_analyzer.watching.sources import RunSource
@@ -65,7 +65,7 @@ def test_a_cost_from_unusually_slow_kept_steps_is_set_against_those_steps(tmp_pa
     usual = Job(steps=200).write(tmp_path_factory.mktemp("usual"))
     kept, all_steps = (read_recording(path, JobContext(), None) for path in (slow, usual))
     kept.dropped_bytes = 1
-    diagnosis = diagnose(kept, LogFacts(), JobContext(), course=Course(all_steps.steps, None))
+    diagnosis = diagnose(kept, LogFacts(), JobContext(), history=StepHistory(all_steps.steps, None))
     assert finding(diagnosis, "slow-transfer").step_ms == approx(analyze(slow).steps.mean_ms)
 
 
@@ -90,7 +90,7 @@ def test_a_timeline_that_fits_is_copied_as_it_is(whole, folder):
     archive = Archive(folder, int(1.5 * whole.stat().st_size))
     for offset, data in pieces(whole.read_bytes()):
         archive.add(1, offset, data)
-        archive.add(1, offset, data)  # a courier that starts anew sends some bytes again
+        archive.add(1, offset, data)  # a shipper that starts anew sends some bytes again
     archive.finish(b"")
     assert (folder / "timeline.json").read_bytes() == whole.read_bytes()
     assert not (folder / "steps.csv.gz").exists()
@@ -128,7 +128,7 @@ def test_watch_gives_no_step_number_after_lost_bytes(folder, tmp_path):
     archive, source = Archive(folder, None), RunSource(folder, [])
     watcher = Watcher(source, JobContext())
     write_run(folder, replace(read_run(folder), outcome=Outcome()))
-    write_pulse(folder, Pulse(time.time(), 0))
+    write_heartbeat(folder, Heartbeat(time.time(), 0))
     states = []
     for start, stop in ((0, len(content) // 4), (len(content) // 2, len(content))):
         archive.add(1, start, content[start:stop])

@@ -1,4 +1,4 @@
-"""A long cycle is found from its beat, and a steady program's own rhythm is not taken for one."""
+"""A long cycle is found from its period, and a steady program's own rhythm is not taken for one."""
 
 import random
 
@@ -22,7 +22,7 @@ def test_a_healthy_jobs_own_step_is_no_cycle():
     assert alarms(analyze(recording("healthy-3-hosts"))) == []
 
 
-def test_a_step_that_happens_to_be_a_multiple_of_a_gap_inside_it_is_no_beat(tmp_path):
+def test_a_step_that_happens_to_be_a_multiple_of_a_gap_inside_it_is_no_cycle(tmp_path):
     """Its two collectives are 20 ms apart, and the next step's first one follows after 15 times that."""
     job = Job(sizes=SMALL_TENSORS, fuse=3, forward_ms=280, backward_ms=40, stall_ms=jitter(1))
     assert cycle_of(job, tmp_path).source == "default"
@@ -34,4 +34,4 @@ def test_a_true_cycle_is_found_in_a_short_run(tmp_path, cycle_ms):
     varying = {"stall_ms": jitter(4), "pause_ms": lambda _: draw.uniform(0, 2 * cycle_ms)}
     job = Job(steps=14, sizes=SMALL_TENSORS, fuse=6, cycle_ms=cycle_ms + OVERSLEEP_MS, **varying)
     cycle = cycle_of(job, tmp_path)
-    assert (cycle.source, round(cycle.length_us / 1e3)) == ("beat", cycle_ms)
+    assert (cycle.source, round(cycle.length_us / 1e3)) == ("period", cycle_ms)

@@ -46,10 +46,12 @@ def is_clean(path=".deepspeed_env"):
     )
 
 
-@pytest.mark.parametrize("end", ["success", "failure", "script", "full path", "SIGTERM", "SIGKILL", "keeper killed"])
+@pytest.mark.parametrize(
+    "end", ["success", "failure", "script", "full path", "SIGTERM", "SIGKILL", "supervisor killed"]
+)
 def test_only_our_lines_are_removed(end):
     Path(".deepspeed_env").write_text(USERS_LINES)
-    hangs = end.startswith(("SIG", "keeper"))
+    hangs = end.startswith(("SIG", "supervisor"))
     program("mock/accelerate", f"{ACCELERATE}; {'exec sleep 600' if hangs else 'exit 1' if end == 'failure' else ''}")
     command = {
         "script": ["sh", "-c", "accelerate launch t.py"],
@@ -57,7 +59,7 @@ def test_only_our_lines_are_removed(end):
     }
     process = start(wrapped(*command.get(end, ["accelerate", "launch", "t.py"]), flags=["--env=TRIED=1"]))
     wait_until(Path("up").exists)
-    if end == "keeper killed":
+    if end == "supervisor killed":
         psutil.Process(process.pid).children()[0].kill()
     elif hangs:
         process.send_signal(getattr(signal, end))

@@ -85,7 +85,7 @@ PEER_GONE = "RuntimeError: Connection closed by peer [10.1.0.6]:4"
 NCCL_FAILED = "RuntimeError: NCCL error in: a.cpp:9, unhandled system error"
 GRAPH_FAILED = "tensorflow.python.framework.errors_impl.UnknownError: Graph execution error:"
 # For each: the logs, and then the cause, the ranks and some words of the first error.
-STORIES = {
+GROUPS = {
     "the other ranks speak first": (
         [traceback(PEER_GONE, "[rank0]: ") + traceback("KeyError: 'label'", "[rank3]: ") + EXITED],
         (None, [3], "KeyError"),
@@ -169,9 +169,9 @@ STORIES = {
 }
 
 
-@pytest.mark.parametrize("story", STORIES)
-def test_the_first_error_is_told_from_those_that_follow(read, story):
-    (*logs, last_log), (cause, ranks, words) = STORIES[story]
+@pytest.mark.parametrize("story", GROUPS)
+def test_the_first_error_is_told_from_those_that_follow(read, group):
+    (*logs, last_log), (cause, ranks, words) = GROUPS[group]
     found = first_alarm(read(*logs, f"{last_log}\n{ABORTED}"))
     assert (found.id, found.severity, found.cause, found.ranks) == ("job-failed", "critical", cause, ranks)
     assert words in found.evidence[0]

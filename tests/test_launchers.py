@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from timeline_analyzer.core.errors import InputError
 from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.ladder import derive_ladder
-from timeline_analyzer.jobs.planning.plan import Wishes, plan_run
+from timeline_analyzer.jobs.planning.plan import RecordOptions, plan_run
 from timeline_analyzer.jobs.planning.preflight import setting_warnings
 from timeline_analyzer.launchers.detect import LAUNCHERS, parse_launch
 from timeline_analyzer.launchers.hosts import Host, expand_node_list
@@ -99,7 +99,7 @@ def test_what_horovodrun_would_overwrite_is_set_after_it(flags, name):
 
 
 def test_a_config_files_timeline_can_be_turned_off(tmp_path):
-    plan, _ = plan_run(launch("horovodrun -np 2 --config-file c.yaml p"), tmp_path, Wishes(timeline=False))
+    plan, _ = plan_run(launch("horovodrun -np 2 --config-file c.yaml p"), tmp_path, RecordOptions(timeline=False))
     assert plan.command.argv[-3:] == ["env", "--unset=HOROVOD_TIMELINE", "p"]
 
 
@@ -174,7 +174,7 @@ def test_recording_changes_nothing_that_affects_performance_unless_asked(tmp_pat
         *(f"{name}_verbose" for name in ("pml_base", "btl_base", "mtl_base", "opal_common_ofi")),
         "mpi_show_mca_params",
     }
-    named = plan_run(launch("mpirun -np 4 p"), tmp_path, Wishes(name_late_ranks=True))[0]
+    named = plan_run(launch("mpirun -np 4 p"), tmp_path, RecordOptions(name_late_ranks=True))[0]
     assert named.record.added.env["HOROVOD_CACHE_CAPACITY"] == "0"
 
 
@@ -182,7 +182,7 @@ def test_recording_changes_nothing_that_affects_performance_unless_asked(tmp_pat
 def test_the_users_timeline_path_is_respected_and_no_timeline_removes_it(tmp_path, line):
     plan, _ = plan_run(launch(line), tmp_path)
     assert (plan.users_timeline, plan.our_timeline) == ("t", None)
-    plan, _ = plan_run(launch(line, HOROVOD_TIMELINE="u"), tmp_path, Wishes(timeline=False))
+    plan, _ = plan_run(launch(line, HOROVOD_TIMELINE="u"), tmp_path, RecordOptions(timeline=False))
     assert "HOROVOD_TIMELINE" not in plan.command.environment() and "timeline" not in str(
         plan.command.argv
     ).lower().replace("hvd_timeline", "")
@@ -317,7 +317,7 @@ def test_pals_gets_no_option_of_open_mpis(tmp_path, flags):
 
 
 def test_a_dynamic_timeline_is_left_to_the_program(tmp_path):
-    plan, _ = plan_run(launch("mpirun -H a,b p", HOROVOD_TIMELINE="DYNAMIC"), tmp_path, Wishes(timeline=False))
+    plan, _ = plan_run(launch("mpirun -H a,b p", HOROVOD_TIMELINE="DYNAMIC"), tmp_path, RecordOptions(timeline=False))
     assert "HOROVOD_TIMELINE=DYNAMIC" in plan.command.argv and plan.timeline is None
 
 

@@ -206,7 +206,7 @@ def test_a_fault_in_the_middle_of_a_job_that_writes_five_times_the_bound(hosts):
 
 
 def test_a_second_init_after_more_than_the_bound(hosts):
-    """Rank 0 is on the wrapper's host. The courier looks four times a second, and can miss the steps in between."""
+    """Rank 0 is on the wrapper's host. The shipper looks four times a second, and can miss the steps in between."""
     bound, use = 2_000_000, DiskUse(hosts.folder / f"disk-{hosts.a}")
     with long_job(hosts, "tensors=60", "sleep_ms=30", "again=12", flags=["--max-timeline", "2MB"]) as job:
         job.go_on(1)

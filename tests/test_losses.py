@@ -121,7 +121,7 @@ def test_a_disk_that_fills_while_the_parts_are_joined_leaves_them_whole(monkeypa
 
 def test_a_piece_of_the_timeline_that_goes_astray_is_fetched_again():
     content = Job(steps=40).write(".", "recorded.json").read_bytes()
-    # The wrapper does not see the file, so it sends the courier through the launcher.
+    # The wrapper does not see the file, so it sends the shipper through the launcher.
     Path("elsewhere").mkdir()
     program("lose-one-line", _LOSE_ONE_LINE)
     Path("helper.sh").write_text(_THROUGH_A_FILTER.format(folder="elsewhere", filter="../lose-one-line"))

@@ -74,7 +74,11 @@ def test_every_finding_and_cause_is_in_the_manual():
 
 
 def test_every_detector_is_listed_and_every_finding_has_a_kind():
-    modules = {path.stem for path in (ROOT / "timeline_analyzer/diagnosis/detectors").glob("[a-z]*.py")}
+    modules = {
+        path.stem
+        for path in (ROOT / "timeline_analyzer/diagnosis/detectors").glob("*/[a-z]*.py")
+        if "def detect(" in path.read_text()
+    }
     assert {detect.__module__.rpartition(".")[2] for detect in RUN_DETECTORS + STRETCH_DETECTORS} == modules
     assert ids_in_source("diagnosis/detectors", r'(?:\bid=|_note\()\s*"([a-z-]+)"') <= KINDS.keys()
 

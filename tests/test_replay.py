@@ -10,7 +10,7 @@ from timeline_analyzer.analysis import study
 from timeline_analyzer.readers.horovod.inference import tabulate
 from timeline_analyzer.recording.grouped import group_quantile, running_max, running_sum
 from timeline_analyzer.recording.table import Segments
-from timeline_analyzer.replay.scenario import Part, Scenario, without
+from timeline_analyzer.replay.scenario import Loss, Scenario, without
 from timeline_analyzer.replay.schedule import segment_lengths
 
 from .synthetic import Job, recording
@@ -66,8 +66,8 @@ def test_a_long_run_that_is_filled_in_blocks_gives_the_same_costs(monkeypatch):
 @pytest.mark.parametrize("name", ["plain", "gan-60m", "late-60m", "metrics-cycle", "emulated-gpu-slow-gpu-on-rank1"])
 def test_leaving_more_out_never_lengthens_a_step(name):
     replay = replay_of(recording(name))
-    everything = replay.saved_us(without(*Part))
-    for part in Part:
+    everything = replay.saved_us(without(*Loss))
+    for part in Loss:
         saved = replay.saved_us(without(part))
         assert (saved >= -1).all() and (saved <= everything + 1).all()
     savings = [replay.saved_ms(Scenario(bandwidth_factor=factor)) for factor in (0.1, 0.5, 1, 2, 10)]

@@ -182,13 +182,13 @@ def test_resuming_a_copy_leaves_the_originals_job_alone(cli):
     assert runs_of(resumed.json) == COMPLETE and "left alone" in resumed.err
 
 
-def test_resuming_ends_what_a_killed_keeper_left_and_keeps_its_recording(cli):
+def test_resuming_ends_what_a_killed_supervisor_left_and_keeps_its_recording(cli):
     program("job", f"trap '' TERM; echo x >\"${{HOROVOD_TIMELINE:-/dev/null}}\"; {HANG_ONCE}")
     first = start([TOOL, *sweep()])
     wait_until(Path("up").exists)
-    [keeper] = psutil.Process(first.pid).children()
+    [supervisor] = psutil.Process(first.pid).children()
     first.send_signal(signal.SIGSTOP)
-    keeper.kill()
+    supervisor.kill()
     first.kill()
     finish(first)
     assert is_alive("pid") and list(Path("scratch").iterdir())

@@ -71,7 +71,7 @@ def test_a_run(cli, mock_launcher, seed):
 
 @pytest.mark.smoke
 def test_a_script_and_its_launcher_hide_each_others_secrets(mock_launcher):
-    """Only the script's keeper sees the flag's name, and only the launcher's sees what the script exports."""
+    """Only the script's supervisor sees the flag's name, and only the launcher's sees what the script exports."""
     planter = Planter(0)
     Path("vault").write_text(planter.new("exported", "awkward"))
     early = f"early_key={planter.new('in the script')}; echo $early_key"

@@ -62,7 +62,7 @@ def test_a_failing_baseline_stops_the_sweep(hosts):
     assert (done.returncode, len(trials())) == (1, 1) and "No module named horovod" in done.stderr
 
 
-@pytest.mark.parametrize("how", ["ctrl-c", "kill-9", "kill-9-of-its-keeper-too"])
+@pytest.mark.parametrize("how", ["ctrl-c", "kill-9", "kill-9-of-its-supervisor-too"])
 def test_the_same_command_resumes(hosts, how):
     command = sweep(hosts, "--env", "SPEED=200", "--repeats", "2")
     Path("hang-200").touch()
@@ -70,11 +70,11 @@ def test_the_same_command_resumes(hosts, how):
     wait_until(Path("hanging").exists)
     second = hosts.run(*command)
     assert second.returncode == 2 and "another sweep is running" in second.stderr
-    keepers = psutil.Process(first.pid).children()
-    if how == "kill-9-of-its-keeper-too":
-        for process in (psutil.Process(first.pid), *keepers, *keepers[0].children()):
+    supervisors = psutil.Process(first.pid).children()
+    if how == "kill-9-of-its-supervisor-too":
+        for process in (psutil.Process(first.pid), *supervisors, *supervisors[0].children()):
             process.suspend()
-        for process in (*keepers[0].children(), *keepers):
+        for process in (*supervisors[0].children(), *supervisors):
             process.kill()
     os.killpg(first.pid, signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
     assert first.wait() == (130 if how == "ctrl-c" else -9)

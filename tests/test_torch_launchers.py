@@ -14,7 +14,7 @@ from timeline_analyzer.core.errors import InputError
 from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.ladder import derive_ladder
 from timeline_analyzer.experiments.trials import launch_of
-from timeline_analyzer.jobs.planning.plan import Wishes, plan_run
+from timeline_analyzer.jobs.planning.plan import RecordOptions, plan_run
 from timeline_analyzer.launchers.detect import parse_launch
 
 from .mock_launcher import run, stored, wrapped
@@ -61,7 +61,7 @@ def test_the_users_python_path_stays_and_horovod_gets_no_variable(tmp_path):
     plan, _ = plan_run(launch("PYTHONPATH=src torchrun t.py"), tmp_path)
     assert plan.command.env["PYTHONPATH"] == f"{plan.recorder.folder}:src"
     assert not [name for name in plan.command.env if name.startswith(("HOROVOD", "OMPI", "UCX"))]
-    assert "PYTHONPATH" not in plan_run(launch("torchrun t.py"), tmp_path, Wishes(timeline=False))[0].command.env
+    assert "PYTHONPATH" not in plan_run(launch("torchrun t.py"), tmp_path, RecordOptions(timeline=False))[0].command.env
 
 
 def test_a_horovod_timeline_in_the_shell_does_not_keep_the_recorder_from_a_ddp_script(tmp_path):

@@ -90,7 +90,7 @@ RISE = Change(step=60, at_us=0, old_us=100_000, new_us=300_000)
 
 def onsets_told(alarms, findings, seconds, **state):
     news = [news for now in seconds for news in alarms.update(findings, now, has_steps=True, **state)]
-    return [one.story[0].from_step for one in news]
+    return [one.group[0].from_step for one in news]
 
 
 @pytest.mark.parametrize(("cost_ms", "onset"), [(190, 60), (30, None)])

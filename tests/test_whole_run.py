@@ -19,7 +19,7 @@ from timeline_analyzer.diagnosis.diagnose import diagnose
 from timeline_analyzer.diagnosis.history.onsets import key_of
 from timeline_analyzer.logs.facts import LogFacts
 from timeline_analyzer.readers.horovod.source import read_recording
-from timeline_analyzer.recording.history import Course
+from timeline_analyzer.recording.history import StepHistory
 
 from .real_hosts import ROOT
 from .synthetic import Job, alarms, finding, recording
@@ -317,7 +317,7 @@ def test_horovod_pauses_in_steps_of_which_only_a_summary_was_kept(tmp_path):
     job = Job(steps=110, pause_ms=lambda step: 3000 * (step % 25 == 24))
     whole = read_recording(job.write(tmp_path), JobContext(), None)
     kept = replace(whole.between(0, 20), dropped_bytes=1)
-    found = diagnose(kept, LogFacts(), JobContext(ranks=2), course=Course(whole.steps, None)).findings
+    found = diagnose(kept, LogFacts(), JobContext(ranks=2), history=StepHistory(whole.steps, None)).findings
     assert (found[0].id, found[0].cost_ms_per_step) == ("slow-steps", approx(4 * 3000 / 107, rel=0.02))
     assert "every 25 steps" in found[0].summary and "compute-bound" not in [one.id for one in found]
 

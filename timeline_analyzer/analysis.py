@@ -38,12 +38,12 @@ from .readers.horovod.source import read_recording
 from .readers.inputs import Inputs, PathLike, find_inputs
 from .readers.pytorch.source import EmptyTracesError, read_traces
 from .readers.pytorch.step_logs import read_step_logs
-from .recording.history import Course
+from .recording.history import StepHistory
 from .recording.profile import Profile
 from .recording.recording import Activity, Recording, TensorCost
-from .recording.step_times import Counted
+from .recording.step_times import StepTimes
 from .recording.summary import read_summary, with_summary
-from .store.live import Pulse
+from .store.live import Heartbeat
 from .store.run import RunRecord
 from .streams import Progress
 
@@ -63,7 +63,7 @@ class Analysis:
     tensors: list[TensorCost] | None
     findings: list[Finding]
     profile: Profile | None = None
-    recorder: Counted | None = None
+    recorder: StepTimes | None = None
     stretches: list[StretchFigures] | None = None
     host_load: list[HostLoad] | None = None
 
@@ -79,7 +79,7 @@ class Study:
     context: JobContext
     record: RunRecord | None
     hosts: list[HostFacts]
-    pulse: Pulse | None = None
+    heartbeat: Heartbeat | None = None
 
 
 def study(
@@ -99,13 +99,13 @@ def study(
     if not (inputs.timeline or inputs.traces or inputs.record):
         _require_a_readable_log(facts)
     context = replace(inputs.context, link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
-    counted, course, other_traces = read_step_logs(inputs.step_logs, inputs.traces)
+    step_times, history, other_traces = read_step_logs(inputs.step_logs, inputs.traces)
     inputs.traces = [trace for trace in inputs.traces if trace not in other_traces]
-    if counted:  # a launcher's count can be one of agents, each of which starts several ranks
-        context = replace(context, ranks=counted.ranks)
+    if step_times:  # a launcher's count can be one of agents, each of which starts several ranks
+        context = replace(context, ranks=step_times.ranks)
     hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
     recording, notes = _read_timeline(inputs, hints, progress)
-    if inputs.step_logs and not counted and not inputs.pulse:
+    if inputs.step_logs and not step_times and not inputs.heartbeat:
         notes.append(plain_note("incomplete-run", f"{inputs.step_logs[0]} is damaged, so pauses are not judged."))
     if other_traces:
         notes.append(_other_attempts_note(other_traces))
@@ -114,26 +114,33 @@ def study(
         raise InputError(f"--ranks is {ranks}, but {inputs.timeline or paths[0]} shows {seen} ranks: leave --ranks out")
     # A timeline that holds only a process set's collectives shows fewer ranks than the launcher started.
     context = replace(context, ranks=ranks or max(seen or 0, context.ranks or 0) or None)
-    if counted and len(counted.hosts) < counted.ranks and len(context.hosts) == 1:
+    if step_times and len(step_times.hosts) < step_times.ranks and len(context.hosts) == 1:
         context = replace(context, hosts=())  # the script has joined ranks that the command did not start
-    context = replace(context, hosts=_hosts_of_the_ranks(recording, counted, inputs.record, facts) or context.hosts)
+    context = replace(context, hosts=_hosts_of_the_ranks(recording, step_times, inputs.record, facts) or context.hosts)
     context = with_host_facts(context, inputs.hosts)
     samples = read_samples(inputs.samples)
-    if inputs.samples and not samples and not inputs.pulse:
+    if inputs.samples and not samples and not inputs.heartbeat:
         notes.append(plain_note("incomplete-run", f"{inputs.samples[0]} is damaged, so the hosts' load is not judged."))
     if recording and not recording.profile:
-        course = _course_of(recording, inputs, samples, notes)
-        recording.job_bytes = float(course.steps.bytes.sum())
-    first_unknown, whole_course = first_unknown_step(recording), course
+        history = _history_of(recording, inputs, samples, notes)
+        recording.job_bytes = float(history.steps.bytes.sum())
+    first_unknown, whole_history = first_unknown_step(recording), history
     if steps:
-        recording, course = _chosen_steps(steps, recording, course)
+        recording, history = _chosen_steps(steps, recording, history)
     diagnosis = diagnose(
-        recording, facts, context, inputs.hosts, counted, course=course, samples=samples, as_one_stretch=bool(steps)
+        recording,
+        facts,
+        context,
+        inputs.hosts,
+        step_times,
+        history=history,
+        samples=samples,
+        as_one_stretch=bool(steps),
     )
-    source = recording if recording is None or recording.profile else course
+    source = recording if recording is None or recording.profile else history
     if metric is not None and not facts.throughput:
         notes.append(plain_note("metric-not-found", f"No line of the log matches --metric {metric!r} with a number."))
-    findings = [without_unknown_steps(found, first_unknown, whole_course) for found in diagnosis.findings]
+    findings = [without_unknown_steps(found, first_unknown, whole_history) for found in diagnosis.findings]
     if inputs.earlier_attempts and not steps:
         earlier = about_earlier_attempts([_earlier_attempt(folder, link_gbit_s) for folder in inputs.earlier_attempts])
         findings = [*findings, earlier] if earlier.severity == "note" else [earlier, *findings]
@@ -150,12 +157,12 @@ def study(
         tensors=(recording.costliest_tensors or None) if recording else None,
         findings=findings + notes,
         profile=recording.profile if recording else None,
-        recorder=counted,
+        recorder=step_times,
         stretches=stretch_figures(diagnosis) or None,
         host_load=list(diagnosis.evidence.load) or None,
     )
     name = format_names([os.fspath(name) for name in paths] or facts.files)
-    return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.pulse)
+    return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.heartbeat)
 
 
 def _earlier_attempt(folder: Path, link_gbit_s: float | None) -> EarlierAttempt:
@@ -172,7 +179,7 @@ def _other_attempts_note(traces: Sequence[PathLike]) -> Finding:
     return plain_note("traces-left-out", summary, "To read them, give them to `analyze` by name.")
 
 
-def _course_of(recording: Recording, inputs: Inputs, samples: Samples, notes: list[Finding]) -> Course:
+def _history_of(recording: Recording, inputs: Inputs, samples: Samples, notes: list[Finding]) -> StepHistory:
     steps, epoch_us = recording.steps, recording.epoch_us
     if inputs.summary and recording.dropped_bytes:
         try:
@@ -181,24 +188,24 @@ def _course_of(recording: Recording, inputs: Inputs, samples: Samples, notes: li
             notes.append(plain_note("incomplete-run", f"{error}. Only the steps that the timeline holds are judged."))
     if epoch_us is None and samples.timeline_seen_s:
         epoch_us = round(samples.timeline_seen_s * 1e6)
-    return Course(steps, epoch_us)
+    return StepHistory(steps, epoch_us)
 
 
 def _chosen_steps(
-    steps: tuple[int, int | None], recording: Recording | None, course: Course | None
-) -> tuple[Recording | None, Course | None]:
+    steps: tuple[int, int | None], recording: Recording | None, history: StepHistory | None
+) -> tuple[Recording | None, StepHistory | None]:
     first, stop = steps[0], math.inf if steps[1] is None else steps[1]
-    known = [source.steps for source in (course, recording) if source and len(source.steps)]
+    known = [source.steps for source in (history, recording) if source and len(source.steps)]
     if not known:
         raise InputError("--steps needs a timeline or traces with whole steps, and there are none: leave it out")
-    recording, course = recording and recording.between(first, stop), course and course.between(first, stop)
-    if not any(source.steps.measured.any() for source in (course, recording) if source):
+    recording, history = recording and recording.between(first, stop), history and history.between(first, stop)
+    if not any(source.steps.measured.any() for source in (history, recording) if source):
         numbers = known[0].number
         raise InputError(
             f"--steps chooses no step that could be measured: the recording has steps {numbers[0]} to {numbers[-1]}, "
             "and its first few are warm-up"
         )
-    return recording, course
+    return recording, history
 
 
 def as_list(names: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
@@ -206,13 +213,13 @@ def as_list(names: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
 
 
 def _hosts_of_the_ranks(
-    recording: Recording | None, counted: Counted | None, record: RunRecord | None, facts: LogFacts
+    recording: Recording | None, step_times: StepTimes | None, record: RunRecord | None, facts: LogFacts
 ) -> tuple[str, ...]:
     """Empty unless every rank has given its host."""
     profile = recording.profile if recording else None
     names: list[str | None] = []
-    if counted and len(counted.hosts) == counted.ranks:
-        names = [*counted.hosts.values()]
+    if step_times and len(step_times.hosts) == step_times.ranks:
+        names = [*step_times.hosts.values()]
     elif profile and recording and len(profile.ranks) == recording.ranks:
         names = [entry.host for entry in profile.ranks]
     hosts = tuple(dict.fromkeys(filter(None, names))) if all(names) else ()
@@ -248,7 +255,7 @@ def _read_timeline(
             return None, [*notes, plain_note("too-few-steps", "The profiler stopped before one whole step had ended.")]
         if not record:
             raise
-        problem = "The timeline holds no step yet." if inputs.pulse else f"{error}."
+        problem = "The timeline holds no step yet." if inputs.heartbeat else f"{error}."
         return None, [*notes, plain_note("incomplete-run", problem)]
     if record and record.outcome.succeeded and recording.cut_off:
         summary = "The job ended well, but its timeline is cut off. The disk that it went to may have been full."

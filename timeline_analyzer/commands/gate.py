@@ -42,7 +42,7 @@ def _missing_evidence(result: Study) -> str | None:
         return None if _has_text(result) else "the log is empty"
     if result.record.no_timeline:
         return None
-    if evidence.counted and evidence.counted.steps:
+    if evidence.step_times and evidence.step_times.steps:
         return f"no step was profiled, so nothing shows where the time goes. {_ADVICE_FOR_A_RUN}"
     return f"the run recorded no training step. {_ADVICE_FOR_A_RUN}"
 

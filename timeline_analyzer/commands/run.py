@@ -101,7 +101,7 @@ def _size(text: str) -> int:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from ..jobs.planning.plan import Wishes, plan_run
+    from ..jobs.planning.plan import RecordOptions, plan_run
     from ..jobs.planning.preflight import require_program, require_runnable, setting_warnings
     from ..jobs.process.orders import PASSED_ON
     from ..jobs.process.runner import run_job
@@ -122,15 +122,17 @@ def execute(args: argparse.Namespace) -> int:
     else:
         require_runnable(launch)
         folder = claim_part(args.out, launch.host_count) if is_part and args.out else claim_folder(args.out)
-    wishes = Wishes(
+    record_options = RecordOptions(
         timeline=not args.no_timeline,
         name_late_ranks=args.name_late_ranks,
         is_live=True,
         max_timeline_bytes=args.max_timeline,
     )
     if args.profile_memory:
-        wishes = replace(wishes, profile_bytes=args.profile_memory)
-    plan, remarks = plan_run(launch, folder, replace(wishes, window=args.profile_steps or wishes.window))
+        record_options = replace(record_options, profile_bytes=args.profile_memory)
+    plan, remarks = plan_run(
+        launch, folder, replace(record_options, window=args.profile_steps or record_options.window)
+    )
     for remark in remarks:
         say(remark)
     if args.dry_run:

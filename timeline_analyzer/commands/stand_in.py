@@ -68,7 +68,7 @@ def _plan(order: ScriptOrder, argv: tuple[str, ...]) -> Plan | None:
     for warning in setting_warnings(launch):
         say(f"warning: {warning}")
     folder = claim_folder(_new_folder(Path(order.folder)))
-    plan, remarks = plan_run(launch, folder, order.wishes)
+    plan, remarks = plan_run(launch, folder, order.record_options)
     for remark in remarks:
         say(remark)
     return plan

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .printing.watch import Output
 
 _REFRESH_S = 1.0
-# Where a look takes long, looks come less often, so that they take no more than this share of a core.
+# Where a refresh takes long, refreshes come less often, so that they take no more than this share of a core.
 _CPU_SHARE, _LONGEST_REFRESH_S = 0.1, 3.0
 # It may be started together with its job.
 _PATIENCE_S = 10
@@ -58,10 +58,10 @@ def execute(args: argparse.Namespace) -> int:
         while not source.ending:
             began, cpu_s = time.monotonic(), time.process_time()
             state = watcher.look()
-            if state.news or state.stories or state.host_load:
+            if state.news or state.groups or state.host_load:
                 output.learn(state, source.inputs, source.facts() if state.news else None)
             output.show(state, source.context.spelling)
-            if any(fails(finding, args.fail_on) for story in state.stories for finding in story):
+            if any(fails(finding, args.fail_on) for group in state.groups for finding in group):
                 return 1
             refresh_s = min(max(_REFRESH_S, (time.process_time() - cpu_s) / _CPU_SHARE), _LONGEST_REFRESH_S)
             time.sleep(max(began + refresh_s - time.monotonic(), 0))

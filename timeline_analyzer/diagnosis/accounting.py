@@ -10,7 +10,7 @@ from ..core.settings import Settings
 from ..core.units import format_ms
 from ..recording.table import StepTable
 from ..replay.model import Estimate, Replay
-from ..replay.scenario import Part, Scenario, without
+from ..replay.scenario import Loss, Scenario, without
 from .kinds import kind_of
 from .pricing import FEW_STEPS, WARNING_SHARE, is_large, severity_of
 
@@ -21,14 +21,14 @@ _HARMLESS_CYCLE_MS = 10
 # Of the unexplained time, parts from this share of the step are listed.
 _LISTED_SHARE = 0.01
 # These are no wait for communication, whether they were reported or not.
-_NOT_COMMUNICATION = (Part.PAUSES, Part.INPUT, Part.LAUNCHES)
+_NOT_COMMUNICATION = (Loss.PAUSES, Loss.INPUT, Loss.LAUNCHES)
 _PART_WORDS = {
-    Part.LINK: "go to transfers",
-    Part.SLOW_PEER: "go to waiting for other GPUs, or to transfers inside the host",
-    Part.LATE_RANKS: "go to ranks waiting for each other",
-    Part.CYCLE: "go to waiting for Horovod's next cycle",
-    Part.CALLS: "go to the fixed cost of each collective",
-    Part.COPIES: "go to copies, and to Horovod's own work",
+    Loss.LINK: "go to transfers",
+    Loss.SLOW_PEER: "go to waiting for other GPUs, or to transfers inside the host",
+    Loss.LATE_RANKS: "go to ranks waiting for each other",
+    Loss.CYCLE: "go to waiting for Horovod's next cycle",
+    Loss.CALLS: "go to the fixed cost of each collective",
+    Loss.COPIES: "go to copies, and to Horovod's own work",
 }
 _TIMELINE_ADVICE = (
     "Check that the hosts have cores to spare for Horovod's thread, and look at one step in a trace viewer: "
@@ -47,7 +47,7 @@ class Account:
 
 def settle_account(replay: Replay, findings: Sequence[Finding]) -> Account:
     missing_ms = max(replay.missing_ms, 0)
-    saving = replay.saving(without(*Part))
+    saving = replay.saving(without(*Loss))
     lost = Estimate(saving.ms + missing_ms, saving.low_ms + missing_ms, saving.high_ms + missing_ms)
     explained = without(*_NOT_COMMUNICATION, *(part for finding in findings for part in kind_of(finding).explains))
     unexplained_ms = max(lost.ms - replay.saved_ms(explained), 0)
@@ -97,7 +97,7 @@ def _cycle_unknown(table: StepTable) -> Finding | None:
 
 def _compute_bound(replay: Replay, lost: Estimate) -> Finding:
     table = replay.table
-    adds_ms = lost.ms - replay.saved_ms(without(Part.INPUT, Part.LAUNCHES)) if table.compute else lost.ms
+    adds_ms = lost.ms - replay.saved_ms(without(Loss.INPUT, Loss.LAUNCHES)) if table.compute else lost.ms
     tool = "open a trace in Perfetto" if table.compute else "use the framework's profiler"
     return Finding(
         id="compute-bound",

@@ -11,21 +11,21 @@ from ..core.transport import Transport
 from ..hosts.facts import HostFacts
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
-from ..recording.history import Course, Stretch
+from ..recording.history import StepHistory, Stretch
 from ..recording.recording import Recording
-from ..recording.step_times import Counted
+from ..recording.step_times import StepTimes
 from .accounting import Account, settle_account
 from .detectors import RUN_DETECTORS, STRETCH_DETECTORS, Detector
 from .detectors.speed.between_steps import as_a_pause
 from .evidence import Evidence
 from .gathering import during, gather, with_table
-from .history.onsets import Part, with_onsets
+from .history.onsets import StretchResult, with_onsets
 from .history.pauses import pause_finding, time_the_run
 from .history.slowdown import find_slowdown
 from .history.whole_run import with_whole_run, without_pauses
 from .level import Level, level_of
 from .load.refine import refined, with_hosts
-from .merge import by_importance, merge_findings, stories_of
+from .merge import by_importance, finding_groups, merge_findings
 from .pricing import FEW_STEPS, WARNING_SHARE
 
 
@@ -51,50 +51,50 @@ def diagnose(
     facts: LogFacts,
     context: JobContext,
     hosts: Sequence[HostFacts] = (),
-    counted: Counted | None = None,
+    step_times: StepTimes | None = None,
     *,
-    course: Course | None = None,
+    history: StepHistory | None = None,
     samples: Samples | None = None,
     as_one_stretch: bool = False,
     usual: Level | None = None,
 ) -> Diagnosis:
-    """`course` may have more steps than the recording. `usual` is a faster level, from before all of them."""
-    if course is None and recording and not recording.profile:
-        course = Course(recording.steps, recording.epoch_us)
-    evidence = Evidence(facts, context, Transport(), hosts, counted, recording, course=course)
+    """`history` may have more steps than the recording. `usual` is a faster level, from before all of them."""
+    if history is None and recording and not recording.profile:
+        history = StepHistory(recording.steps, recording.epoch_us)
+    evidence = Evidence(facts, context, Transport(), hosts, step_times, recording, history=history)
     evidence = gather(replace(evidence, samples=samples or Samples()))
     lasting = _detect(RUN_DETECTORS, evidence)
-    detailed = Course(recording.steps, recording.epoch_us) if recording and recording.profile else course
+    detailed = StepHistory(recording.steps, recording.epoch_us) if recording and recording.profile else history
     stretch = detailed.whole() if detailed else None
     evidence = during(evidence, detailed, stretch)
-    stretches = _stretches_of(course, as_one_stretch)
+    stretches = _stretches_of(history, as_one_stretch)
     timed = time_the_run(evidence, stretches, follows_a_level=usual is not None)
     pauses = pause_finding(timed, evidence) if timed else None
     if timed and pauses:
         stretches = without_pauses(stretches, timed, evidence)
         if not recording and len(stretches) == 1:
             stretch = stretches[0]
-    whole = _judge(evidence, lasting, stretch, usual if detailed is course else None)
+    whole = _judge(evidence, lasting, stretch, usual if detailed is history else None)
     findings, judgements, level = whole.findings, list[Judgement](), whole.level
 
-    if course and detailed is not course and (all_steps := course.whole()):
+    if history and detailed is not history and (all_steps := history.whole()):
         # A profile's findings are of its own few steps. The step times of the whole job add only their changes.
-        counted_only = replace(evidence, recording=None, replay=None, transfer_faults=())
+        times_only = replace(evidence, recording=None, replay=None, transfer_faults=())
         if len(stretches) > 1:
-            added, judgements = _by_stretch(counted_only, [], [], course, stretches)
+            added, judgements = _by_stretch(times_only, [], [], history, stretches)
         else:
-            judged = _judge(during(counted_only, course, all_steps), [], stretches[0], usual)
+            judged = _judge(during(times_only, history, all_steps), [], stretches[0], usual)
             added, level = judged.findings, judged.level
         findings = _with_added(findings, added)
-        evidence = replace(evidence, load=during(counted_only, course, all_steps).load)
-    elif course and len(stretches) > 1:
-        findings, judgements = _by_stretch(evidence, lasting, whole.findings, course, stretches)
+        evidence = replace(evidence, load=during(times_only, history, all_steps).load)
+    elif history and len(stretches) > 1:
+        findings, judgements = _by_stretch(evidence, lasting, whole.findings, history, stretches)
     elif recording and recording.dropped_bytes and evidence.replay and level:
         findings = _of_the_kept_steps(findings, evidence.replay.table.mean_ms, level.step_ms)
     if not as_one_stretch:  # a part of a run does not show the share of rare work
-        findings = by_importance(stories_of([as_a_pause(finding, evidence) for finding in findings]))
+        findings = by_importance(finding_groups([as_a_pause(finding, evidence) for finding in findings]))
     findings = with_whole_run(findings, pauses, timed, evidence, whole.account)
-    host_of_rank = (counted.hosts if counted else {}) | evidence.samples.host_of_rank
+    host_of_rank = (step_times.hosts if step_times else {}) | evidence.samples.host_of_rank
     return Diagnosis(evidence, [with_hosts(f, host_of_rank) for f in findings], whole.account, level, judgements)
 
 
@@ -105,10 +105,10 @@ def _of_the_kept_steps(findings: list[Finding], kept_ms: float, usual_ms: float)
     return [replace(finding, step_ms=kept_ms) if finding.cost_ms_per_step else finding for finding in findings]
 
 
-def _stretches_of(course: Course | None, as_one_stretch: bool) -> list[Stretch]:
-    if course is None:
+def _stretches_of(history: StepHistory | None, as_one_stretch: bool) -> list[Stretch]:
+    if history is None:
         return []
-    return list(filter(None, [course.whole()])) if as_one_stretch else course.stretches()
+    return list(filter(None, [history.whole()])) if as_one_stretch else history.stretches()
 
 
 def _detect(detectors: Sequence[Detector], evidence: Evidence) -> list[Finding]:
@@ -147,22 +147,22 @@ def _judge(evidence: Evidence, lasting: list[Finding], stretch: Stretch | None, 
 
 
 def _by_stretch(
-    evidence: Evidence, lasting: list[Finding], whole: list[Finding], course: Course, stretches: list[Stretch]
+    evidence: Evidence, lasting: list[Finding], whole: list[Finding], history: StepHistory, stretches: list[Stretch]
 ) -> tuple[list[Finding], list[Judgement]]:
-    judgements, parts = list[Judgement](), list[Part]()
+    judgements, results = list[Judgement](), list[StretchResult]()
     table = evidence.replay.table if evidence.replay else None
     for stretch in stretches:
         chosen = stretch.holds(table.steps.number) if table else None
         own_table = table.of_steps(chosen) if table and chosen is not None and chosen.sum() >= FEW_STEPS else None
-        own = during(with_table(evidence, own_table), course, stretch)
+        own = during(with_table(evidence, own_table), history, stretch)
         earlier = [judgement.level for judgement in judgements if judgement.level]
         judgements.append(_judge(own, lasting, stretch, min(earlier, key=lambda level: level.step_ms, default=None)))
-        parts.append(Part(stretch, judgements[-1].findings, own.replay))
-    return with_onsets(parts, whole, _ids(lasting), course), judgements
+        results.append(StretchResult(stretch, judgements[-1].findings, own.replay))
+    return with_onsets(results, whole, _ids(lasting), history), judgements
 
 
 def _with_added(findings: list[Finding], added: list[Finding]) -> list[Finding]:
     added = [finding for finding in added if finding.from_step or finding.id not in _ids(findings)]
     if any(finding.severity != "note" and finding.cost_ms_per_step for finding in added):
         findings = [finding for finding in findings if finding.id != "compute-bound"]
-    return by_importance(stories_of(findings) + stories_of(added))
+    return by_importance(finding_groups(findings) + finding_groups(added))

@@ -11,10 +11,10 @@ from ..hosts.facts import HostFacts
 from ..hosts.load import HostLoad
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
-from ..recording.history import Course
+from ..recording.history import StepHistory
 from ..recording.profile import Profile
 from ..recording.recording import Recording
-from ..recording.step_times import Counted
+from ..recording.step_times import StepTimes
 from ..replay.model import Replay
 from .bandwidth import Bandwidth
 from .transfer_faults import TransferFault
@@ -26,12 +26,12 @@ class Evidence:
     context: JobContext
     transport: Transport
     hosts: Sequence[HostFacts] = ()
-    counted: Counted | None = None
+    step_times: StepTimes | None = None
     recording: Recording | None = None
     replay: Replay | None = None  # it holds the step table; None if no step was measured
     bandwidth: Bandwidth | None = None
     transfer_faults: Sequence[TransferFault] = ()
-    course: Course | None = None
+    history: StepHistory | None = None
     samples: Samples = field(default_factory=Samples)
     load: Sequence[HostLoad] = ()  # during the steps that are being judged
 
@@ -44,6 +44,6 @@ class Evidence:
         """Of a PyTorch job. Without a trace, only its backend or its log tells."""
         if self.profile:
             return self.profile.on_gpu
-        if self.counted and self.counted.backend not in (None, "undefined"):
-            return "nccl" in (self.counted.backend or "")
+        if self.step_times and self.step_times.backend not in (None, "undefined"):
+            return "nccl" in (self.step_times.backend or "")
         return self.transport.carrier == "nccl"

@@ -130,19 +130,19 @@ def step_figures(steps: Steps, diagnosis: Diagnosis) -> StepFigures | None:
 
 
 def stretch_figures(diagnosis: Diagnosis) -> list[StretchFigures]:
-    course = diagnosis.evidence.course
+    history = diagnosis.evidence.history
     return [
         StretchFigures(
             from_step=level.first_step,
             until_step=level.stop_step,
-            from_time=course.time_of(level.first_step),
+            from_time=history.time_of(level.first_step),
             measured=part.steps,
             mean_ms=level.step_ms,
             lost_ms=level.lost_ms,
             host_load=list(level.load),
         )
         for part in diagnosis.stretches
-        if course and (level := part.level)
+        if history and (level := part.level)
     ]
 
 

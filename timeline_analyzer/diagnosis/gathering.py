@@ -7,9 +7,9 @@ from dataclasses import replace
 from ..core.context import JobContext
 from ..core.transport import Transport
 from ..logs.facts import Kind
-from ..recording.history import Course, Stretch
+from ..recording.history import StepHistory, Stretch
 from ..recording.recording import Recording
-from ..recording.step_times import Counted
+from ..recording.step_times import StepTimes
 from ..recording.table import StepTable
 from ..replay.model import Replay
 from ..replay.unseen import unseen_cost
@@ -24,11 +24,11 @@ from .transport.verdict import judge_transport
 _PROFILE_SPAN_S = 5.0
 
 
-def during(evidence: Evidence, course: Course | None, stretch: Stretch | None) -> Evidence:
+def during(evidence: Evidence, history: StepHistory | None, stretch: Stretch | None) -> Evidence:
     """With what the hosts did in that stretch. Where the recording has no steps, with all that they did."""
     if not evidence.samples:
         return evidence
-    spans = course.spans_s(stretch) if course and stretch else [evidence.samples.span]
+    spans = history.spans_s(stretch) if history and stretch else [evidence.samples.span]
     if spans and evidence.recording and evidence.recording.profile:
         first_s, last_s = spans[0][0], spans[-1][1]
         margin_s = max(_PROFILE_SPAN_S - (last_s - first_s), 0) / 2
@@ -37,14 +37,14 @@ def during(evidence: Evidence, course: Course | None, stretch: Stretch | None) -
 
 
 def gather(evidence: Evidence) -> Evidence:
-    facts, recording, counted = evidence.facts, evidence.recording, evidence.counted
+    facts, recording, step_times = evidence.facts, evidence.recording, evidence.step_times
     context = replace(
         evidence.context,
         settings=facts.settings | evidence.context.settings,
         rank0_on_one_core=evidence.context.rank0_on_one_core or "0" in facts.values(Kind.ONE_CORE),
     )
-    wire = judge_counters(evidence.hosts, _job_bytes(recording, counted), len(context.hosts))
-    carrier = (recording.carrier if recording else None) or (counted.carrier if counted else None)
+    wire = judge_counters(evidence.hosts, _job_bytes(recording, step_times), len(context.hosts))
+    carrier = (recording.carrier if recording else None) or (step_times.carrier if step_times else None)
     evidence = replace(evidence, context=context, transport=judge_transport(facts, context, carrier, wire))
     evidence = with_table(evidence, recording.table if recording else None)
     if evidence.replay and evidence.bandwidth:
@@ -64,7 +64,7 @@ def with_table(evidence: Evidence, table: StepTable | None) -> Evidence:
 
 def _profiler_ms(evidence: Evidence, table: StepTable) -> float:
     """The most that the profiler may add to a step."""
-    overhead = evidence.counted.overhead if evidence.counted else None
+    overhead = evidence.step_times.overhead if evidence.step_times else None
     most_ms = table.mean_ms if overhead is None else max(table.mean_ms * overhead / (1 + overhead), 0)
     if evidence.profile and evidence.profile.on_gpu:  # it slows only the CPU, which shows as idle time of the GPU
         return min(most_ms, evidence.profile.longest_gpu_idle_ms)
@@ -75,17 +75,17 @@ def _core_wait_ms(evidence: Evidence, table: StepTable) -> float | None:
     """The longest that a profiled rank waited for a core in a step. None without the hosts' samples."""
     if not evidence.recording or not evidence.profile:
         return None
-    window = Course(table.steps, evidence.recording.epoch_us)
+    window = StepHistory(table.steps, evidence.recording.epoch_us)
     shares = [rank.wait_share for host in during(evidence, window, window.whole()).load for rank in host.ranks]
     return max(shares) * table.mean_ms if shares else None
 
 
-def _job_bytes(recording: Recording | None, counted: Counted | None) -> float | None:
+def _job_bytes(recording: Recording | None, step_times: StepTimes | None) -> float | None:
     """The gradients of the whole job, of which the profiler sees only a few steps."""
     if recording is None:
         return None
-    if counted and len(recording.steps):
-        return float(recording.steps.bytes.min()) * counted.steps
+    if step_times and len(recording.steps):
+        return float(recording.steps.bytes.min()) * step_times.steps
     return recording.job_bytes or float(recording.steps.bytes.sum())
 
 

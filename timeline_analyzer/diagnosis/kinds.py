@@ -5,32 +5,32 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..core.findings import Finding
-from ..replay.scenario import Part
+from ..replay.scenario import Loss
 
 
 @dataclass(frozen=True)
 class FindingKind:
-    explains: tuple[Part, ...] = ()  # the lost time that such a finding accounts for
+    explains: tuple[Loss, ...] = ()  # the lost time that such a finding accounts for
     is_fatal: bool = False  # the job did not merely run slowly
 
 
 _PLAIN, _FATAL = FindingKind(), FindingKind(is_fatal=True)
-_TRANSFERS = FindingKind(explains=(Part.LINK, Part.SLOW_PEER))
+_TRANSFERS = FindingKind(explains=(Loss.LINK, Loss.SLOW_PEER))
 
 # These say that nothing is wrong, so they must hold for every step of the run.
 ALL_CLEAR = ("compute-bound", "cycle-unknown")
 
 KINDS = {
-    "slow-transfer": FindingKind(explains=(Part.LINK,)),
+    "slow-transfer": FindingKind(explains=(Loss.LINK,)),
     "queue-stall": _TRANSFERS,
     "slow-peer": _TRANSFERS,
-    "negotiation-delay": FindingKind(explains=(Part.LATE_RANKS,)),
-    "long-cycle": FindingKind(explains=(Part.CYCLE,)),
-    "unfused": FindingKind(explains=(Part.CALLS,)),
-    "sparse-allgather": FindingKind(explains=(Part.GATHERS,)),
-    "slow-steps": FindingKind(explains=(Part.PAUSES, Part.STALLS)),
-    "input-bound": FindingKind(explains=(Part.INPUT,)),
-    "launch-bound": FindingKind(explains=(Part.LAUNCHES,)),
+    "negotiation-delay": FindingKind(explains=(Loss.LATE_RANKS,)),
+    "long-cycle": FindingKind(explains=(Loss.CYCLE,)),
+    "unfused": FindingKind(explains=(Loss.CALLS,)),
+    "sparse-allgather": FindingKind(explains=(Loss.GATHERS,)),
+    "slow-steps": FindingKind(explains=(Loss.PAUSES, Loss.STALLS)),
+    "input-bound": FindingKind(explains=(Loss.INPUT,)),
+    "launch-bound": FindingKind(explains=(Loss.LAUNCHES,)),
     "cpu-starved": _PLAIN,
     "slowdown": _PLAIN,
     "between-steps": _PLAIN,

@@ -103,25 +103,25 @@ def _in_order(findings: list[Finding]) -> list[Finding]:
     return by_importance([with_effects(finding) for finding in findings if not finding.caused_by])
 
 
-def stories_of(findings: Sequence[Finding]) -> list[list[Finding]]:
+def finding_groups(findings: Sequence[Finding]) -> list[list[Finding]]:
     """Each is a cause and its effects. The findings must be in order."""
-    stories: list[list[Finding]] = []
+    groups: list[list[Finding]] = []
     for finding in findings:
         if finding.caused_by:
-            stories[-1].append(finding)
+            groups[-1].append(finding)
         else:
-            stories.append([finding])
-    return stories
+            groups.append([finding])
+    return groups
 
 
-def gravity(story: Sequence[Finding]) -> int:
+def gravity(group: Sequence[Finding]) -> int:
     """0 for the gravest."""
-    return min(SEVERITIES.index(finding.severity) for finding in story)
+    return min(SEVERITIES.index(finding.severity) for finding in group)
 
 
-def by_importance(stories: Sequence[list[Finding]]) -> list[Finding]:
-    def importance(story: list[Finding]) -> tuple[int, bool, bool, float]:
-        is_first_error = story[0].id == "job-failed"
-        return gravity(story), not is_first_error, not kind_of(story[0]).is_fatal, -(story[0].cost_ms_per_step or 0)
+def by_importance(groups: Sequence[list[Finding]]) -> list[Finding]:
+    def importance(group: list[Finding]) -> tuple[int, bool, bool, float]:
+        is_first_error = group[0].id == "job-failed"
+        return gravity(group), not is_first_error, not kind_of(group[0]).is_fatal, -(group[0].cost_ms_per_step or 0)
 
-    return [finding for story in sorted(stories, key=importance) for finding in story]
+    return [finding for group in sorted(groups, key=importance) for finding in group]

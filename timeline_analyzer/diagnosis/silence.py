@@ -29,8 +29,8 @@ class Silence:
 
 
 def long_silence(evidence: Evidence) -> Silence | None:
-    context, recording, course = evidence.context, evidence.recording, evidence.course
-    if context.idle_s is not None and context.idle_s * 1e3 > WITHOUT_STEPS_MS and not (course and len(course.steps)):
+    context, recording, history = evidence.context, evidence.recording, evidence.history
+    if context.idle_s is not None and context.idle_s * 1e3 > WITHOUT_STEPS_MS and not (history and len(history.steps)):
         idle_ms = context.idle_s * 1e3
         line = "in that time, none of its sampled processes has computed, read or written"
         return Silence(idle_ms, None, [line], _reason(evidence, idle_ms), is_idle=True)
@@ -39,7 +39,7 @@ def long_silence(evidence: Evidence) -> Silence | None:
     silent_ms = context.silent_s * 1e3
     if recording and recording.has_cycle_marks:  # then the timeline grows even in a hang
         silent_ms += (recording.end_us - (recording.last_collective_end_us or 0)) / 1e3
-    steps = course.steps if course else Steps.none()
+    steps = history.steps if history else Steps.none()
     lengths_ms = steps.length_us[steps.measured | steps.interrupted] / 1e3
     if not len(lengths_ms):
         return Silence(silent_ms, None, [], _reason(evidence, silent_ms)) if silent_ms > WITHOUT_STEPS_MS else None

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ..replay.model import Estimate, Replay
-from ..replay.scenario import Part, Scenario, without
+from ..replay.scenario import Loss, Scenario, without
 from .pricing import WARNING_SHARE, is_large, may_be_large
 
 # A cause is named if it accounts for at least this share of what the transfers cost.
@@ -24,22 +24,22 @@ class TransferFault:
 def find_transfer_faults(replay: Replay) -> list[TransferFault]:
     """No fault, one, or a slow link beside a slow peer."""
     rows = replay.table.rows
-    total = replay.saving(without(Part.LINK, Part.SLOW_PEER))
+    total = replay.saving(without(Loss.LINK, Loss.SLOW_PEER))
     if rows.ranks.max() == 1 or not may_be_large(total, replay):
         return []
     if replay.table.lacks_ranks:
         return [TransferFault(None, total)]
-    stalls_ms = replay.saved_ms(without(Part.STALLS))
+    stalls_ms = replay.saved_ms(without(Loss.STALLS))
     if is_large(total.ms, replay) and stalls_ms > _MOST_SHARE * total.ms and not is_large(total.ms - stalls_ms, replay):
-        return [TransferFault("sporadic", replay.saving(without(Part.STALLS)))]
+        return [TransferFault("sporadic", replay.saving(without(Loss.STALLS)))]
 
-    is_mostly_peer = replay.saved_ms(without(Part.SLOW_PEER)) > _MOST_SHARE * total.ms
+    is_mostly_peer = replay.saved_ms(without(Loss.SLOW_PEER)) > _MOST_SHARE * total.ms
     if not _link_is_proved(replay, total):
         return [TransferFault("peer" if is_mostly_peer else None, total)]
-    faults = [TransferFault("link", replay.saving(without(Part.LINK)))]
+    faults = [TransferFault("link", replay.saving(without(Loss.LINK)))]
     # The stages inside a host always take some time, so they count only where they cost most.
     if is_mostly_peer or replay.link.peer_wait_us.any():
-        faults.append(TransferFault("peer", replay.saving(without(Part.SLOW_PEER))))
+        faults.append(TransferFault("peer", replay.saving(without(Loss.SLOW_PEER))))
     faults = [fault for fault in faults if may_be_large(fault.cost, replay)]
     if len(faults) == 1 and faults[0].cause == "peer":
         return [TransferFault("peer", total)]
@@ -56,6 +56,6 @@ def _link_is_proved(replay: Replay, total: Estimate) -> bool:
         return True
     if not link.follows_size:
         return False
-    at_best_rate = Scenario(without=frozenset({Part.SLOW_PEER}), bus_gbit_s=link.best_gbit_s)
+    at_best_rate = Scenario(without=frozenset({Loss.SLOW_PEER}), bus_gbit_s=link.best_gbit_s)
     cost_at_best_ms = total.ms - replay.saved_ms(at_best_rate)
     return cost_at_best_ms >= min(_MOST_SHARE * total.ms, WARNING_SHARE * replay.table.mean_ms)

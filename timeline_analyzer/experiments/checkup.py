@@ -25,7 +25,7 @@ from ..diagnosis.transport.counters import judge_counters
 from ..diagnosis.transport.verdict import judge_transport
 from ..hosts.facts import HostFacts, read_host, with_host_facts
 from ..hosts.probe_output import ProbeOutput
-from ..jobs.planning.plan import Wishes, plan_run
+from ..jobs.planning.plan import RecordOptions, plan_run
 from ..jobs.process.runner import run_job
 from ..jobs.remote.survey import links_program, survey_this_host
 from ..launchers.launch import Launch
@@ -72,7 +72,7 @@ def check_hosts(launch: Launch, timeout_s: float) -> Checkup:
     probe = inside.with_program(links_program(inside))
     with tempfile.TemporaryDirectory(prefix="hvd-timeline-doctor-") as name:
         folder = Path(name)
-        plan, _ = plan_run(probe, folder, Wishes(timeline=False, survey=False))
+        plan, _ = plan_run(probe, folder, RecordOptions(timeline=False, survey=False))
         ended = run_job(replace(plan, timeout_s=timeout_s, attached=False))
         if ended.signal:
             raise Interrupted(128 + ended.signal)

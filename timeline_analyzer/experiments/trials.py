@@ -16,7 +16,7 @@ from ..analysis import Study, study
 from ..comparison.racing import BASELINE
 from ..core.errors import InputError
 from ..core.settings import Settings
-from ..jobs.planning.plan import Wishes, plan_run
+from ..jobs.planning.plan import RecordOptions, plan_run
 from ..jobs.planning.stand_ins import launch_folders
 from ..jobs.process.runner import run_job
 from ..jobs.remote.leftovers import end_leftovers
@@ -174,12 +174,12 @@ class TrialRunner:
 
         started = time.monotonic()
         path = run_folder.claim_folder(self.folder.new_run_folder(index, number))
-        wishes = Wishes(
+        record_options = RecordOptions(
             timeline=number == DIAGNOSED or self.record.measure == "step-time",
             step_count=self.record.measure in (None, "step-rate") or isinstance(self.launch, Script),
             survey=number == DIAGNOSED,
         )
-        plan, _ = plan_run(launch_of(self.launch, self.secrets.put_back(configuration)), path, wishes)
+        plan, _ = plan_run(launch_of(self.launch, self.secrets.put_back(configuration)), path, record_options)
         timeout_s = min(filter(None, (self.limits.timeout_s, budget_left_s)), default=None)
         ended = run_job(replace(plan, timeout_s=timeout_s, attached=False))
         outcome = ended.record.outcome

@@ -10,7 +10,7 @@ from ..core.units import counted
 from ..diagnosis.evidence import Evidence
 from ..diagnosis.pricing import FEW_STEPS
 from ..replay.model import Estimate, Replay
-from ..replay.scenario import Part, Scenario
+from ..replay.scenario import Loss, Scenario
 from .assumptions import assumptions
 from .question import Question, usual_questions
 
@@ -121,9 +121,9 @@ def _answer(question: Question, evidence: Evidence, replay: Replay) -> Answer:
 
 def _step(question: Question, evidence: Evidence, replay: Replay) -> Estimate:
     causes = {fault.cause for fault in evidence.transfer_faults}
-    left_out: set[Part] = set()
+    left_out: set[Loss] = set()
     if question.no_late_ranks:
-        left_out = {Part.LATE_RANKS, Part.SLOW_PEER} if "peer" in causes else {Part.LATE_RANKS}
+        left_out = {Loss.LATE_RANKS, Loss.SLOW_PEER} if "peer" in causes else {Loss.LATE_RANKS}
     scenario = Scenario(
         without=frozenset(left_out),
         bandwidth_factor=question.bandwidth_factor or 1,
@@ -138,7 +138,7 @@ def _step(question: Question, evidence: Evidence, replay: Replay) -> Estimate:
     # Where the link's share of the transfers is in doubt, the range also covers the case that all is a peer's.
     if None in causes or causes == {"peer"}:
         if question.no_late_ranks:
-            limits_ms.append(replay.step(replace(scenario, without=scenario.without | {Part.LINK})).low_ms)
+            limits_ms.append(replay.step(replace(scenario, without=scenario.without | {Loss.LINK})).low_ms)
         else:
             limits_ms.append(replay.step(replace(scenario, bandwidth_factor=1, bus_gbit_s=None, fp16=False)).ms)
     return Estimate(step.ms, min(limits_ms), max(limits_ms))

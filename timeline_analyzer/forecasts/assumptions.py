@@ -28,7 +28,7 @@ def assumptions(question: Question, evidence: Evidence, replay: Replay) -> Itera
         )
     if question.cycle_ms is not None:
         cycle = replay.table.cycle
-        known = "is taken to be" if cycle.source in ("default", "beat") else "was"
+        known = "is taken to be" if cycle.source in ("default", "period") else "was"
         yield f"The recorded cycle {known} {format_ms(cycle.length_us / 1e3)}."
         yield "The cycle changes neither the number of fused collectives, nor the CPU time that Horovod takes."
     if question.no_late_ranks:

@@ -16,7 +16,7 @@ from ..launchers.pytorch.common import TORCH_LAUNCHERS
 from ..logs.files import is_log, logs_in, short_names
 from ..store import live
 from ..store import run as run_folder
-from ..store.live import Pulse
+from ..store.live import Heartbeat
 from ..store.run import RunRecord
 from ..store.run_parts import joined_quiet, joined_record, parts_in
 from ..streams import plain_or_compressed
@@ -37,7 +37,7 @@ class Inputs:
     hosts: list[HostFacts] = field(default_factory=list)
     samples: list[Path] = field(default_factory=list)
     summary: Path | None = None
-    pulse: Pulse | None = None  # of a job that is running, or was when its wrapper last wrote
+    heartbeat: Heartbeat | None = None  # of a job that is running, or was when its wrapper last wrote
     is_unfinished: bool = False  # the job runs, or its files are still being fetched
     earlier_attempts: list[Path] = field(default_factory=list)  # the folder of each hvd.init() but the last
     commands: int = 1  # how many run folders were joined
@@ -55,8 +55,8 @@ class Inputs:
         was_recorded = bool(self.traces or self.step_logs)
         was_stopped = record.outcome.status in ("timeout", "interrupted", "wrapper-killed")
         quiet_s, is_idle = (record.silent_s, record.was_idle) if was_stopped else (None, False)
-        if self.pulse:
-            quiet_s, is_idle = self.pulse.silent_s, self.pulse.is_idle
+        if self.heartbeat:
+            quiet_s, is_idle = self.heartbeat.silent_s, self.heartbeat.is_idle
         return JobContext(
             launcher=record.launcher,
             is_pytorch=not self.timeline and (was_recorded or record.launcher in TORCH_LAUNCHERS),
@@ -67,7 +67,7 @@ class Inputs:
             rank0_on_one_core=record.rank0_on_one_core,
             exit_code=record.outcome.exit_code if record.outcome.status == "exited" else None,
             was_stopped=was_stopped,
-            is_running=self.pulse is not None,
+            is_running=self.heartbeat is not None,
             silent_s=None if is_idle else quiet_s,
             idle_s=quiet_s if is_idle else None,
         )
@@ -134,7 +134,7 @@ def _of_folder(folder: Path) -> Inputs:
         if is_running and (launch := live.running_launch(folder)):
             return _of_folder(launch)
         inputs.is_unfinished = is_running or inputs.record.is_being_filed
-        inputs.pulse = live.read_pulse(folder) if is_running else None
+        inputs.heartbeat = live.read_heartbeat(folder) if is_running else None
         inputs.timeline = live.timeline_so_far(folder) or timeline
         inputs.samples = list(filter(None, [plain_or_compressed(folder / run_folder.SAMPLES)]))
         inputs.summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
@@ -186,17 +186,17 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
         record=joined_record(list(records.values()), list(records)) if records else None,
         hosts=[hosts[name] for name in sorted(hosts)],
         samples=[path for part in parts for path in part.samples],
-        pulse=_joined_pulse([part.pulse for part in parts if part.pulse]),
+        heartbeat=_joined_heartbeat([part.heartbeat for part in parts if part.heartbeat]),
         is_unfinished=any(part.is_unfinished for part in parts),
         commands=len(records),
     )
 
 
-def _joined_pulse(pulses: list[Pulse]) -> Pulse | None:
-    if not pulses:
+def _joined_heartbeat(heartbeats: list[Heartbeat]) -> Heartbeat | None:
+    if not heartbeats:
         return None
-    silent_s, is_idle = joined_quiet([live.Quiet(pulse.silent_s, pulse.is_idle) for pulse in pulses])
-    return replace(max(pulses, key=lambda pulse: pulse.silent_s or 0), silent_s=silent_s, is_idle=is_idle)
+    silent_s, is_idle = joined_quiet([live.Quiet(heartbeat.silent_s, heartbeat.is_idle) for heartbeat in heartbeats])
+    return replace(max(heartbeats, key=lambda heartbeat: heartbeat.silent_s or 0), silent_s=silent_s, is_idle=is_idle)
 
 
 def _lacks(folder: Path) -> str:

@@ -35,14 +35,14 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Course:
+class StepHistory:
     """It can hold more steps than a recording has in detail."""
 
     steps: Steps
     epoch_us: int | None  # the time of day at which the steps' clock was 0
     profiled: Steps = field(default_factory=Steps.none)  # those of its steps that ran under a profiler
 
-    def between(self, first: int, stop: float) -> Course:
+    def between(self, first: int, stop: float) -> StepHistory:
         steps, profiled = (part[(part.number >= first) & (part.number < stop)] for part in (self.steps, self.profiled))
         return replace(self, steps=steps, profiled=profiled)
 

@@ -8,7 +8,7 @@ from ..core.transport import CARRIERS, Carrier
 
 
 @dataclass(frozen=True, kw_only=True)
-class Counted:
+class StepTimes:
     """These are also the fields of `recorder` in JSON. The times are those of the lowest rank that counted on."""
 
     ranks: int

@@ -26,8 +26,8 @@ GOES_ON, PROBABLY_GOES_ON, PROBABLY_WAITS, WAITS = range(4)
 SMALL_BYTES = 64 << 10
 # Horovod's default since 0.21.
 DEFAULT_CYCLE_US = 1_000
-# A busy host delays a look, but up to this many cycles after one look, no other has come between.
-LATEST_LOOK_CYCLES = 1.5
+# A busy host delays a poll of the queue, but up to this many cycles after one poll, no other has come between.
+LATEST_POLL_CYCLES = 1.5
 
 
 @dataclass
@@ -114,7 +114,7 @@ class Cycle:
     """The library looks for ready tensors only this often."""
 
     length_us: float
-    source: Literal["marks", "setting", "beat", "default", "none"]  # "none": the library starts work at once
+    source: Literal["marks", "setting", "period", "default", "none"]  # "none": the library starts work at once
     longest_possible_us: float | None = None  # where the default is only assumed, and nothing shows a short cycle
 
 

@@ -11,7 +11,7 @@ from ..recording.columns import Array
 from ..recording.intervals import Intervals
 from ..recording.table import (
     DEFAULT_CYCLE_US,
-    LATEST_LOOK_CYCLES,
+    LATEST_POLL_CYCLES,
     PROBABLY_GOES_ON,
     PROBABLY_WAITS,
     WAITS,
@@ -20,7 +20,7 @@ from ..recording.table import (
 )
 
 
-class Lean(Enum):
+class Assumption(Enum):
     LIKELY = auto()
     # Hidden tensors were ready early, the program waits wherever it may, and polling stops the compute beside it.
     TO_LINK = auto()
@@ -41,28 +41,30 @@ class Reading:
     last_share: Array
 
 
-def read(table: StepTable, lean: Lean) -> Reading:
+def read(table: StepTable, assumption: Assumption) -> Reading:
     rows = table.rows
-    least_wait = {Lean.LIKELY: PROBABLY_WAITS, Lean.TO_LINK: PROBABLY_GOES_ON, Lean.FROM_LINK: WAITS}[lean]
+    least_wait = {Assumption.LIKELY: PROBABLY_WAITS, Assumption.TO_LINK: PROBABLY_GOES_ON, Assumption.FROM_LINK: WAITS}[
+        assumption
+    ]
     segments = table.segments(least_wait)
     begin_us = segments.begin_us[segments.of_row]
     nothing = np.zeros(len(rows), np.float32)
     ready_at_us, late_us, exit_us = rows.ready_at_us, rows.late_us, rows.exit_us
     polling_us, last_share = nothing, rows.last_share
-    if lean is Lean.TO_LINK:
+    if assumption is Assumption.TO_LINK:
         ready_at_us, late_us = rows.earliest_ready_at_us, rows.least_late_us
         exit_us = np.maximum(exit_us, rows.spread_us - late_us)
         on_host = rows.on_cpu & ~rows.on_stream
         if table.library_polls and on_host.any():
             transfers = Intervals.of(rows.start_at_us[on_host], rows.end_at_us[on_host])
             polling_us = np.maximum(transfers.within(begin_us, ready_at_us), 0).astype(np.float32)
-    elif lean is Lean.FROM_LINK and not table.compute:  # a profile leaves no doubt about any of these
+    elif assumption is Assumption.FROM_LINK and not table.compute:  # a profile leaves no doubt about any of these
         ready_at_us, late_us, exit_us, last_share = rows.latest_ready_at_us, rows.spread_us, nothing, nothing + 1
 
     # A tensor that came during a collective would have met the cycle at any point: halfway, on average.
     free_at_us = np.append(0, np.maximum.accumulate(rows.end_at_us)[:-1])
     was_busy = (ready_at_us < free_at_us) & (rows.noticed_at_us - free_at_us <= rows.drain_us + DEFAULT_CYCLE_US)
-    longest_notice_us = np.where(was_busy, 0.5, LATEST_LOOK_CYCLES) * table.cycle.length_us
+    longest_notice_us = np.where(was_busy, 0.5, LATEST_POLL_CYCLES) * table.cycle.length_us
     return Reading(
         segments=segments,
         ready_us=np.maximum(ready_at_us - begin_us, 0).astype(np.float32),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 
-class Part(Enum):
+class Loss(Enum):
     """A way in which a step loses time. A replay can leave any of them out."""
 
     LINK = auto()  # the time that bytes take between the hosts
@@ -26,7 +26,7 @@ class Part(Enum):
 class Scenario:
     """With no argument, it is the job as it was recorded."""
 
-    without: frozenset[Part] = frozenset()
+    without: frozenset[Loss] = frozenset()
     bandwidth_factor: float = 1
     bus_gbit_s: float | None = None  # replaces the measured bandwidth
     fp16: bool = False
@@ -35,5 +35,5 @@ class Scenario:
     hosts: int | None = None
 
 
-def without(*parts: Part) -> Scenario:
+def without(*parts: Loss) -> Scenario:
     return Scenario(without=frozenset(parts))

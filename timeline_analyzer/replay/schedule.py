@@ -27,10 +27,10 @@ def segment_lengths(segments: Segments, ready_us: Array, work_us: Array, last_sh
 
 
 def wait_for_cycle(segments: Segments, ready_us: Array, work_us: Array, cycle_us: float) -> Array:
-    """How long each collective waits for the next look, if the looks are `cycle_us` apart.
+    """How long each collective waits for the next poll, if the polls are `cycle_us` apart.
 
     The cycle runs on while the previous segment's last collective does. With a cycle of 50 and 4 of such work,
-    the looks come at 46, 96 and so on. A collective that is ready at 60 waits for 36.
+    the polls come at 46, 96 and so on. A collective that is ready at 60 waits for 36.
     """
     previous_work_us = np.roll(work_us[segments.last_row], 1)
     head_start_us = np.where(previous_work_us < cycle_us, previous_work_us, 0)[segments.of_row]

@@ -11,7 +11,7 @@ from ..core.units import format_duration, format_figure, format_names
 from ..experiments.ladder import Scaling
 from ..launchers.quoting import quote
 from .analysis.findings import finding_callout
-from .analysis.report import SCHEMA, analysis_json, describe_transport, story_callouts, verdict
+from .analysis.report import SCHEMA, analysis_json, describe_transport, group_callouts, verdict
 from .rendering.document import Block, Document, Heading, Paragraph, Picture, Table
 from .rendering.pictures import ACCENT, FAINT, INK, label
 
@@ -48,9 +48,9 @@ def scaling_document(scaling: Scaling) -> Document:
     blocks += callouts[len(alarms) :]
     if diagnosed := scaling.diagnosed:
         analysis = diagnosed.analysis
-        stories = [c for c in story_callouts(analysis, diagnosed.context.spelling, False) if c.severity != "note"]
+        groups = [c for c in group_callouts(analysis, diagnosed.context.spelling, False) if c.severity != "note"]
         blocks.append(Heading(f"Diagnosis of {scaling.reading.worst}"))
-        blocks += stories or [Paragraph(verdict(analysis))]
+        blocks += groups or [Paragraph(verdict(analysis))]
         blocks.append(
             Paragraph(
                 f"Transport: {describe_transport(analysis.transport)}. "

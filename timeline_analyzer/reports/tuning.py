@@ -12,7 +12,7 @@ from ..comparison.ranking import Row
 from ..core.errors import InputError
 from ..core.findings import Finding
 from ..core.units import counted
-from ..diagnosis.merge import stories_of
+from ..diagnosis.merge import finding_groups
 from ..diagnosis.pricing import NOTE_SHARE
 from ..experiments.configurations.grid import values_of
 from ..experiments.configurations.safety import is_withheld
@@ -22,7 +22,7 @@ from ..experiments.tuning.cures import BOUND, incurable
 from ..forecasts.answers import Answer, forecast
 from ..forecasts.question import Question
 from ..store.sweep import Configuration, SweepRecord, TriedCure, Tuning
-from .analysis.findings import story_callout
+from .analysis.findings import group_callout
 from .analysis.report import describe_transport, verdict
 from .ranking.data import ranking_json
 from .ranking.report import ranking_details, ranking_document, speed_in_words, unconfirmed_commands
@@ -131,9 +131,9 @@ def _what_was_wrong(results: Results) -> Iterator[Block]:
         yield Paragraph(verdict(baseline.analysis))
     tried = {cure.fault.id for cure in _parts(results)[1].cures if cure.is_kept}
     step_ms = baseline.analysis.steps.mean_ms if baseline.analysis.steps else None
-    for story in stories_of(faults):
-        callout = story_callout(story, step_ms, results.launcher, detailed=False)
-        yield replace(callout, evidence=[], advice="", options="") if story[0].id in tried else callout
+    for group in finding_groups(faults):
+        callout = group_callout(group, step_ms, results.launcher, detailed=False)
+        yield replace(callout, evidence=[], advice="", options="") if group[0].id in tried else callout
 
 
 def _changes(record: SweepRecord, pick: Configuration) -> Iterator[Block]:

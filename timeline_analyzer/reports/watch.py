@@ -9,7 +9,7 @@ from typing import Any
 from ..core.units import format_ms
 from ..watching.alarms import News
 from ..watching.watcher import NewLevel, State
-from .analysis.findings import short_time, story_callout
+from .analysis.findings import group_callout, short_time
 from .analysis.history import hosts_table
 from .rendering.document import Block, Document, Paragraph
 from .rendering.pictures import PHASE_LABELS
@@ -44,7 +44,7 @@ def live_view(name: str, state: State, launcher: str | None, has_unicode: bool) 
         blocks.append(Paragraph(f"{line} up to {format_ms(top_ms)}"))
     if state.host_load:
         blocks.append(hosts_table(state.host_load, _HOSTS_SHOWN))
-    callouts = [story_callout(story, state.step_ms, launcher, detailed=False) for story in state.stories]
+    callouts = [group_callout(group, state.step_ms, launcher, detailed=False) for group in state.groups]
     if state.step_ms and all(callout.severity == "note" for callout in callouts):
         blocks.append(
             Paragraph(
@@ -64,9 +64,9 @@ def news_blocks(news: NewLevel | News, launcher: str | None) -> Iterator[Block]:
         step = f"step {change.step:,}" if news.is_numbered else "a step of unknown number"
         yield Paragraph(f"From {step}{time}, a step takes {new}. It took {old}.")
     elif news.kind == "cleared":
-        yield Paragraph(f"This has ended: {news.story[0].summary}")
+        yield Paragraph(f"This has ended: {news.group[0].summary}")
     else:
-        yield story_callout(news.story, None, launcher, detailed=False)
+        yield group_callout(news.group, None, launcher, detailed=False)
 
 
 def news_json(news: NewLevel | News) -> Iterator[dict[str, Any]]:
@@ -76,7 +76,7 @@ def news_json(news: NewLevel | News) -> Iterator[dict[str, Any]]:
         step = change.step if news.is_numbered else None
         yield {"event": "level", "from_step": step, "from_time": news.time, **times}
     else:
-        yield from ({"event": news.kind, "finding": asdict(finding)} for finding in news.story)
+        yield from ({"event": news.kind, "finding": asdict(finding)} for finding in news.group)
 
 
 def status_json(state: State) -> dict[str, Any]:
@@ -86,5 +86,5 @@ def status_json(state: State) -> dict[str, Any]:
         "step_ms": state.step_ms,
         "breakdown_ms": state.breakdown_ms,
         "silent_s": state.silent_s,
-        "findings": [finding.id for story in state.stories for finding in story],
+        "findings": [finding.id for group in state.groups for finding in group],
     }

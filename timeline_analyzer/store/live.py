@@ -14,9 +14,9 @@ from .files import decode
 from .run import ATTEMPT_FOLDER, LAUNCH_FOLDER
 
 LIVE = "live"
-# A wrapper that has written no pulse for this long is gone.
+# A wrapper that has written no heartbeat for this long is gone.
 STALE_S = 120
-_PULSE, _PART, _PARTS = "pulse.json", "timeline-{:015d}.part", "timeline-*.part"
+_HEARTBEAT, _PART, _PARTS = "pulse.json", "timeline-{:015d}.part", "timeline-*.part"
 
 
 class Quiet(NamedTuple):
@@ -27,7 +27,7 @@ class Quiet(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pulse:
+class Heartbeat:
     """The wrapper writes it once a second."""
 
     time: float
@@ -51,7 +51,7 @@ def timeline_so_far(run: Path) -> Pieces | None:
 
 def running_launch(run: Path) -> Path | None:
     """The run folder of the launcher that a script is running now."""
-    launches = filter(read_pulse, run.glob(LAUNCH_FOLDER.format("*")))
+    launches = filter(read_heartbeat, run.glob(LAUNCH_FOLDER.format("*")))
     return min(launches, key=lambda path: (not part_paths(path), path), default=None)
 
 
@@ -68,7 +68,7 @@ def earlier_attempts(run: Path) -> list[Path]:
 def remove_live(run: Path) -> None:
     """The folder stays while it holds anything that was recorded."""
     with contextlib.suppress(OSError):
-        for path in [run / LIVE / _PULSE, *(run / LIVE).glob(".*")]:
+        for path in [run / LIVE / _HEARTBEAT, *(run / LIVE).glob(".*")]:
             path.unlink(missing_ok=True)
         (run / LIVE).rmdir()
 
@@ -77,13 +77,13 @@ def offset_of(part: Path) -> int:
     return int(part.stem.rpartition("-")[2])
 
 
-def write_pulse(run: Path, pulse: Pulse) -> None:
-    replace_content(run / LIVE / _PULSE, json.dumps(asdict(pulse)).encode())
+def write_heartbeat(run: Path, heartbeat: Heartbeat) -> None:
+    replace_content(run / LIVE / _HEARTBEAT, json.dumps(asdict(heartbeat)).encode())
 
 
-def read_pulse(run: Path) -> Pulse | None:
+def read_heartbeat(run: Path) -> Heartbeat | None:
     with contextlib.suppress(OSError, ValueError):
-        return decode((run / LIVE / _PULSE).read_bytes(), Pulse)
+        return decode((run / LIVE / _HEARTBEAT).read_bytes(), Heartbeat)
     return None
 
 

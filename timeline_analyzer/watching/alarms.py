@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..core.findings import SEVERITIES, Finding
-from ..diagnosis.history.onsets import SAME_COST_SHARE, Story, StoryKey, key_of
+from ..diagnosis.history.onsets import SAME_COST_SHARE, FindingGroup, GroupKey, key_of
 from ..diagnosis.kinds import kind_of
-from ..diagnosis.merge import gravity, stories_of
+from ..diagnosis.merge import finding_groups, gravity
 from ..recording.bursts import SMALLEST_FACTOR
 from ..recording.levels import Change
 
@@ -29,12 +29,12 @@ _NOTE = SEVERITIES.index("note")
 @dataclass(frozen=True)
 class News:
     kind: Literal["finding", "cleared"]
-    story: Story
+    group: FindingGroup
 
 
 @dataclass
 class _Standing:
-    story: Story
+    group: FindingGroup
     since: float
     seen: float
     onset: tuple[int | None, str | None] = (None, None)
@@ -45,16 +45,16 @@ class Alarms:
     """Times are those of `time.monotonic`."""
 
     def __init__(self) -> None:
-        self._standing: dict[StoryKey, _Standing] = {}
+        self._standing: dict[GroupKey, _Standing] = {}
         self._told_notes: set[object] = set()
         self._onset: tuple[int | None, str | None] = (None, None)
         self._before_onset_us = self._rise_ms = 0.0
         self._judged_since: float | None = None
-        self._costs_before_ms: dict[StoryKey, float] = {}
+        self._costs_before_ms: dict[GroupKey, float] = {}
 
     @property
-    def stories(self) -> list[Story]:
-        told = [standing.story for standing in self._standing.values() if standing.told_gravity is not None]
+    def groups(self) -> list[FindingGroup]:
+        told = [standing.group for standing in self._standing.values() if standing.told_gravity is not None]
         return sorted(told, key=gravity)
 
     def change_level(self, change: Change, time_of_day: str | None, before: list[Finding] | None) -> None:
@@ -64,8 +64,8 @@ class Alarms:
         """
         self._judged_since = None
         if change.new_us > change.old_us:
-            stories = self.stories if before is None else stories_of(before)
-            self._costs_before_ms = {key_of(story): story[0].cost_ms_per_step or 0 for story in stories}
+            groups = self.groups if before is None else finding_groups(before)
+            self._costs_before_ms = {key_of(group): group[0].cost_ms_per_step or 0 for group in groups}
             self._onset, self._before_onset_us = (change.step, time_of_day), change.old_us
             self._rise_ms = (change.new_us - change.old_us) / 1e3
         elif change.new_us < SMALLEST_FACTOR * self._before_onset_us:
@@ -78,49 +78,49 @@ class Alarms:
         """
         if has_steps and self._judged_since is None:
             self._judged_since = now
-        news = list(filter(None, [self._see(story, now, may_be_rising) for story in stories_of(findings)]))
+        news = list(filter(None, [self._see(group, now, may_be_rising) for group in finding_groups(findings)]))
         for key, standing in list(self._standing.items()):
-            is_fatal = kind_of(standing.story[0]).is_fatal
+            is_fatal = kind_of(standing.group[0]).is_fatal
             is_of_an_earlier_level = standing.seen < (self._judged_since or 0)
             patience_s = _GONE_AFTER_A_CHANGE_S if is_of_an_earlier_level or is_fatal else _GONE_S
             missing_s = now - max(standing.seen, now if not has_steps else self._judged_since or now)
             if standing.seen < now and (standing.told_gravity is None or missing_s >= patience_s):
                 del self._standing[key]
                 if standing.told_gravity not in (None, _NOTE):
-                    news.append(News("cleared", standing.story))
+                    news.append(News("cleared", standing.group))
         return news
 
     def _first_onset(self, finding: Finding) -> tuple[int | None, str | None]:
         """A fault keeps its onset when more of it becomes known, such as its rank or its link's state."""
         for standing in self._standing.values():
-            if standing.story[0].id == finding.id and standing.seen >= (self._judged_since or math.inf):
+            if standing.group[0].id == finding.id and standing.seen >= (self._judged_since or math.inf):
                 return standing.onset
         return finding.from_step, finding.from_time
 
-    def _began_with_the_level(self, story: Story, now: float) -> bool:
+    def _began_with_the_level(self, group: FindingGroup, now: float) -> bool:
         if self._onset[0] is None or self._judged_since is None:
             return False
-        cost_ms, before_ms = story[0].cost_ms_per_step or 0, self._costs_before_ms.get(key_of(story), 0)
+        cost_ms, before_ms = group[0].cost_ms_per_step or 0, self._costs_before_ms.get(key_of(group), 0)
         is_soon_after = now - self._judged_since < _WITH_THE_CHANGE_S
         explains_the_rise = cost_ms - before_ms >= _SHARE_OF_THE_RISE * self._rise_ms
         return before_ms < SAME_COST_SHARE * cost_ms and (is_soon_after or explains_the_rise)
 
-    def _see(self, story: Story, now: float, may_be_rising: bool) -> News | None:
-        standing = self._standing.setdefault(key_of(story), _Standing(story, now, now, self._first_onset(story[0])))
-        if standing.onset != self._onset and self._began_with_the_level(story, now):
+    def _see(self, group: FindingGroup, now: float, may_be_rising: bool) -> News | None:
+        standing = self._standing.setdefault(key_of(group), _Standing(group, now, now, self._first_onset(group[0])))
+        if standing.onset != self._onset and self._began_with_the_level(group, now):
             standing.onset, standing.since, standing.told_gravity = self._onset, now, None
-        standing.story, standing.seen = [_dated(finding, standing.onset) for finding in story], now
-        awaits_its_onset = may_be_rising and story[0].cost_ms_per_step and standing.story[0].from_step is None
+        standing.group, standing.seen = [_dated(finding, standing.onset) for finding in group], now
+        awaits_its_onset = may_be_rising and group[0].cost_ms_per_step and standing.group[0].from_step is None
         settling_s = _WAIT_FOR_AN_ONSET_S if awaits_its_onset else _SETTLING_S
-        is_settled = now - standing.since >= settling_s or kind_of(story[0]).is_fatal
-        if not is_settled or (standing.told_gravity is not None and gravity(story) >= standing.told_gravity):
+        is_settled = now - standing.since >= settling_s or kind_of(group[0]).is_fatal
+        if not is_settled or (standing.told_gravity is not None and gravity(group) >= standing.told_gravity):
             return None
-        standing.told_gravity = gravity(story)
-        if gravity(story) == _NOTE:
-            if story[0].id in self._told_notes:
+        standing.told_gravity = gravity(group)
+        if gravity(group) == _NOTE:
+            if group[0].id in self._told_notes:
                 return None
-            self._told_notes.add(story[0].id)
-        return News("finding", standing.story)
+            self._told_notes.add(group[0].id)
+        return News("finding", standing.group)
 
 
 def _dated(finding: Finding, onset: tuple[int | None, str | None]) -> Finding:

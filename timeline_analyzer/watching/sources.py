@@ -27,7 +27,7 @@ from .window import StepLogWindows, TimelineWindows, Window
 _SAMPLES_OF_A_HOST, _MOST_SAMPLES, _LATEST_SAMPLE_BYTES = 600, 6_000, 8 << 20
 # Finishing a copy of the log's parsers may take this share of the time.
 _LOG_SHARE = 0.05
-# A wrapper whose last pulse is old already gets only this long for a new one.
+# A wrapper whose last heartbeat is old already gets only this long for a new one.
 _LAST_CHANCE_S = 5
 # A timeline that was never seen to grow, and is open in no process here, is finished once it is this old.
 _FINISHED_S = 60
@@ -84,7 +84,7 @@ class RunSource(Source):
         self._windows: TimelineWindows | StepLogWindows | None = None
         self._sample_feeds: dict[Path, FileFeed] = {}
         self._samples: dict[str, deque[Sample]] = {}
-        self._pulse_time, self._pulse_came = 0.0, time.monotonic()
+        self._heartbeat_time, self._heartbeat_came = 0.0, time.monotonic()
 
     def refresh(self) -> None:
         try:
@@ -93,26 +93,29 @@ class RunSource(Source):
             if not self.inputs.record or not self.path.exists():
                 raise
             return  # a script's launch is being moved
-        record, pulse = self.inputs.record, self.inputs.pulse
+        record, heartbeat = self.inputs.record, self.inputs.heartbeat
         if record is None:
             raise InputError(f"{self.path} is no run folder: give one that `hvd-timeline run` made, or a timeline")
-        if pulse and pulse.time != self._pulse_time:
-            is_old = not self._pulse_time and time.time() - pulse.time > STALE_S
-            self._pulse_time, self._pulse_came = pulse.time, time.monotonic() - is_old * (STALE_S - _LAST_CHANCE_S)
+        if heartbeat and heartbeat.time != self._heartbeat_time:
+            is_old = not self._heartbeat_time and time.time() - heartbeat.time > STALE_S
+            self._heartbeat_time, self._heartbeat_came = (
+                heartbeat.time,
+                time.monotonic() - is_old * (STALE_S - _LAST_CHANCE_S),
+            )
         if not self.inputs.is_unfinished:
             self.ending = record.outcome.reason
         elif record.outcome.status != "running":  # its files are being fetched
-            self.inputs.pulse = None
-            self.ending = record.outcome.reason if time.monotonic() - self._pulse_came > 10 * STALE_S else None
-        elif time.monotonic() - self._pulse_came > STALE_S:
+            self.inputs.heartbeat = None
+            self.ending = record.outcome.reason if time.monotonic() - self._heartbeat_came > 10 * STALE_S else None
+        elif time.monotonic() - self._heartbeat_came > STALE_S:
             self.ending, self.is_lost = "the job's wrapper has stopped writing to the run folder", True
 
     def windows(self, context: JobContext) -> Iterator[Window]:
-        timeline, pulse = self.inputs.timeline, self.inputs.pulse
-        if pulse is None:
+        timeline, heartbeat = self.inputs.timeline, self.inputs.heartbeat
+        if heartbeat is None:
             return
         step_logs = [path for path in self.inputs.step_logs if path.parent.name == LIVE]
-        origin = (timeline, pulse.stamp) if timeline else max(step_logs, key=_changed_at, default=None)
+        origin = (timeline, heartbeat.stamp) if timeline else max(step_logs, key=_changed_at, default=None)
         if origin != self._origin:
             self._origin = origin
             if isinstance(timeline, Pieces):

@@ -14,14 +14,14 @@ from ..core.context import JobContext
 from ..core.errors import InputError
 from ..core.findings import Finding
 from ..diagnosis.diagnose import Diagnosis
-from ..diagnosis.history.onsets import Story, steps_hit
+from ..diagnosis.history.onsets import FindingGroup, steps_hit
 from ..diagnosis.history.uncounted import first_unknown_step, without_unknown_steps
 from ..diagnosis.level import Level
 from ..hosts.load import HostLoad
 from ..recording.levels import Change, LevelTracker
 from ..recording.steps import PHASES, Steps
 from .alarms import Alarms, News
-from .present import Around, judge, may_be_rising
+from .recent_steps import Around, judge, may_be_rising
 from .sources import Source, TimelineSource
 from .window import Window
 
@@ -54,7 +54,7 @@ class State:
     latest_ms: list[float] = field(default_factory=list)
     silent_s: float | None = None
     host_load: list[HostLoad] = field(default_factory=list)
-    stories: list[Story] = field(default_factory=list)
+    groups: list[FindingGroup] = field(default_factory=list)
     news: list[NewLevel | News] = field(default_factory=list)
 
 
@@ -91,7 +91,7 @@ class Watcher:
             news += self._take(window, around)
         if earlier and earlier is not self._window:
             self._grew = time.monotonic()
-        if context.silent_s:  # the wrapper's pulse can be older than the latest records
+        if context.silent_s:  # the wrapper's heartbeat can be older than the latest records
             context = replace(context, silent_s=min(context.silent_s, time.monotonic() - self._grew))
         around = replace(around, context=context, usual=self._usual, longest_step=self._longest_step)
         diagnosis = judge(self._window, self._first_step, math.inf, around)
@@ -102,7 +102,7 @@ class Watcher:
         if context.is_running:
             is_rising = may_be_rising(self._window, self._first_step)
             alarms = self._alarms.update(findings + self._of_the_profile(), time.monotonic(), has_steps, is_rising)
-            news += [replace(alarm, story=self._without_unknown_steps(alarm.story)) for alarm in alarms]
+            news += [replace(alarm, group=self._without_unknown_steps(alarm.group)) for alarm in alarms]
         return replace(self._state(diagnosis), silent_s=context.silent_s, news=news)
 
     def _take(self, window: Window, around: Around) -> list[NewLevel]:
@@ -120,15 +120,15 @@ class Watcher:
             known = filter(None, (self._usual, ended.level or self._present))
             self._usual = min(known, key=lambda level: level.step_ms, default=None)
             self._first_step, self._level_came, self._present = change.step, time.monotonic(), None
-            levels.append(NewLevel(change, window.course.time_of(change.step), self._is_numbered(change.step)))
+            levels.append(NewLevel(change, window.history.time_of(change.step), self._is_numbered(change.step)))
             self._alarms.change_level(change, levels[-1].time, ended.findings if ended.level else None)
         return levels
 
     def _is_numbered(self, step: int) -> bool:
         return self._first_unknown is None or step < self._first_unknown
 
-    def _without_unknown_steps(self, story: Story) -> Story:
-        return [without_unknown_steps(finding, self._first_unknown, None) for finding in story]
+    def _without_unknown_steps(self, group: FindingGroup) -> FindingGroup:
+        return [without_unknown_steps(finding, self._first_unknown, None) for finding in group]
 
     def _waits_for_samples(self, diagnosis: Diagnosis) -> bool:
         sampled_s = min((host.sampled_s for host in diagnosis.evidence.load), default=0)
@@ -142,8 +142,8 @@ class Watcher:
         for finding in diagnosis.findings:
             if is_blind and finding.id in ("no-progress", "stalled-rank"):
                 finding = replace(finding, evidence=[*finding.evidence, _MAY_HAVE_ENDED])
-            if (first := steps_hit(finding, diagnosis.evidence.replay)[0]) and (course := diagnosis.evidence.course):
-                finding = replace(finding, from_step=first, from_time=course.time_of(first))
+            if (first := steps_hit(finding, diagnosis.evidence.replay)[0]) and (history := diagnosis.evidence.history):
+                finding = replace(finding, from_step=first, from_time=history.time_of(first))
             if finding.id not in _OF_THE_WINDOW:
                 own_step_ms = (finding.step_ms or step_ms) if finding.cost_ms_per_step else None
                 findings.append(replace(finding, step_ms=own_step_ms))
@@ -164,7 +164,7 @@ class Watcher:
         return self._profile
 
     def _state(self, diagnosis: Diagnosis) -> State:
-        steps, level = self._window.course.steps if self._window else Steps.none(), self._present
+        steps, level = self._window.history.steps if self._window else Steps.none(), self._present
         has_phases = level and self._window and self._window.recording
         return State(
             step=int(steps.number[-1]) if len(steps) else None,
@@ -173,7 +173,7 @@ class Watcher:
             breakdown_ms=dict(zip(PHASES, level.phase_ms.tolist(), strict=True)) if level and has_phases else None,
             latest_ms=(steps.length_us[steps.measured][-_SHOWN_STEPS:] / 1e3).tolist(),
             host_load=list(diagnosis.evidence.load),
-            stories=[self._without_unknown_steps(story) for story in self._alarms.stories],
+            groups=[self._without_unknown_steps(group) for group in self._alarms.groups],
         )
 
 

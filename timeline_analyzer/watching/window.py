@@ -12,7 +12,7 @@ from ..core.context import JobContext
 from ..readers.horovod.follower import Follower
 from ..readers.horovod.source import recording_of
 from ..readers.pytorch.step_logs import steps_in
-from ..recording.history import Course
+from ..recording.history import StepHistory
 from ..recording.recording import Recording
 from ..recording.steps import Steps
 from .feeds import FileFeed, PartsFeed, TimelineFeed
@@ -24,7 +24,7 @@ _LINES_AT_ONCE = 5_000
 
 @dataclass(frozen=True)
 class Window:
-    course: Course
+    history: StepHistory
     new_steps: Steps  # those that no earlier window had
     recording: Recording | None = None
     is_first: bool = False  # of a recording that has begun anew
@@ -43,7 +43,7 @@ class TimelineWindows:
             if look := self._follower.look():
                 recording = recording_of(look.trace, look.division, context)
                 is_first, self._is_first = self._is_first, False
-                yield Window(Course(recording.steps, recording.epoch_us), look.new_steps, recording, is_first)
+                yield Window(StepHistory(recording.steps, recording.epoch_us), look.new_steps, recording, is_first)
 
 
 class StepLogWindows:
@@ -59,4 +59,4 @@ class StepLogWindows:
                 by_time = int(np.searchsorted(steps.end_us, steps.end_us[-1] - _US))
                 self._steps = steps[max(min(by_time, len(steps) - _STEPS), 0) :]
                 is_first, self._is_first = self._is_first, False
-                yield Window(Course(steps, 0), new.steps, is_first=is_first)
+                yield Window(StepHistory(steps, 0), new.steps, is_first=is_first)

@@ -11,11 +11,11 @@ import numpy as np
 from ...core.findings import Finding
 from ...core.units import counted, format_ms
 from ...recording.bursts import SMALLEST_FACTOR
-from ...recording.history import Course, Stretch
+from ...recording.history import StepHistory, Stretch
 from ...replay.model import Replay
 from ...replay.scenario import without
 from ..kinds import ALL_CLEAR, kind_of
-from ..merge import by_importance, gravity, stories_of
+from ..merge import by_importance, finding_groups, gravity
 from ..pricing import FEW_STEPS, NOTE_SHARE
 
 # A fault goes on in the next stretch if it costs at least this share as much there.
@@ -28,98 +28,105 @@ _HIT_SHARE = 0.2
 # One host, or one job, can have several of these at once. Their words do not change while the job runs.
 _TOLD_APART_BY_WORDS = ("not-profiled", "traces-left-out", "slow-pcie")
 
-Story = list[Finding]
-StoryKey = tuple[object, ...]
+FindingGroup = list[Finding]
+GroupKey = tuple[object, ...]
 
 
 @dataclass(frozen=True)
-class Part:
+class StretchResult:
     stretch: Stretch
     findings: list[Finding]  # in order
     replay: Replay | None  # None if too few of its steps are there in detail
 
 
-def key_of(story: Story) -> StoryKey:
+def key_of(group: FindingGroup) -> GroupKey:
     """Equal for the same fault at different times. Faults in different places have different keys."""
-    root = story[0]
+    root = group[0]
     # Ranks imply their hosts, and those may become known only later.
     place: Sequence[object] = root.ranks or sorted(root.hosts)
     words = root.summary if root.id in _TOLD_APART_BY_WORDS and not root.ranks else None
     return root.id, root.link_state, words, *place
 
 
-def with_onsets(parts: Sequence[Part], whole: list[Finding], lasting: set[str], course: Course) -> list[Finding]:
+def with_onsets(
+    results: Sequence[StretchResult], whole: list[Finding], lasting: set[str], history: StepHistory
+) -> list[Finding]:
     """`whole` has the findings of all steps together. Those with an id in `lasting` are not of any one stretch."""
-    by_key: dict[StoryKey, dict[int, Story]] = {}
-    for place, part in enumerate(parts):
-        for story in stories_of(part.findings):
-            by_key.setdefault(key_of(story), {})[place] = story
-    of_the_whole = {key_of(story): story for story in stories_of(whole)}
-    detailed = {place for place, part in enumerate(parts) if part.replay}
-    stories = []
+    by_key: dict[GroupKey, dict[int, FindingGroup]] = {}
+    for place, result in enumerate(results):
+        for group in finding_groups(result.findings):
+            by_key.setdefault(key_of(group), {})[place] = group
+    of_the_whole = {key_of(group): group for group in finding_groups(whole)}
+    detailed = {place for place, result in enumerate(results) if result.replay}
+    groups = []
     for key, found in by_key.items():
         if key[0] in ALL_CLEAR and not detailed <= found.keys():
             continue
-        worst = min(found, key=lambda place: (gravity(found[place]), -_lost_s(found[place], parts[place])))
-        run = _run_around(worst, found, parts)
-        if key in of_the_whole and (len(run) == len(found) == len(parts) or key[0] in ALL_CLEAR):
-            stories.append(of_the_whole[key])
+        worst = min(found, key=lambda place: (gravity(found[place]), -_lost_s(found[place], results[place])))
+        run = _run_around(worst, found, results)
+        if key in of_the_whole and (len(run) == len(found) == len(results) or key[0] in ALL_CLEAR):
+            groups.append(of_the_whole[key])
         else:
-            stories.append(_dated(found, worst, run, parts, lasting, course))
-    if any(story[0].id in ("slowdown", "cpu-starved") and story[0].severity != "note" for story in stories):
-        stories = [story for story in stories if story[0].id not in ALL_CLEAR]
-    return by_importance(stories)
+            groups.append(_dated(found, worst, run, results, lasting, history))
+    if any(group[0].id in ("slowdown", "cpu-starved") and group[0].severity != "note" for group in groups):
+        groups = [group for group in groups if group[0].id not in ALL_CLEAR]
+    return by_importance(groups)
 
 
-def _cost_ms(story: Story) -> float:
-    return story[0].cost_ms_per_step or 0
+def _cost_ms(group: FindingGroup) -> float:
+    return group[0].cost_ms_per_step or 0
 
 
-def _lost_s(story: Story, part: Part) -> float:
-    return _cost_ms(story) * len(part.stretch.steps) / 1e3
+def _lost_s(group: FindingGroup, result: StretchResult) -> float:
+    return _cost_ms(group) * len(result.stretch.steps) / 1e3
 
 
-def _run_around(worst: int, found: dict[int, Story], parts: Sequence[Part]) -> range:
+def _run_around(worst: int, found: dict[int, FindingGroup], results: Sequence[StretchResult]) -> range:
     """The neighbouring stretches in which it costs about as much. A slower stretch in between may hide it."""
 
     def factor(place: int) -> float:
-        return parts[place].stretch.mean_ms / parts[worst].stretch.mean_ms
+        return results[place].stretch.mean_ms / results[worst].stretch.mean_ms
 
     def has_it(place: int) -> bool:
         if place in found:
             return _cost_ms(found[place]) >= SAME_COST_SHARE * _cost_ms(found[worst])
-        is_unseen = parts[worst].replay is not None and parts[place].replay is None
+        is_unseen = results[worst].replay is not None and results[place].replay is None
         return is_unseen and 1 / SMALLEST_FACTOR < factor(place) < SMALLEST_FACTOR
 
     def furthest(places: range) -> int:
         reached = takewhile(lambda place: has_it(place) or factor(place) >= SMALLEST_FACTOR, places)
         return [worst, *filter(has_it, reached)][-1]
 
-    return range(furthest(range(worst, -1, -1)), furthest(range(worst, len(parts))) + 1)
+    return range(furthest(range(worst, -1, -1)), furthest(range(worst, len(results))) + 1)
 
 
 def _dated(
-    found: dict[int, Story], worst: int, run: range, parts: Sequence[Part], lasting: set[str], course: Course
-) -> Story:
-    stretch, last_stop = parts[worst].stretch, max(part.stretch.stops[-1] for part in parts)
-    first = int(parts[run[0]].stretch.firsts[0])
-    stop = int(max(parts[place].stretch.stops[-1] for place in run))
-    hit_first, hit_stop = steps_hit(found[worst][0], parts[worst].replay) if len(run) == 1 else (None, None)
+    found: dict[int, FindingGroup],
+    worst: int,
+    run: range,
+    results: Sequence[StretchResult],
+    lasting: set[str],
+    history: StepHistory,
+) -> FindingGroup:
+    stretch, last_stop = results[worst].stretch, max(result.stretch.stops[-1] for result in results)
+    first = int(results[run[0]].stretch.firsts[0])
+    stop = int(max(results[place].stretch.stops[-1] for place in run))
+    hit_first, hit_stop = steps_hit(found[worst][0], results[worst].replay) if len(run) == 1 else (None, None)
     first, stop, is_there_at_first = hit_first or first, hit_stop or stop, not run[0] and not hit_first
     others = [place for place in found if place not in run and found[place][0].severity != "note"]
-    lines = [_also(found[place], parts[place].stretch) for place in others[:_OTHERS_SHOWN]]
+    lines = [_also(found[place], results[place].stretch) for place in others[:_OTHERS_SHOWN]]
     if len(stretch.firsts) > 1:
         lines.insert(0, f"it comes and goes: {counted(len(stretch.steps), 'step')} in {len(stretch.firsts)} stretches")
 
-    lost_s = sum(_lost_s(story, parts[place]) for place, story in found.items())
-    lasted_s = sum(parts[place].stretch.steps.length_us.sum() for place in found) / 1e6
-    run_s = sum(part.stretch.steps.length_us.sum() for part in parts) / 1e6
-    is_over = all(parts[place].stretch.stops[-1] < last_stop for place in found)
+    lost_s = sum(_lost_s(group, results[place]) for place, group in found.items())
+    lasted_s = sum(results[place].stretch.steps.length_us.sum() for place in found) / 1e6
+    run_s = sum(result.stretch.steps.length_us.sum() for result in results) / 1e6
+    is_over = all(results[place].stretch.stops[-1] < last_stop for place in found)
     is_slight = is_over and lasted_s < _BRIEF_S and lost_s < NOTE_SHARE * run_s
 
     # A fault of a few steps is priced in those steps.
     own_steps = stretch.steps[(stretch.steps.number >= first) & (stretch.steps.number < stop)]
-    detailed = replay.table.steps.number if (replay := parts[worst].replay) else stretch.steps.number
+    detailed = replay.table.steps.number if (replay := results[worst].replay) else stretch.steps.number
     factor = len(detailed) / np.isin(detailed, own_steps.number).sum()
     step_ms = float(own_steps.length_us.mean()) / 1e3
 
@@ -133,7 +140,7 @@ def _dated(
             severity="note" if is_slight else finding.severity,
             evidence=finding.evidence + lines * (finding.id == found[worst][0].id),
             from_step=None if is_there_at_first else first,
-            from_time=None if is_there_at_first else course.time_of(first),
+            from_time=None if is_there_at_first else history.time_of(first),
             until_step=stop if stop < last_stop else None,
             step_ms=step_ms,
         )
@@ -154,10 +161,10 @@ def _scaled(finding: Finding, factor: float, step_ms: float) -> Finding:
 
 def steps_hit(finding: Finding, replay: Replay | None) -> tuple[int | None, int | None]:
     """A fault of a few steps does not begin with its stretch. This gives its own limits, where they are far inside."""
-    parts = kind_of(finding).explains
-    if not replay or not parts:
+    losses = kind_of(finding).explains
+    if not replay or not losses:
         return None, None
-    lost_us, numbers = np.maximum(replay.saved_us(without(*parts)), 0), replay.table.steps.number
+    lost_us, numbers = np.maximum(replay.saved_us(without(*losses)), 0), replay.table.steps.number
     # Half of the loss is in steps that lose at least this much.
     typical_us = np.sort(lost_us)[np.searchsorted(np.cumsum(np.sort(lost_us)), lost_us.sum() / 2)]
     hits = np.flatnonzero(lost_us >= _HIT_SHARE * typical_us)
@@ -166,6 +173,6 @@ def steps_hit(finding: Finding, replay: Replay | None) -> tuple[int | None, int 
     return first, int(numbers[hits[-1]]) + 1 if len(numbers) - hits[-1] > margin + 1 else None
 
 
-def _also(story: Story, stretch: Stretch) -> str:
+def _also(group: FindingGroup, stretch: Stretch) -> str:
     steps = f"steps {stretch.firsts[0]:,} to {stretch.stops[-1] - 1:,}"
-    return f"in {steps}, it costs {format_ms(_cost_ms(story))}" if _cost_ms(story) else f"it also shows in {steps}"
+    return f"in {steps}, it costs {format_ms(_cost_ms(group))}" if _cost_ms(group) else f"it also shows in {steps}"

@@ -11,7 +11,7 @@ from ...core.findings import Finding
 from ...core.units import counted, format_ms, format_names, format_ranks
 from ...recording.bursts import SMALLEST_FACTOR
 from ...recording.columns import Array, Columns
-from ...recording.history import Course, Stretch
+from ...recording.history import StepHistory, Stretch
 from ...recording.profile import MOST_RARE_PAUSES, ProfiledPause
 from ...recording.steps import PHASES, Steps, find_pauses
 from ..evidence import Evidence
@@ -85,13 +85,13 @@ def time_the_run(evidence: Evidence, stretches: Sequence[Stretch], follows_a_lev
 
     `follows_a_level` says that the job ran at a faster level before all of these steps.
     """
-    course, table = evidence.course, evidence.replay.table if evidence.replay else None
-    if course is None:
+    history, table = evidence.history, evidence.replay.table if evidence.replay else None
+    if history is None:
         return _of_the_profile_alone(evidence)
-    if not evidence.profile and table and len(table.steps) >= course.steps.measured.sum():
+    if not evidence.profile and table and len(table.steps) >= history.steps.measured.sum():
         return None
-    parts = [_timed(stretch.steps, course, evidence) for stretch in stretches]
-    profiled = [_timed(course.profiled, course, evidence)] if len(course.profiled) else []
+    parts = [_timed(stretch.steps, history, evidence) for stretch in stretches]
+    profiled = [_timed(history.profiled, history, evidence)] if len(history.profiled) else []
     if not parts and not profiled:
         return None
     if not _period(_in_order(parts + profiled).pauses):
@@ -116,9 +116,9 @@ def _in_order(parts: list[Timed]) -> Timed:
     return timed[np.argsort(timed.number, kind="stable")]
 
 
-def _timed(steps: Steps, course: Course, evidence: Evidence) -> Timed:
+def _timed(steps: Steps, history: StepHistory, evidence: Evidence) -> Timed:
     """These steps are of one level."""
-    count = course.counts_of(steps) if evidence.context.is_pytorch else np.ones(len(steps), np.int64)
+    count = history.counts_of(steps) if evidence.context.is_pytorch else np.ones(len(steps), np.int64)
     length_us, usual_us = steps.length_us * count, float(np.median(steps.length_us))
     pause_us = find_pauses(steps.length_us, usual_us, count) * (len(steps) >= _FEWEST_STEPS)
     if _may_run_ahead(evidence) and pause_us.any():

@@ -16,7 +16,7 @@ from ..accounting import Account
 from ..detectors.speed.between_steps import share_between_steps
 from ..evidence import Evidence
 from ..kinds import ALL_CLEAR
-from ..merge import by_importance, stories_of
+from ..merge import by_importance, finding_groups
 from ..pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
 from .pauses import Timed, profile_shows_frequent_pauses
 
@@ -47,7 +47,7 @@ def with_whole_run(
     has_other_work = share_between_steps(evidence) >= NOTE_SHARE
     if added or stayed_attached or has_other_work or _loses_much_without_the_profiler(evidence, account):
         findings = [finding for finding in findings if finding.id not in ALL_CLEAR]
-    return by_importance(stories_of([*findings, *added])) if added else findings
+    return by_importance(finding_groups([*findings, *added])) if added else findings
 
 
 def _is_a_sample_of(pauses: Finding, finding: Finding, evidence: Evidence) -> bool:
@@ -90,7 +90,7 @@ def _slower_than_profiled(timed: Timed, evidence: Evidence) -> Finding | None:
 
 def _loses_much_without_the_profiler(evidence: Evidence, account: Account | None) -> bool:
     """A wait that is small beside the profiled step can be large beside the true one."""
-    overhead = evidence.counted.overhead if evidence.counted else None
+    overhead = evidence.step_times.overhead if evidence.step_times else None
     if overhead is None or overhead < WARNING_SHARE or not account or not evidence.replay:
         return False
     true_step_ms = evidence.replay.table.mean_ms / (1 + overhead)

@@ -124,8 +124,8 @@ def _smaller(sent: Volume, received: Volume) -> Volume:
 
 
 def _is_busy(path: Path, volumes: dict[str, float]) -> bool:
-    counted = [volume for volume in volumes.values() if volume < float("inf")]
-    return _IN_USE_SHARE * max(counted, default=0) <= volumes[path.name] < float("inf")
+    step_times = [volume for volume in volumes.values() if volume < float("inf")]
+    return _IN_USE_SHARE * max(step_times, default=0) <= volumes[path.name] < float("inf")
 
 
 def _in_words(volume: Volume) -> str:

@@ -37,7 +37,7 @@ _DYNAMIC = "DYNAMIC"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
+class RecordOptions:
     """What a run is to record, beside the job's log."""
 
     timeline: bool = True  # Horovod's timeline, or a window of PyTorch's profiler
@@ -56,7 +56,7 @@ class ScriptOrder:
 
     folder: str
     settings: Settings
-    wishes: Wishes
+    record_options: RecordOptions
     variables: dict[str, tuple[str, str | None]]  # those that the script was given, each with its value before that
 
 
@@ -70,7 +70,7 @@ class Rewritten:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """All that the keeper needs, as plain data."""
+    """All that the supervisor needs, as plain data."""
 
     folder: str
     record: RunRecord
@@ -113,14 +113,14 @@ class Ended:
     signal: int | None = None  # the first that asked the wrapper to end, even after the job had
 
 
-def plan_run(launch: Launch, folder: Path, wishes: Wishes | None = None) -> tuple[Plan, list[str]]:
+def plan_run(launch: Launch, folder: Path, record_options: RecordOptions | None = None) -> tuple[Plan, list[str]]:
     """The plan, and what the user should be told about it."""
-    wishes = wishes or Wishes()
-    plan = _plain_plan(launch, folder, wishes.survey)
-    plan = replace(plan, record=replace(plan.record, no_timeline=not wishes.timeline))
-    plan = replace(plan, is_live=wishes.is_live, max_timeline_bytes=wishes.max_timeline_bytes)
+    record_options = record_options or RecordOptions()
+    plan = _plain_plan(launch, folder, record_options.survey)
+    plan = replace(plan, record=replace(plan.record, no_timeline=not record_options.timeline))
+    plan = replace(plan, is_live=record_options.is_live, max_timeline_bytes=record_options.max_timeline_bytes)
     if isinstance(launch, Script):
-        return _for_a_script(plan, launch, wishes)
+        return _for_a_script(plan, launch, record_options)
 
     own = launch.settings_of_the_program()
     # On rank 0 the shell's value counts even if it is not forwarded, and Horovod needs it equal on all ranks.
@@ -129,21 +129,23 @@ def plan_run(launch: Launch, folder: Path, wishes: Wishes | None = None) -> tupl
     added |= Settings(env={MARKER: plan.record.id})
     plan = replace(plan, hidden=[*hidden, "kineto"])
     if uses_a_torch_launcher(launch):
-        plan, placing = _with_our_folder(plan, launch, added, wishes, writes_timeline=False)
+        plan, placing = _with_our_folder(plan, launch, added, record_options, writes_timeline=False)
         return plan, remarks + placing
 
-    if capacity := "0" if wishes.name_late_ranks else visible.env.get("HOROVOD_CACHE_CAPACITY"):
+    if capacity := "0" if record_options.name_late_ranks else visible.env.get("HOROVOD_CACHE_CAPACITY"):
         added |= Settings(env={"HOROVOD_CACHE_CAPACITY": capacity})
-    if wishes.timeline and _MARK_CYCLES in own.env:  # horovodrun's flag acts only beside its --timeline-filename
+    if (
+        record_options.timeline and _MARK_CYCLES in own.env
+    ):  # horovodrun's flag acts only beside its --timeline-filename
         added |= Settings(env={_MARK_CYCLES: own.env[_MARK_CYCLES]})
     path = visible.env.get(_TIMELINE_VARIABLE)
-    if path == _DYNAMIC or (wishes.timeline and path):
+    if path == _DYNAMIC or (record_options.timeline and path):
         added |= Settings(env={_TIMELINE_VARIABLE: path})
-        plan, placing = _with_our_folder(plan, launch, added, wishes, writes_timeline=False)
+        plan, placing = _with_our_folder(plan, launch, added, record_options, writes_timeline=False)
         plan = replace(plan, users_timeline=None if path == _DYNAMIC else path)
     else:
-        launch = launch if wishes.timeline else launch.without_variables([_TIMELINE_VARIABLE])
-        plan, placing = _with_our_folder(plan, launch, added, wishes, writes_timeline=wishes.timeline)
+        launch = launch if record_options.timeline else launch.without_variables([_TIMELINE_VARIABLE])
+        plan, placing = _with_our_folder(plan, launch, added, record_options, writes_timeline=record_options.timeline)
     remarks += placing
     if plan.timeline and plan.record.rank0_on_one_core:
         remarks.append(
@@ -154,7 +156,7 @@ def plan_run(launch: Launch, folder: Path, wishes: Wishes | None = None) -> tupl
     return plan, remarks
 
 
-def _for_a_script(plan: Plan, script: Script, wishes: Wishes) -> tuple[Plan, list[str]]:
+def _for_a_script(plan: Plan, script: Script, record_options: RecordOptions) -> tuple[Plan, list[str]]:
     """The command gets our variables too, since it may start its ranks by itself.
 
     It may hand PYTHONPATH on to hosts that we do not know. There, any user could make a folder of that name in /tmp.
@@ -162,13 +164,13 @@ def _for_a_script(plan: Plan, script: Script, wishes: Wishes) -> tuple[Plan, lis
     """
     shell = script.shell
     added, hidden, _ = debug_settings(script, Settings(env=shell | script.wanted.env))
-    variables, recorder = script.wanted.env | added.env, _recorder_order(plan.folder, wishes)
+    variables, recorder = script.wanted.env | added.env, _recorder_order(plan.folder, record_options)
     if recorder:
         variables |= {VARIABLE: prepended(recorder.folder, variables.get(VARIABLE, shell.get(VARIABLE)))}
     order = ScriptOrder(
         folder=plan.folder,
         settings=script.wanted,
-        wishes=wishes,
+        record_options=record_options,
         variables={name: (value, shell.get(name)) for name, value in variables.items()},
     )
     plan = _with_command(plan, Rewritten(replace(script, env=script.env | variables).command, added, None, recorder))
@@ -221,10 +223,16 @@ def _with_those_in_files(secrets: Secrets, argv: list[str]) -> dict[str, str]:
     return with_files.names
 
 
-def _recorder_order(parent: str, wishes: Wishes) -> RecorderOrder | None:
-    if not (wishes.timeline or wishes.step_count) or os.pathsep in parent:  # PYTHONPATH would split such a name
+def _recorder_order(parent: str, record_options: RecordOptions) -> RecorderOrder | None:
+    if (
+        not (record_options.timeline or record_options.step_count) or os.pathsep in parent
+    ):  # PYTHONPATH would split such a name
         return None
-    return RecorderOrder(os.path.join(parent, FOLDER), wishes.window if wishes.timeline else None, wishes.profile_bytes)
+    return RecorderOrder(
+        os.path.join(parent, FOLDER),
+        record_options.window if record_options.timeline else None,
+        record_options.profile_bytes,
+    )
 
 
 def _writing_into(
@@ -247,14 +255,14 @@ def _with_command(plan: Plan, rewritten: Rewritten) -> Plan:
 
 
 def _with_our_folder(
-    plan: Plan, launch: Launch, added: Settings, wishes: Wishes, writes_timeline: bool
+    plan: Plan, launch: Launch, added: Settings, record_options: RecordOptions, writes_timeline: bool
 ) -> tuple[Plan, list[str]]:
     """The recording goes to a private folder on each host's own disk, or else to the run folder."""
     scratch, may_be_torch = scratch_folder(plan.record.id), may_use_torch(launch)
     # A container that we could not try may lack the shell that puts the recorder on its path.
-    recorder = _recorder_order(plan.folder, wishes) if may_be_torch and not launch.uses_containers else None
+    recorder = _recorder_order(plan.folder, record_options) if may_be_torch and not launch.uses_containers else None
     into_the_run_folder = _writing_into(plan.folder, launch, added, recorder, writes_timeline)
-    recorder = _recorder_order(scratch, wishes) if may_be_torch else None
+    recorder = _recorder_order(scratch, record_options) if may_be_torch else None
     if not writes_timeline and not (recorder and with_python_path(launch, recorder.folder)):
         return _with_command(plan, into_the_run_folder), []
 

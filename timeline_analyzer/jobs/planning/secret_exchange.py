@@ -1,4 +1,4 @@
-"""A script's keeper and the launchers that the script calls tell each other their secrets.
+"""A script's supervisor and the launchers that the script calls tell each other their secrets.
 
 Each knows some that the other does not: the script's arguments, and what the script exports. Both write a log of the
 same output. They talk over a socket in the stand-ins' private folder, so that no value touches a disk.
@@ -33,7 +33,7 @@ def answer_launches(folder: str | None) -> None:
 
 
 def exchange_secrets(folder: str, own: dict[str, str]) -> dict[str, str]:
-    """Returns those of both sides, once the keeper knows them all. If it does not answer, the job starts anyway."""
+    """Returns those of both sides, once the supervisor knows them all. If it does not answer, the job starts anyway."""
     with contextlib.suppress(OSError, ValueError), _address_in(folder) as address:  # noqa: SIM117
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_PATIENCE_S)

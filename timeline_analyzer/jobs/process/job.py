@@ -136,7 +136,7 @@ class Job:
             self._send_to_launches(number)
 
     def _launches(self) -> list[psutil.Process]:
-        """The wrappers of a script's launchers, and their keepers."""
+        """The wrappers of a script's launchers, and their supervisors."""
         if self._plan.script is None:
             return []
         from ..remote.ending import marked_processes
@@ -148,7 +148,7 @@ class Job:
         pids = {process.pid for process in launches}
         for process in launches:
             with contextlib.suppress(Exception):  # it has just ended
-                if process.ppid() not in pids:  # a wrapper tells its keeper itself
+                if process.ppid() not in pids:  # a wrapper tells its supervisor itself
                     process.send_signal(number)
 
     def _reader_has_gone(self) -> None:

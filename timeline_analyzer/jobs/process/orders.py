@@ -1,4 +1,4 @@
-"""The signals that reach the keeper: from the wrapper, or from a scheduler that signals every process."""
+"""The signals that reach the supervisor: from the wrapper, or from a scheduler that signals every process."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ PAUSING = (signal.SIGTSTP, signal.SIGCONT)
 
 # Two of a kind within this time are one: `timeout` signals its child, and then its whole group.
 _SAME_S = 0.3
-# The keeper waits this long to see whether it gets the wrapper's signal itself. Then the launcher has got it too.
+# The supervisor waits this long to see whether it gets the wrapper's signal itself. Then the launcher has got it too.
 _SETTLE_S = 0.1
 # But `pkill` may have hit only us. So a signal to end is handed on all the same, if the job is still there.
 _REMINDER_S = 10.0

@@ -1,4 +1,4 @@
-"""Runs a planned job under a keeper, and hands our signals on to it."""
+"""Runs a planned job under a supervisor, and hands our signals on to it."""
 
 from __future__ import annotations
 
@@ -22,14 +22,16 @@ from .orders import ENDING, PASSED_ON, PAUSING
 def run_job(plan: Plan) -> Ended:
     with (
         job_input() if plan.attached else contextlib.nullcontext(subprocess.DEVNULL) as stdin,
-        keeping_deepspeed_env_clean(plan, plan.command.environment()),  # the keeper does that too, unless it is killed
+        keeping_deepspeed_env_clean(
+            plan, plan.command.environment()
+        ),  # the supervisor does that too, unless it is killed
     ):
-        return _run_under_a_keeper(plan, stdin)
+        return _run_under_a_supervisor(plan, stdin)
 
 
-def _run_under_a_keeper(plan: Plan, stdin: int | None) -> Ended:
+def _run_under_a_supervisor(plan: Plan, stdin: int | None) -> Ended:
     (orders_in, orders), (result, result_out) = os.pipe(), os.pipe()
-    keeper = subprocess.Popen(
+    supervisor = subprocess.Popen(
         [*python_calling("timeline_analyzer.jobs.process.supervisor"), str(orders_in), str(result_out)],
         stdin=stdin,
         pass_fds=(orders_in, result_out),
@@ -57,16 +59,16 @@ def _run_under_a_keeper(plan: Plan, stdin: int | None) -> Ended:
                 previous[number] = signal.signal(number, hand_on)
         with open(result, "rb") as reply:
             answer = reply.read()
-        keeper.wait()
+        supervisor.wait()
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
         os.close(orders)
-    ended = decode(answer, Ended) if answer else _after_losing_the_keeper(plan)
+    ended = decode(answer, Ended) if answer else _after_losing_the_supervisor(plan)
     return replace(ended, signal=next(iter(endings), None))
 
 
-def _after_losing_the_keeper(plan: Plan) -> Ended:
+def _after_losing_the_supervisor(plan: Plan) -> Ended:
     from ..remote.leftovers import end_leftovers
 
     folder = Path(plan.folder)

@@ -1,4 +1,4 @@
-"""Clears away what a job has left when its keeper is gone."""
+"""Clears away what a job has left when its supervisor is gone."""
 
 from __future__ import annotations
 

@@ -44,8 +44,8 @@ def sampler_program(launch: Launch, order: dict[str, object], is_local: bool) ->
     )
 
 
-def courier_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:
-    return _beside_the_job(launch, ["processes", "tail", "courier"], order, is_local)
+def shipper_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:
+    return _beside_the_job(launch, ["processes", "tail", "shipper"], order, is_local)
 
 
 def _beside_the_job(launch: Launch, parts: list[str], order: dict[str, object], is_local: bool) -> list[str]:

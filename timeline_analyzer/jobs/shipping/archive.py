@@ -41,7 +41,7 @@ class Archive:
         return [*self._earlier, self._latest]
 
     def add(self, stamp: int, offset: int, data: bytes) -> None:
-        """`offset` and `stamp` are as the courier gives them."""
+        """`offset` and `stamp` are as the shipper gives them."""
         if not data:
             return
         # Horovod before 0.20 writes no time of day, so its timelines can have one stamp.

@@ -26,7 +26,7 @@ _RECORD_START = re.compile(rb'(?<=\},)(?=\{"ph")|(?<=\},\n)(?=\{")')
 
 
 @dataclass
-class _Part:
+class _Chunk:
     """Records of the timeline, or the record of a gap in it."""
 
     offset: int
@@ -41,7 +41,7 @@ class Attempt:
 
     def __init__(self, folder: Path, part_bytes: int) -> None:
         self._folder, self._part_bytes = folder, part_bytes
-        self._parts: list[_Part] = []
+        self._parts: list[_Chunk] = []
         self._summariser: Summariser | None = None
         self._summarised_to = 0
         self._has_ended = False
@@ -67,10 +67,10 @@ class Attempt:
     def append(self, data: bytes) -> bool:
         """Returns whether that began a new part."""
         if not self._parts:
-            self._parts.append(_Part(0))
+            self._parts.append(_Chunk(0))
         elif self._parts[-1].size >= self._part_bytes and (start := _RECORD_START.search(data)):
             self._write(data[: start.start()])
-            self._parts.append(_Part(self.offset))
+            self._parts.append(_Chunk(self.offset))
             self._write(data[start.start() :])
             return True
         self._write(data)
@@ -83,16 +83,16 @@ class Attempt:
             return offset, b""
         offset += start.start()
         self._cut_last_part(_last_record_start(self._read(self._parts[-1])))
-        gap = _Part(self.offset, dropped_bytes=offset - self.offset, lost_bytes=offset - self.offset)
+        gap = _Chunk(self.offset, dropped_bytes=offset - self.offset, lost_bytes=offset - self.offset)
         self._write_gap(gap, offset)
-        self._parts = [part for part in self._parts if part.size] + [gap, _Part(offset)]
+        self._parts = [part for part in self._parts if part.size] + [gap, _Chunk(offset)]
         self.lost_bytes += gap.lost_bytes
         self.offset = offset
         self._write(b"")
         return offset, data[start.start() :]
 
     def end(self, ending: bytes) -> None:
-        """`ending` is the last byte of Horovod's file, which the courier holds back."""
+        """`ending` is the last byte of Horovod's file, which the shipper holds back."""
         if not self._has_ended:
             self._write(ending)
             self._has_ended = True
@@ -132,7 +132,7 @@ class Attempt:
         """Drops the part that is worth least. `room_bytes` is this attempt's share of the limit."""
         summariser = self.summarise()
 
-        def worth(part: _Part) -> tuple[bool, float]:
+        def worth(part: _Chunk) -> tuple[bool, float]:
             is_start = part.offset < _START_SHARE * room_bytes
             is_latest = self.offset - part.offset < _LATEST_SHARE * room_bytes
             return is_start or is_latest, summariser.worth(part.offset)
@@ -161,7 +161,7 @@ class Attempt:
         with contextlib.suppress(OSError):  # it holds other files too
             (self._folder / LIVE).rmdir()
 
-    def _copy_onto(self, first: _Part, part: _Part) -> None:
+    def _copy_onto(self, first: _Chunk, part: _Chunk) -> None:
         """After a failure, the parts are as they were."""
         try:
             with self._path(first).open("ab") as whole, self._path(part).open("rb") as source:
@@ -173,10 +173,10 @@ class Attempt:
             raise
         first.size += part.size
 
-    def _path(self, part: _Part) -> Path:
+    def _path(self, part: _Chunk) -> Path:
         return part_path(self._folder, part.offset)
 
-    def _read(self, part: _Part) -> bytes:
+    def _read(self, part: _Chunk) -> bytes:
         return self._path(part).read_bytes()[: part.size] if part.size else b""
 
     def _write(self, data: bytes) -> None:
@@ -192,10 +192,10 @@ class Attempt:
         last.size, self.offset = size, last.offset + size
         self._write(b"")
 
-    def _droppable(self) -> list[_Part]:
+    def _droppable(self) -> list[_Chunk]:
         return [part for part in self._parts[1:-2] if not part.dropped_bytes]
 
-    def _drop(self, part: _Part) -> None:
+    def _drop(self, part: _Chunk) -> None:
         """It becomes one gap with the gaps beside it."""
         place = self._parts.index(part)
         start = place - bool(self._parts[place - 1].dropped_bytes)
@@ -206,7 +206,7 @@ class Attempt:
         if names:
             later = self._read(following) + self._read(self._parts[-2])
             names = {tensor: names[tensor] for tensor in sorted(names.keys() & set(_TENSOR.findall(later)))}
-        gap = _Part(
+        gap = _Chunk(
             joined[0].offset,
             dropped_bytes=following.offset - joined[0].offset,
             lost_bytes=sum(neighbour.lost_bytes for neighbour in joined),
@@ -217,7 +217,7 @@ class Attempt:
         for gone in joined[1:]:
             self._path(gone).unlink()
 
-    def _write_gap(self, gap: _Part, following_offset: int) -> None:
+    def _write_gap(self, gap: _Chunk, following_offset: int) -> None:
         from ...readers.horovod.decoding.events import Gap
 
         step, end_us = self._summariser.a_step_after(following_offset) if self._summariser else (0, 0)

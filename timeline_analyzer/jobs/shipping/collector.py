@@ -1,4 +1,4 @@
-"""Collects the timeline while the job runs, through a courier on rank 0's host."""
+"""Collects the timeline while the job runs, through a shipper on rank 0's host."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from ...store.run import TIMELINE
 from ..planning.plan import Plan
 from ..remote.helpers import Remote
 from ..remote.ownership import MARKER
-from ..remote.survey import courier_program
+from ..remote.survey import shipper_program
 from .archive import Archive
 from .fetch import is_here
 from .progress import Progress
 
 # A timeline that is written in the run folder itself keeps a quarter of the limit, and its copy gets the rest.
 _BESIDE_THE_ORIGINAL_SHARE = 0.7
-# The courier's word that the timeline has ended counts if the launcher ends this soon after it.
+# The shipper's word that the timeline has ended counts if the launcher ends this soon after it.
 _BELIEVED_S = 5
 # The last fetch is made this often if pieces of it go astray.
 _LAST_TRIES = 3
@@ -40,21 +40,21 @@ class Collector:
         self._write_error: str | None = None
         self._punch_error: str | None = None
         self._next_report = 0
-        self._needs_a_new_courier = False
+        self._needs_a_new_shipper = False
 
     @property
     def can_start(self) -> bool:
         return self.host is not None or self._is_here()
 
     def follow(self, should_stop: Callable[[], bool], limit_s: float) -> str | None:
-        """Returns when the job has ended, or the courier has failed. Then it says why.
+        """Returns when the job has ended, or the shipper has failed. Then it says why.
 
-        A courier hears nothing from us. So if a piece goes astray or cannot be stored, a new one takes its place.
+        A shipper hears nothing from us. So if a piece goes astray or cannot be stored, a new one takes its place.
         """
         while True:
-            remote = Remote(self._plan.user_launch(), limit_s, lambda: should_stop() or self._needs_a_new_courier)
-            problem = self._run_courier(remote, is_last=False)
-            if should_stop() or not self._needs_a_new_courier:
+            remote = Remote(self._plan.user_launch(), limit_s, lambda: should_stop() or self._needs_a_new_shipper)
+            problem = self._run_shipper(remote, is_last=False)
+            if should_stop() or not self._needs_a_new_shipper:
                 return problem
 
     def finish(self, remote: Remote, job_ended: float) -> str | None:
@@ -63,8 +63,8 @@ class Collector:
         if self._write_error or not self._ending or self._ending[1] < job_ended - _BELIEVED_S:
             for _ in range(_LAST_TRIES):
                 self._write_error = None
-                problem = self._run_courier(remote, is_last=True)
-                if not self._needs_a_new_courier:
+                problem = self._run_shipper(remote, is_last=True)
+                if not self._needs_a_new_shipper:
                     break
         ending = self._ending[0] if self._ending and not self._write_error else None
         if ending is not None or not self._is_in_the_run_folder:  # else a short copy would replace the original
@@ -92,9 +92,9 @@ class Collector:
     def _is_here(self) -> bool:
         return is_here(self._source, self._plan.our_timeline is not None, self._not_before)
 
-    def _run_courier(self, remote: Remote, is_last: bool) -> str | None:
+    def _run_shipper(self, remote: Remote, is_last: bool) -> str | None:
         is_local = self._is_here()
-        self._next_report, self._needs_a_new_courier, self._ending = 0, False, None
+        self._next_report, self._needs_a_new_shipper, self._ending = 0, False, None
         order: dict[str, object] = {
             "marker": MARKER,
             "run": self._plan.record.id,
@@ -106,7 +106,7 @@ class Collector:
             "is_copied": not self._write_error,
             "is_last": is_last,
         }
-        program = courier_program(remote.launch, order, is_local)
+        program = shipper_program(remote.launch, order, is_local)
         run = remote.run_here if is_local else remote.run
         return run(program, Reports(self._take).take, is_transfer=True)
 
@@ -114,10 +114,10 @@ class Collector:
         data = report["text"].encode("latin-1")
         self._progress.hear(has_grown=bool(data))
         self._punch_error = report["problem"] or self._punch_error
-        if self._needs_a_new_courier or report["number"] < self._next_report:
+        if self._needs_a_new_shipper or report["number"] < self._next_report:
             return
         if report["number"] > self._next_report:  # a launcher has spliced its lines
-            self._needs_a_new_courier = True
+            self._needs_a_new_shipper = True
             return
         self._next_report += 1
         if report["ending"] is not None:
@@ -126,5 +126,5 @@ class Collector:
         if not self._write_error:
             try:
                 self.archive.add(report["stamp"], report["offset"], data)
-            except OSError as error:  # the next courier only keeps the other disk from filling
-                self._write_error, self._needs_a_new_courier = error.strerror, True
+            except OSError as error:  # the next shipper only keeps the other disk from filling
+                self._write_error, self._needs_a_new_shipper = error.strerror, True

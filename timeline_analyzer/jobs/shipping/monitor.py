@@ -1,4 +1,4 @@
-"""What runs beside a job: a sampler on each host, and the timeline's courier.
+"""What runs beside a job: a sampler on each host, and the timeline's shipper.
 
 All of it runs in threads and processes of its own. What fails there becomes a note, and the job never notices.
 """
@@ -16,7 +16,7 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...hosts.probe_output import Reports
-from ...store.live import LIVE, Pulse, write_pulse
+from ...store.live import LIVE, Heartbeat, write_heartbeat
 from ...store.run import LOG, SAMPLES, STEP_LOG, TIMELINE, TRACES
 from ...store.samples import SampleLog
 from ..planning.plan import Plan
@@ -41,7 +41,7 @@ _SHORT_JOB_S = 10.0
 _SAMPLES_SHARE, _MOST_SAMPLE_BYTES = 0.1, 64_000_000
 # When rank 0 has written its trace, the other ranks get this long for theirs.
 _OTHER_TRACES_S = 5.0
-_PULSE_S = 1.0
+_HEARTBEAT_S = 1.0
 _STEP_LOG_NAME = re.compile(rf"rank-[\w.-]+{re.escape(STEP_LOG)}")
 
 
@@ -65,9 +65,9 @@ class Monitor:
         if self._plan.survey:
             tasks.append((self._sample, "sampler"))
         if self.collector:
-            tasks.append((self._collect, "courier"))
+            tasks.append((self._collect, "shipper"))
         if self._plan.is_live:
-            tasks += [(self._beat, "pulse"), (self._fetch_traces, "traces")]
+            tasks += [(self._write_heartbeats, "heartbeat"), (self._fetch_traces, "traces")]
         with contextlib.suppress(OSError, RuntimeError):  # a full disk, or no more threads
             if self._plan.is_live:
                 (self._folder / LIVE).mkdir(exist_ok=True)
@@ -94,7 +94,7 @@ class Monitor:
             return notes
         if not self._has_samples and (problem := self._problems.get("sampler")):
             notes.append(f"the hosts were not sampled: {problem}")
-        if self.collector and self.collector.archive.is_empty and (problem := self._problems.get("courier")):
+        if self.collector and self.collector.archive.is_empty and (problem := self._problems.get("shipper")):
             notes.append(f"the timeline could not be followed or bounded while the job ran: {problem}")
         return notes
 
@@ -135,12 +135,12 @@ class Monitor:
                 return None
         return self.collector.follow(self._should_stop, _SILENCE_S)
 
-    def _beat(self) -> None:
-        while not self._ended.wait(_PULSE_S):
+    def _write_heartbeats(self) -> None:
+        while not self._ended.wait(_HEARTBEAT_S):
             stamp = self.collector.archive.stamp if self.collector else 0
             quiet = self.progress.quiet(time.monotonic())
             with contextlib.suppress(OSError):
-                write_pulse(self._folder, Pulse(time.time(), quiet.seconds, stamp, quiet.is_idle))
+                write_heartbeat(self._folder, Heartbeat(time.time(), quiet.seconds, stamp, quiet.is_idle))
 
     def _fetch_traces(self) -> None:
         self._profiled.wait()

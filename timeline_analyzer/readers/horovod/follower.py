@@ -33,7 +33,7 @@ _LASTING_TENSORS = 100_000
 class Look:
     trace: Trace
     division: Division
-    new_steps: Steps  # those that no earlier look had
+    new_steps: Steps  # those that no earlier refresh had
 
 
 class Follower:

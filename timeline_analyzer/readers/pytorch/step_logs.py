@@ -16,8 +16,8 @@ import msgspec
 import numpy as np
 
 from ...core.units import format_ranks
-from ...recording.history import Course
-from ...recording.step_times import Counted
+from ...recording.history import StepHistory
+from ...recording.step_times import StepTimes
 from ...recording.steps import PHASES, Steps
 from ...streams import Source
 from .attempts import group_by_attempt
@@ -86,8 +86,8 @@ class _Log:
 
 
 class Attempt(NamedTuple):
-    counted: Counted | None
-    course: Course | None
+    step_times: StepTimes | None
+    history: StepHistory | None
     other_traces: list[PathLike]  # those that other attempts, or other jobs, wrote
 
 
@@ -104,9 +104,9 @@ def read_step_logs(paths: Sequence[Path], traces: Sequence[PathLike] = ()) -> At
     most_steps = max(log.last for log in by_rank.values())
     first = next(log for log in by_rank.values() if log.last >= _WHOLE_SHARE * most_steps)
     entries = _with_states_of_all(first, list(by_rank.values()))
-    counted = _counted(first, entries, by_rank)
-    course = _course([_with_the_jobs_own_pause(entry, counted) for entry in entries])
-    return Attempt(counted, course, other_traces)
+    step_times = _counted(first, entries, by_rank)
+    history = _history([_with_the_jobs_own_pause(entry, step_times) for entry in entries])
+    return Attempt(step_times, history, other_traces)
 
 
 def _stem(path: PathLike) -> str:
@@ -138,16 +138,16 @@ def _with_states_of_all(first: _Log, logs: list[_Log]) -> list[_Steps]:
     ]
 
 
-def _with_the_jobs_own_pause(entry: _Steps, counted: Counted) -> _Steps:
+def _with_the_jobs_own_pause(entry: _Steps, step_times: StepTimes) -> _Steps:
     """A step at the window's edge is left out, unless it holds a long pause that the profiler cannot explain."""
-    own_s = entry.seconds - counted.pause_ms / 1e3
-    usual_s = (counted.median_step_ms or math.inf) / 1e3 * (1 + max(counted.overhead or 0, 0))
+    own_s = entry.seconds - step_times.pause_ms / 1e3
+    usual_s = (step_times.median_step_ms or math.inf) / 1e3 * (1 + max(step_times.overhead or 0, 0))
     if entry.state == "disturbed" and own_s > 2 * usual_s + _UNTIMED_SWITCH_S:
         return msgspec.structs.replace(entry, seconds=own_s, state="profiled")
     return entry
 
 
-def _counted(first: _Log, entries: list[_Steps], by_rank: dict[int, _Log]) -> Counted:
+def _counted(first: _Log, entries: list[_Steps], by_rank: dict[int, _Log]) -> StepTimes:
     warm = [entry for entry in entries if entry.last > _WARM_UP_STEPS]
     plain, profiled = ([entry for entry in warm if entry.state == state] for state in ("plain", "profiled"))
     opened = next((entry.last for entry in entries if entry.state != "plain"), None)
@@ -156,7 +156,7 @@ def _counted(first: _Log, entries: list[_Steps], by_rank: dict[int, _Log]) -> Co
     is_slower_after = _is_clearly_slower(after, before)
     unprofiled = before if is_slower_after else before + after
     is_comparable = min(len(unprofiled), len(profiled)) >= _FEWEST_COMPARED
-    return Counted(
+    return StepTimes(
         ranks=first.header.world,
         hosts={rank: log.header.host for rank, log in by_rank.items()},
         backend=first.header.backend,
@@ -195,12 +195,12 @@ def _problems(by_rank: dict[int, _Log]) -> list[str]:
     ]
 
 
-def steps_in(lines: Iterable[bytes]) -> Course:
+def steps_in(lines: Iterable[bytes]) -> StepHistory:
     """Of a part of one rank's log."""
-    return _course([entry for entry in _entries(lines) if isinstance(entry, _Steps)])
+    return _history([entry for entry in _entries(lines) if isinstance(entry, _Steps)])
 
 
-def _course(entries: list[_Steps]) -> Course:
+def _history(entries: list[_Steps]) -> StepHistory:
     """A row for each line. Where a line stands for several steps, its row is the last of them, at their mean length."""
     has_times = all(entry.time for entry in entries)
     ends_s = [entry.time for entry in entries] if has_times else np.cumsum([entry.seconds for entry in entries])
@@ -219,7 +219,7 @@ def _course(entries: list[_Steps]) -> Course:
         queue_wait_us=zeros,
     )
     is_profiled = np.array([entry.state == "profiled" and entry.last > _WARM_UP_STEPS for entry in entries], bool)
-    return Course(steps, 0 if has_times else None, steps[is_profiled])
+    return StepHistory(steps, 0 if has_times else None, steps[is_profiled])
 
 
 def _median_s(steps: list[_Steps]) -> float:

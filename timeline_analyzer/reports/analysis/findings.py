@@ -29,13 +29,13 @@ def finding_callout(finding: Finding, launcher: str | None = None) -> Callout:
     return Callout(finding.severity, finding.summary, (), finding.evidence, finding.advice, options)
 
 
-def story_callout(story: Sequence[Finding], step_ms: float | None, launcher: str | None, detailed: bool) -> Callout:
+def group_callout(group: Sequence[Finding], step_ms: float | None, launcher: str | None, detailed: bool) -> Callout:
     """Findings with one cause read as one: the cause, what follows from it, and the cause's cure."""
-    root, *effects = story
-    evidence = list(dict.fromkeys(line for finding in story for line in finding.evidence))
+    root, *effects = group
+    evidence = list(dict.fromkeys(line for finding in group for line in finding.evidence))
     return replace(
         finding_callout(root, launcher),
-        severity=min((finding.severity for finding in story), key=SEVERITIES.index),
+        severity=min((finding.severity for finding in group), key=SEVERITIES.index),
         title=headline(root) + cost_in_words(root, step_ms),
         lines=[_as_a_result(effect, root) for effect in effects],
         evidence=evidence if detailed or root.severity != "note" or root.id in _NEED_EVIDENCE else [],

@@ -11,16 +11,16 @@ from ...diagnosis.figures import StretchFigures
 from ...diagnosis.load.link_state import links_in_use
 from ...hosts.load import HostLoad
 from ...recording.history import time_of_day
-from ...store.live import STALE_S, Pulse
+from ...store.live import STALE_S, Heartbeat
 from ..rendering.document import Block, Heading, Paragraph, Table
 from .findings import short_time
 
 _BRIEF_STRETCHES, _HOSTS_SHOWN = 6, 64
 
 
-def running_in_words(pulse: Pulse) -> str:
-    seen = short_time(time_of_day(pulse.time) or "1970-01-01")
-    if time.time() - pulse.time < STALE_S:
+def running_in_words(heartbeat: Heartbeat) -> str:
+    seen = short_time(time_of_day(heartbeat.time) or "1970-01-01")
+    if time.time() - heartbeat.time < STALE_S:
         return f"The job is still running. This is its state at {seen}."
     return f"The job was running at {seen}, and nothing has been written since. Its machine may have gone down."
 

@@ -14,7 +14,7 @@ from ...diagnosis.load.link_state import links_in_use
 from ...hosts.load import HostLoad
 from ...hosts.samples import Samples
 from ...recording.columns import Array
-from ...recording.history import Course
+from ...recording.history import StepHistory
 from ..rendering.document import Picture
 from ..rendering.pictures import FAINT, is_narrow, label
 
@@ -49,12 +49,12 @@ _PANELS = (
 )
 
 
-def load_pictures(course: Course | None, samples: Samples, named_hosts: list[str]) -> Iterator[Picture]:
+def load_pictures(history: StepHistory | None, samples: Samples, named_hosts: list[str]) -> Iterator[Picture]:
     """Hosts that a finding names get a colour first."""
-    steps = course.steps[course.steps.measured] if course else None
-    if not samples or not course or not steps or course.epoch_us is None:
+    steps = history.steps[history.steps.measured] if history else None
+    if not samples or not history or not steps or history.epoch_us is None:
         return
-    times_s = (np.append(steps.begin_us, steps.end_us[-1]) + course.epoch_us) / 1e6
+    times_s = (np.append(steps.begin_us, steps.end_us[-1]) + history.epoch_us) / 1e6
     columns = int(np.clip((times_s[-1] - times_s[0]) / _SHORTEST_COLUMN_S, 1, _MOST_COLUMNS))
     places = np.unique(np.linspace(0, len(steps), columns + 1).round().astype(int))
     loads = [{load.host: load for load in samples.load([span], shortest_s=0.1)} for span in pairwise(times_s[places])]

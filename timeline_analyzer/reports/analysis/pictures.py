@@ -71,9 +71,9 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
 
 def _over_the_run(study: Study) -> Iterator[Picture]:
     evidence = study.diagnosis.evidence
-    course, table = evidence.course, evidence.replay.table if evidence.replay else None
-    steps = course.steps[course.steps.measured] if course else None
-    is_counted = evidence.counted is not None
+    history, table = evidence.history, evidence.replay.table if evidence.replay else None
+    steps = history.steps[history.steps.measured] if history else None
+    is_counted = evidence.step_times is not None
     if table and (is_counted or not steps):
         title = "The profiled steps" if is_counted else "Step time over the run"
         yield Picture("steps", title, partial(_steps, table.steps, [], True), _about_columns(table.steps))
@@ -87,7 +87,7 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
         draw = partial(_steps, steps, changes, not is_counted)
         yield Picture("all-steps" if is_counted else "steps", "Step time over the run", draw, caption)
     named = [host for finding in study.analysis.findings for host in finding.hosts]
-    yield from load_pictures(course, evidence.samples, named)
+    yield from load_pictures(history, evidence.samples, named)
 
 
 def _about_columns(steps: Steps) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from ...core.units import counted, format_ms
 from ...diagnosis.pricing import NOTE_SHARE
 from ...recording.profile import WORK_PHASES, Profile, RankProfile
-from ...recording.step_times import Counted
+from ...recording.step_times import StepTimes
 from ..rendering.document import Block, Paragraph, Picture, Table
 from ..rendering.pictures import PHASE_COLOURS, is_narrow, label
 
@@ -30,7 +30,7 @@ _COLOURS = {
 }
 
 
-def recorder_in_words(recorder: Counted | None) -> Iterator[str]:
+def recorder_in_words(recorder: StepTimes | None) -> Iterator[str]:
     if recorder is None:
         return
     sentences = [f"The job ran {counted(recorder.steps, 'step')}."]
@@ -46,7 +46,7 @@ def recorder_in_words(recorder: Counted | None) -> Iterator[str]:
     yield " ".join(sentences)
 
 
-def _pace_in_words(recorder: Counted) -> Iterator[str]:
+def _pace_in_words(recorder: StepTimes) -> Iterator[str]:
     mean_ms, median_ms = recorder.step_ms, recorder.median_step_ms
     if not mean_ms or not median_ms:
         return

@@ -10,14 +10,14 @@ from ...analysis import Analysis, Study
 from ...core.findings import Finding
 from ...core.transport import Transport
 from ...core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_range_ms
-from ...diagnosis.merge import stories_of
+from ...diagnosis.merge import finding_groups
 from ...diagnosis.pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
 from ...diagnosis.transport.libraries import library_name
 from ...logs.facts import Kind
 from ...recording.history import time_of_day
 from ..rendering.document import Block, Callout, Code, Document, Heading, Paragraph, Table
 from ..rendering.pictures import PHASE_LABELS
-from .findings import cost_in_words, headline, of_step, story_callout
+from .findings import cost_in_words, group_callout, headline, of_step
 from .history import load_table, running_in_words, stretches_table
 from .profile import phases_table, recorder_in_words
 from .traffic import paths_in_words, traffic_table
@@ -40,15 +40,15 @@ def analysis_json(study: Study) -> dict[str, Any]:
     run: dict[str, Any] | None = None
     if record:
         run = {"command": record.command, "hosts": record.hosts, "outcome": asdict(record.outcome)}
-    if run and study.pulse:
-        run |= {"seen": time_of_day(study.pulse.time), "silent_s": study.pulse.silent_s}
+    if run and study.heartbeat:
+        run |= {"seen": time_of_day(study.heartbeat.time), "silent_s": study.heartbeat.silent_s}
     return {"schema": SCHEMA, **asdict(study.analysis), "run": run}
 
 
 def analysis_document(study: Study, detailed: bool = False) -> Document:
     """Without `detailed`, it fits one screen in the usual case."""
     analysis = study.analysis
-    callouts = list(story_callouts(analysis, study.context.spelling, detailed))
+    callouts = list(group_callouts(analysis, study.context.spelling, detailed))
     alarms = [callout for callout in callouts if callout.severity != "note"]
     blocks: list[Block] = [*alarms] if alarms else [Paragraph(_without_alarm(analysis), strong=True)]
     if alarms:
@@ -71,7 +71,7 @@ def analysis_document(study: Study, detailed: bool = False) -> Document:
 
 def brief_document(analysis: Analysis, launcher: str | None) -> Document:
     """The findings and the step's breakdown, for a notebook."""
-    callouts = list(story_callouts(analysis, launcher, detailed=False))
+    callouts = list(group_callouts(analysis, launcher, detailed=False))
     is_alarmed = any(callout.severity != "note" for callout in callouts)
     blocks: list[Block] = [] if is_alarmed else [Paragraph(_without_alarm(analysis), strong=True)]
     return Document("hvd-timeline", [*blocks, *callouts, *_breakdown(analysis, detailed=True)])
@@ -170,9 +170,9 @@ def _may_lack_ranks(analysis: Analysis) -> bool:
     return bool(profile and timeline and (profile.missing_ranks or not timeline.ranks))
 
 
-def story_callouts(analysis: Analysis, launcher: str | None, detailed: bool) -> Iterator[Callout]:
+def group_callouts(analysis: Analysis, launcher: str | None, detailed: bool) -> Iterator[Callout]:
     step_ms = analysis.steps.mean_ms if analysis.steps else None
-    return (story_callout(story, step_ms, launcher, detailed) for story in stories_of(analysis.findings))
+    return (group_callout(group, step_ms, launcher, detailed) for group in finding_groups(analysis.findings))
 
 
 def _the_job(study: Study) -> Iterator[str]:
@@ -210,8 +210,8 @@ def _facts(study: Study) -> Iterator[str]:
         yield f"Transport{library}: {describe_transport(transport)}{proof}"
     yield from paths_in_words(transport)
     yield from recorder_in_words(analysis.recorder)
-    if study.pulse:
-        yield running_in_words(study.pulse)
+    if study.heartbeat:
+        yield running_in_words(study.heartbeat)
     elif study.record and not study.record.outcome.succeeded:
         yield f"The run failed or was stopped: {study.record.outcome.reason}."
 

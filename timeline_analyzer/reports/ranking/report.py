@@ -12,7 +12,7 @@ from ...experiments.configurations.safety import is_withheld
 from ...experiments.results.confirming import confirming_commands, speed_of, unconfirmed_leader
 from ...experiments.results.of_a_sweep import Results
 from ...recording.steps import PHASES
-from ..analysis.report import describe_transport, story_callouts, verdict
+from ..analysis.report import describe_transport, group_callouts, verdict
 from ..rendering.document import Block, Code, Document, Heading, Paragraph, Table
 from ..rendering.pictures import PHASE_LABELS
 from .effects import effect_blocks
@@ -97,7 +97,7 @@ def _fallback(results: Results) -> Iterator[Block]:
         "The baseline fell back to TCP, and nothing here runs on RDMA. That cure may give more.", strong=True
     )
     summary = next(finding.summary for finding in analysis.findings if finding.id == "tcp-fallback")
-    yield from (callout for callout in story_callouts(analysis, results.launcher, False) if summary in callout.title)
+    yield from (callout for callout in group_callouts(analysis, results.launcher, False) if summary in callout.title)
 
 
 def _commands(results: Results) -> Iterator[Block]:

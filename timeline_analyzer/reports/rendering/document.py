@@ -40,7 +40,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Callout:
-    """A finding, or several that tell one story."""
+    """A finding, or a cause with its effects."""
 
     severity: Severity
     title: str

@@ -23,7 +23,7 @@ _IDLE_ADVICE = (
 
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
-    silence, course = long_silence(evidence), evidence.course
+    silence, history = long_silence(evidence), evidence.history
     if not silence or any(finding.severity == "critical" for finding in detect_stall(evidence)):
         return
     summary = f"The job {'has' if evidence.context.is_running else 'had'} made no progress for {format_ms(silence.ms)}."
@@ -44,5 +44,5 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         cause=reason.cause if reason else None,
         ranks=reason.ranks[:1] if reason else [],
         from_step=silence.step,
-        from_time=course.end_time() if course and silence.step else None,
+        from_time=history.end_time() if history and silence.step else None,
     )

@@ -71,7 +71,7 @@ def detect(evidence: Evidence) -> list[Finding]:
         else f"Horovod names the rank in the job's log after 60 s: pass that to --log. {_ADVICE}",
         ranks=ranks,
         from_step=silence.step if silence else None,
-        from_time=evidence.course.end_time() if silence and evidence.course else None,
+        from_time=evidence.history.end_time() if silence and evidence.history else None,
     )
     if _submit_different_tensors(groups, world):
         finding = _with_the_odd_ranks(finding, groups)

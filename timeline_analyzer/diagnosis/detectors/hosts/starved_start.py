@@ -14,7 +14,7 @@ _PATIENCE_S = 60.0
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
     context, samples = evidence.context, evidence.samples
-    has_steps = evidence.replay or (evidence.course and evidence.course.whole())
+    has_steps = evidence.replay or (evidence.history and evidence.history.whole())
     # A job that ended well did all that it had to, however slowly. The cores are not why it shows no step.
     if has_steps or not samples or context.exit_code == 0:
         return

@@ -16,7 +16,7 @@ _PROBLEMS_SHOWN = 3
 
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
-    counted_steps, recording = evidence.counted, evidence.recording
+    counted_steps, recording = evidence.step_times, evidence.recording
     if counted_steps:
         yield from _not_profiled(counted_steps.problems)
     if counted_steps and counted_steps.is_slower_after_window and evidence.may_use_gpus:

@@ -12,7 +12,7 @@ from ...evidence import Evidence
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
     facts = evidence.facts
-    if not facts.throughput and not evidence.replay and not evidence.counted and (flag := suggested_metric(facts)):
+    if not facts.throughput and not evidence.replay and not evidence.step_times and (flag := suggested_metric(facts)):
         yield Finding(
             id="throughput-unknown",
             severity="note",

@@ -14,11 +14,11 @@ _RANGES_SHOWN = 6
 
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
-    recording, course = evidence.recording, evidence.course
+    recording, history = evidence.recording, evidence.history
     lines = quotes(evidence.facts[Kind.TIMELINE_STOPPED], 1)
     lines += [f"the disk that it went to on {host} was full" for host in evidence.samples.full_disks]
     if lines:
-        last = f" It ends after step {course.steps.number[-1]:,}." if course and len(course.steps) else ""
+        last = f" It ends after step {history.steps.number[-1]:,}." if history and len(history.steps) else ""
         yield Finding(
             id="timeline-cut",
             severity="warning",
@@ -31,7 +31,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         kept = recording.kept_ranges()
         ranges = ", ".join(f"{first:,} to {stop - 1:,}" for first, stop in kept[:_RANGES_SHOWN])
         more = f", and {len(kept) - _RANGES_SHOWN} more stretches" if len(kept) > _RANGES_SHOWN else ""
-        has_summary = course is not None and len(course.steps) > len(recording.steps)
+        has_summary = history is not None and len(history.steps) > len(recording.steps)
         rest = "Every other step has a summary row." if has_summary else "Its run folder has a row for every step."
         if (first_unknown := first_unknown_step(recording)) is not None:
             rest = (

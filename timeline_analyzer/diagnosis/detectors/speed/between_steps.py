@@ -42,10 +42,10 @@ def as_a_pause(finding: Finding, evidence: Evidence) -> Finding:
 
 
 def _all_steps(evidence: Evidence) -> Steps:
-    recording, course = evidence.recording, evidence.course
+    recording, history = evidence.recording, evidence.history
     if recording is None:
         return Steps.none()
-    return course.steps if course and recording.dropped_bytes else recording.steps
+    return history.steps if history and recording.dropped_bytes else recording.steps
 
 
 def detect(evidence: Evidence) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ....core.findings import Finding
 from ....core.units import format_ms
 from ....recording.profile import Profile
-from ....replay.scenario import Part, without
+from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...pricing import is_large, priced
 
@@ -16,7 +16,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     replay, profile = evidence.replay, evidence.profile
     if replay is None or profile is None:
         return
-    cost = replay.saving(without(Part.INPUT))
+    cost = replay.saving(without(Loss.INPUT))
     if not is_large(cost.ms, replay):
         return
     in_loader_ms = sum(entry.loader_ms or 0 for entry in profile.ranks)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ....core.findings import Finding
 from ....core.units import format_ms
 from ....replay.model import Estimate
-from ....replay.scenario import Part, without
+from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...pricing import is_large, priced
 
@@ -17,7 +17,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     replay, profile = evidence.replay, evidence.profile
     if replay is None or profile is None:
         return
-    cost = replay.saving(without(Part.LAUNCHES))
+    cost = replay.saving(without(Loss.LAUNCHES))
     if not is_large(cost.ms, replay):
         return
     idle_ms = min(entry.launch_ms or 0 for entry in profile.ranks)
@@ -29,7 +29,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         advice="Use a larger batch, torch.compile or CUDA graphs, and a fused optimizer (fused=True). Avoid .item() "
         "and .cpu() in the step, since they empty the GPU's queue. Network options will not help.",
     )
-    overhead = evidence.counted.overhead if evidence.counted else None
+    overhead = evidence.step_times.overhead if evidence.step_times else None
     if overhead is None:
         finding.evidence.append("the profiler slows the CPU, so the job loses less without it")
         yield priced(finding, replace(cost, low_ms=0), replay, suspicion=True)

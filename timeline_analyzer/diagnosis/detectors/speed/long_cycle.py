@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_ms
-from ....replay.scenario import Part, without
+from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...pricing import may_be_large, priced
 
 _EVIDENCE = {
     "marks": "the timeline's cycle marks are {} apart",
     "setting": "HOROVOD_CYCLE_TIME sets a cycle of {}",
-    "beat": "collectives start only at multiples of {}; HOROVOD_TIMELINE_MARK_CYCLES=1 would confirm it",
+    "period": "collectives start only at multiples of {}; HOROVOD_TIMELINE_MARK_CYCLES=1 would confirm it",
 }
 
 
@@ -22,10 +22,10 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     replay = evidence.replay
     if replay is None or replay.table.cycle.source not in _EVIDENCE:
         return
-    table, cost = replay.table, replay.saving(without(Part.CYCLE))
+    table, cost = replay.table, replay.saving(without(Loss.CYCLE))
     if not may_be_large(cost, replay):
         return
-    length, is_suspicion = format_ms(table.cycle.length_us / 1e3), table.cycle.source == "beat"
+    length, is_suspicion = format_ms(table.cycle.length_us / 1e3), table.cycle.source == "period"
     waits = round(len(table.segments().step) / len(table.steps))
     finding = Finding(
         id="long-cycle",

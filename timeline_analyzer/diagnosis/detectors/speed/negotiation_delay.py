@@ -13,7 +13,7 @@ from ....core.units import format_ms, format_names, format_ranks
 from ....recording.profile import Profile
 from ....recording.table import RankDelays
 from ....replay.model import Estimate, Replay
-from ....replay.scenario import Part, without
+from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...pricing import WARNING_SHARE, is_large, priced
 from ...rhythm import period_of
@@ -51,13 +51,13 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     replay = evidence.replay
     if replay is None or not replay.table.rows.spread_us.any():
         return
-    cost = replay.saving(without(Part.LATE_RANKS))
+    cost = replay.saving(without(Loss.LATE_RANKS))
     if evidence.profile:
         yield from _in_a_profile(evidence.profile, replay, cost)
         return
     if not is_large(cost.ms, replay):
         # Its share is taken of the step that will be left once the link is cured.
-        if cost.high_ms >= WARNING_SHARE * replay.step(without(Part.LINK)).ms:
+        if cost.high_ms >= WARNING_SHARE * replay.step(without(Loss.LINK)).ms:
             yield priced(_HIDDEN, cost, replay)
         return
     finding = Finding(id="negotiation-delay", severity="note", summary="", evidence=_when(replay, cost), advice="")
@@ -86,8 +86,8 @@ def _in_a_profile(profile: Profile, replay: Replay, cost: Estimate) -> Iterator[
     if is_large(cost.ms, replay):
         finding.evidence.extend(_when(replay, cost))
     else:
-        fast_link = without(Part.LINK)
-        delay_ms = replay.saving(without(Part.LINK, Part.LATE_RANKS), after=fast_link).ms
+        fast_link = without(Loss.LINK)
+        delay_ms = replay.saving(without(Loss.LINK, Loss.LATE_RANKS), after=fast_link).ms
         if delay_ms < WARNING_SHARE * replay.step(fast_link).ms:
             return
         finding.evidence.append(
@@ -105,7 +105,7 @@ def _in_a_profile(profile: Profile, replay: Replay, cost: Estimate) -> Iterator[
 
 
 def _when(replay: Replay, cost: Estimate) -> list[str]:
-    lost_us = replay.saved_us(without(Part.LATE_RANKS))
+    lost_us = replay.saved_us(without(Loss.LATE_RANKS))
     is_late = lost_us >= cost.ms * 1e3 / 2
     wait = format_ms(lost_us[is_late].mean() / 1e3)
     lines = [f"in {is_late.sum()} of {len(lost_us)} steps, waiting for the last rank adds {wait}"]

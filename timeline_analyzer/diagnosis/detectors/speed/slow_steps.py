@@ -9,7 +9,7 @@ import numpy as np
 from ....core.findings import Finding
 from ....core.units import format_ms
 from ....recording.steps import find_pauses
-from ....replay.scenario import Part, without
+from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...history.pauses import PAUSE_ADVICE, STALL_ADVICE
 from ...pricing import is_large, priced
@@ -26,7 +26,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     table, steps = replay.table, replay.table.steps
     # Stalls that leave a backlog on a GPU are a queue stall.
     has_stalls = any(f.cause == "sporadic" and not has_backlog(table, f) for f in evidence.transfer_faults)
-    cure = without(Part.PAUSES, Part.STALLS) if has_stalls else without(Part.PAUSES)
+    cure = without(Loss.PAUSES, Loss.STALLS) if has_stalls else without(Loss.PAUSES)
     slow = np.flatnonzero(find_pauses(replay.saved_us(cure), table.median_ms * 1e3))
     if not len(slow) or not is_large(replay.saved_ms(cure), replay):
         return

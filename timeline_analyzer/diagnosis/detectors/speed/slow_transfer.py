@@ -13,7 +13,7 @@ from ....core.units import format_ms, format_names
 from ....recording.recording import Recording
 from ....recording.table import StepTable
 from ....replay.model import Replay
-from ....replay.scenario import Part, without
+from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...pricing import priced
 from ...transfer_faults import TransferFault
@@ -95,7 +95,7 @@ def _describe(fault: TransferFault, evidence: Evidence, replay: Replay) -> Findi
 
 
 def _stalled_steps(replay: Replay) -> str:
-    lost_us = replay.saved_us(without(Part.STALLS))
+    lost_us = replay.saved_us(without(Loss.STALLS))
     hit = np.flatnonzero(lost_us >= lost_us.mean())
     listed = format_names(replay.table.steps.number[hit].tolist(), 6)
     lost = format_ms(lost_us[hit].mean() / 1e3)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ....core.findings import Finding
 from ....core.units import format_bytes
 from ....recording.operations import ALLGATHER
-from ....replay.scenario import Part, without
+from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...pricing import is_large, priced
 
@@ -16,7 +16,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     replay, recording = evidence.replay, evidence.recording
     if replay is None or recording is None or recording.sparse_gradient is None:
         return
-    cost = replay.saving(without(Part.GATHERS))
+    cost = replay.saving(without(Loss.GATHERS))
     if not is_large(cost.ms, replay):
         return
     rows = replay.table.rows

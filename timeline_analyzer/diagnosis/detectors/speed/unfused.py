@@ -10,7 +10,7 @@ from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_bytes
 from ....recording.table import PROBABLY_WAITS, StepTable
-from ....replay.scenario import Part, without
+from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...pricing import is_large, priced
 
@@ -35,7 +35,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     table, rows, is_pytorch = replay.table, replay.table.rows, evidence.context.is_pytorch
     per_step = len(rows) / len(table.steps)
     # What a long cycle adds to each call is that finding's cost.
-    short_cycle, fused = without(Part.CYCLE), without(Part.CYCLE, Part.CALLS)
+    short_cycle, fused = without(Loss.CYCLE), without(Loss.CYCLE, Loss.CALLS)
     if per_step < _MANY_COLLECTIVES or not is_large(replay.saved_ms(fused) - replay.saved_ms(short_cycle), replay):
         return
     blocking_per_step = np.count_nonzero(rows.waits >= PROBABLY_WAITS) / len(table.steps) - 1

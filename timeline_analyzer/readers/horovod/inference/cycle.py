@@ -1,4 +1,4 @@
-"""The length of Horovod's cycle: it looks at its queue of tensors only once in each."""
+"""The length of Horovod's cycle: it polls its queue of tensors only once in each."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ....recording.table import DEFAULT_CYCLE_US, Cycle
 from .calls import Calls
-from .cycle_period import SHORT_WAIT_US, find_beat, longest_possible_cycle_us
+from .cycle_period import SHORT_WAIT_US, find_cycle_period, longest_possible_cycle_us
 
 # The default up to Horovod 0.20. Nothing longer is assumed without evidence.
 _OLD_DEFAULT_US = 5_000
@@ -19,9 +19,9 @@ def find_cycle(calls: Calls, marked_us: float | None, setting_us: float | None, 
     if setting_us:
         return Cycle(max(setting_us, DEFAULT_CYCLE_US), "setting")
     calls = calls[:_SAMPLE_CALLS]
-    if beat_us := find_beat(calls):
-        return Cycle(beat_us, "beat")
-    # A request that misses a look by a little waits for one cycle.
+    if period_us := find_cycle_period(calls):
+        return Cycle(period_us, "period")
+    # A request that misses a poll by a little waits for one cycle.
     waits_us = calls.negotiated_us - calls.requested_us
     short_us = waits_us[(waits_us > SHORT_WAIT_US[0]) & (waits_us < 1.2 * _OLD_DEFAULT_US)]
     usual_us = np.quantile(short_us, 0.1) if len(short_us) >= _FEWEST_WAITS else DEFAULT_CYCLE_US

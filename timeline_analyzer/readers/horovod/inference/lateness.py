@@ -21,7 +21,7 @@ from ....recording.grouped import group_deviation, group_max, group_quantile
 from ....recording.table import RankDelays, Segments
 from ..decoding.trace import LateTicks
 from .calls import Calls
-from .queue_polls import USUAL_EXIT_SHARE, Looks
+from .queue_polls import USUAL_EXIT_SHARE, QueuePolls
 from .readiness import HIGH_QUANTILE, LOW_QUANTILE
 
 # A late rank keeps its distance to within this share, however long the transfer before it took.
@@ -39,10 +39,12 @@ class Lateness:
     exit_us: Array
 
 
-def split_spread(calls: Calls, segments: Segments, looks: Looks, spread_us: Array, ticks: LateTicks | None) -> Lateness:
+def split_spread(
+    calls: Calls, segments: Segments, polls: QueuePolls, spread_us: Array, ticks: LateTicks | None
+) -> Lateness:
     """`ticks` is None while the response cache hides the ranks."""
     first_row, place = segments.first_row, segments.place
-    transfer_us = looks.cpu_transfer_before_us(segments.begin_us)
+    transfer_us = polls.cpu_transfer_before_us(segments.begin_us)
     transfer_us[0] = group_quantile(place, transfer_us, 0.5)[0]  # the one before the first call is not among them
     gap_us = spread_us[first_row]
     last_us = np.maximum(calls.negotiated_us[first_row] - segments.begin_us, gap_us)
@@ -63,7 +65,7 @@ def split_spread(calls: Calls, segments: Segments, looks: Looks, spread_us: Arra
     compute_us = group_quantile(np.append(place, place), both_us, 0.5)[: len(place)]
     exit_us = np.clip(on_time_us - compute_us, 0, skew_us)
     if ticks is not None:
-        exit_us = np.where(_rank_0_is_late(ticks, calls.negotiated_us[first_row], looks), 0, skew_us)
+        exit_us = np.where(_rank_0_is_late(ticks, calls.negotiated_us[first_row], polls), 0, skew_us)
     # A call straight after the transfer is not even stamped until the last rank has left it.
     soonest_us = group_quantile(place, on_time_us, LOW_QUANTILE)
     at_once = soonest_us < _AT_ONCE_SHARE * transfer_us
@@ -77,12 +79,12 @@ def split_spread(calls: Calls, segments: Segments, looks: Looks, spread_us: Arra
     )
 
 
-def _rank_0_is_late(ticks: LateTicks, negotiated_us: Array, looks: Looks) -> Array:
+def _rank_0_is_late(ticks: LateTicks, negotiated_us: Array, polls: QueuePolls) -> Array:
     """For each of these ends of a negotiation, whether rank 0 came only in its last cycle."""
     own = ticks[ticks.rank == 0]
     tick_us = np.sort(own.half_ready_us + own.late_us.astype(np.int64))
     is_late: Array = np.searchsorted(tick_us, negotiated_us, "right") > np.searchsorted(
-        tick_us, negotiated_us - looks.cycle_us
+        tick_us, negotiated_us - polls.cycle_us
     )
     return is_late
 
@@ -100,13 +102,13 @@ def _usual_lateness(place: Array, first_us: Array, last_us: Array, transfer_us: 
     return np.where(is_late, group_quantile(place, gap_us, HIGH_QUANTILE), 0)
 
 
-def rank_delays(ticks: LateTicks, segments: Segments, looks: Looks, late_us: Array) -> RankDelays:
+def rank_delays(ticks: LateTicks, segments: Segments, polls: QueuePolls, late_us: Array) -> RankDelays:
     """Which ranks the lateness falls on. Within one segment a rank's delays overlap, so its longest counts."""
     tick_us = ticks.half_ready_us + ticks.late_us.astype(np.int64)
     inside = (tick_us > segments.begin_us[0]) & (tick_us <= segments.end_us[-1])
     ticks, tick_us = ticks[inside], tick_us[inside]
     segment = np.searchsorted(segments.end_us, tick_us)
-    unseen_us, _ = looks.before(tick_us)
+    unseen_us, _ = polls.before(tick_us)
     delay_us = np.minimum(unseen_us - ticks.half_ready_us, np.maximum.reduceat(late_us, segments.first_row)[segment])
     chosen = (tick_us > segments.begin_us[segment]) & (delay_us > 0)
     segment, rank, group, delay_us = segment[chosen], ticks.rank[chosen], ticks.group[chosen], delay_us[chosen]

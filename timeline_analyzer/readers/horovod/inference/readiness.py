@@ -2,7 +2,7 @@
 
 What matters most is the last tensor of each segment. Take a backward pass with 22 gradients, on a slow link:
 
-    look at (ms)      100   113   156   333
+    poll at (ms)      100   113   156   333
     tensors so far      2     4    10    22
 
 The last tensor came between 156 and 333 ms. The first ten came 7 ms apart, so the estimate is 156 + 12 * 7 = 240 ms.
@@ -17,9 +17,9 @@ import numpy as np
 
 from ....recording.columns import Array, changes
 from ....recording.grouped import group_quantile, running_max, running_sum
-from ....recording.table import DEFAULT_CYCLE_US, LATEST_LOOK_CYCLES, Segments
+from ....recording.table import DEFAULT_CYCLE_US, LATEST_POLL_CYCLES, Segments
 from .calls import Calls
-from .queue_polls import LONG_CYCLE_US, SAME_LOOK_US, Looks
+from .queue_polls import LONG_CYCLE_US, SAME_POLL_US, QueuePolls
 
 # Other steps bound a time by these quantiles, not by their extremes: a few steps are always odd.
 LOW_QUANTILE, HIGH_QUANTILE = 0.2, 0.8
@@ -28,8 +28,8 @@ LOW_QUANTILE, HIGH_QUANTILE = 0.2, 0.8
 _EVENT_US, _REAL_WAIT_US = 10, 1_000
 # The least time that a program needs from the end of one call to the next.
 _TURNAROUND_US = 200
-# A call was seen at the first look after a wait if the look before that came no later than this after the wait.
-_FIRST_LOOK_US = 2_000
+# A call was seen at the first poll after a wait if the poll before that came no later than this after the wait.
+_FIRST_POLL_US = 2_000
 # A backward pass takes about twice as long as its forward pass.
 _BACKWARD_FACTOR = 2
 
@@ -46,37 +46,37 @@ class Readiness:
     was_blocked: Array  # it became ready while Horovod ran the collective before it
 
 
-def estimate_readiness(calls: Calls, segments: Segments, looks: Looks) -> Readiness:
+def estimate_readiness(calls: Calls, segments: Segments, polls: QueuePolls) -> Readiness:
     segment = segments.of_row
     begin_us = segments.begin_us[segment]
-    seen_us = np.maximum(looks.at_us[looks.of_collective], begin_us)
-    unseen_us, was_blocked = looks.before(seen_us)
+    seen_us = np.maximum(polls.at_us[polls.of_collective], begin_us)
+    unseen_us, was_blocked = polls.before(seen_us)
     was_blocked &= unseen_us >= begin_us
-    # A look from before the segment says nothing. Its first look then came with the cycle's usual delay.
-    is_stale = (unseen_us < begin_us) & (seen_us - begin_us > LATEST_LOOK_CYCLES * looks.cycle_us)
-    unseen_us = np.maximum(np.where(is_stale, seen_us - round(looks.cycle_us), unseen_us), begin_us)
-    ready_us, earliest_us, latest_us = _by_pace(calls, segments, looks, unseen_us, seen_us)
+    # A poll from before the segment says nothing. Its first poll then came with the cycle's usual delay.
+    is_stale = (unseen_us < begin_us) & (seen_us - begin_us > LATEST_POLL_CYCLES * polls.cycle_us)
+    unseen_us = np.maximum(np.where(is_stale, seen_us - round(polls.cycle_us), unseen_us), begin_us)
+    ready_us, earliest_us, latest_us = _by_pace(calls, segments, polls, unseen_us, seen_us)
 
     # The first rank's requests are often plain to see, since the link is idle while it waits for the others.
     lead_us = running_max(segment, np.maximum(unseen_us - np.maximum(calls.requested_us, begin_us), 0))
-    first_unseen_us, first_was_blocked = looks.before(calls.last_requested_us)
+    first_unseen_us, first_was_blocked = polls.before(calls.last_requested_us)
     by_first_rank_us = calls.last_requested_us + lead_us
-    came_earlier = calls.last_requested_us <= unseen_us + SAME_LOOK_US
+    came_earlier = calls.last_requested_us <= unseen_us + SAME_POLL_US
     ready_us = np.where(came_earlier & was_blocked & ~first_was_blocked, by_first_rank_us, ready_us)
-    # A tensor that only the first rank had at one look came just after that look on the other ranks.
+    # A tensor that only the first rank had at one poll came just after that poll on the other ranks.
     ready_us = np.where(came_earlier, np.minimum(ready_us, by_first_rank_us + DEFAULT_CYCLE_US), ready_us)
     ready_us = np.clip(ready_us, unseen_us, seen_us)
     # A late rank can hold up Horovod's exchange. The others' requests are then stamped only with its own.
-    previous_look_us = np.append(0, calls.negotiated_us[:-1])
-    was_held = (np.abs(calls.last_requested_us - previous_look_us) < SAME_LOOK_US) & (looks.cycle_us < LONG_CYCLE_US)
-    first_ready_us = np.where(was_held, begin_us, np.maximum(first_unseen_us + looks.cycle_us / 2, begin_us))
+    previous_poll_us = np.append(0, calls.negotiated_us[:-1])
+    was_held = (np.abs(calls.last_requested_us - previous_poll_us) < SAME_POLL_US) & (polls.cycle_us < LONG_CYCLE_US)
+    first_ready_us = np.where(was_held, begin_us, np.maximum(first_unseen_us + polls.cycle_us / 2, begin_us))
     spread_us = np.clip(ready_us - first_ready_us, 0, lead_us)
 
     # Where Horovod waited for rank 0's device, the device set the time, and no other rank's host was in the way.
     wait_us = np.where(calls.queued, calls.data_ready_us - calls.begin_us, 0)
     surely_waited = wait_us > _REAL_WAIT_US
     spread_us = np.clip(ready_us - np.maximum.accumulate(calls.data_ready_us * surely_waited), 0, spread_us)
-    waited = surely_waited | (wait_us > SAME_LOOK_US + _EVENT_US * calls.tensors) & ~was_blocked
+    waited = surely_waited | (wait_us > SAME_POLL_US + _EVENT_US * calls.tensors) & ~was_blocked
     device_us = np.maximum.accumulate(calls.data_ready_us * waited)
     ready_us = np.maximum(ready_us.astype(np.int64), device_us)
     return Readiness(
@@ -90,28 +90,28 @@ def estimate_readiness(calls: Calls, segments: Segments, looks: Looks) -> Readin
 
 
 def _by_pace(
-    calls: Calls, segments: Segments, looks: Looks, unseen_us: Array, seen_us: Array
+    calls: Calls, segments: Segments, polls: QueuePolls, unseen_us: Array, seen_us: Array
 ) -> tuple[Array, Array, Array]:
     """For each call: the best estimate of its time, the earliest and the latest."""
     segment, first, last = segments.of_row, segments.first_row, segments.last_row
-    starts_look = changes(looks.of_collective) | changes(segment)
-    look_first = np.flatnonzero(starts_look)[np.cumsum(starts_look) - 1]
-    look_last = np.flatnonzero(np.append(starts_look[1:], True))[np.cumsum(starts_look) - 1]
-    tensors_so_far = running_sum(segment, calls.tensors)[look_last]
-    low_us, high_us = _last_tensor_bounds(segments, looks, unseen_us, seen_us)
+    starts_poll = changes(polls.of_collective) | changes(segment)
+    poll_first = np.flatnonzero(starts_poll)[np.cumsum(starts_poll) - 1]
+    poll_last = np.flatnonzero(np.append(starts_poll[1:], True))[np.cumsum(starts_poll) - 1]
+    tensors_so_far = running_sum(segment, calls.tensors)[poll_last]
+    low_us, high_us = _last_tensor_bounds(segments, polls, unseen_us, seen_us)
 
-    # The pace of the tensors before the last look says when the last one came.
-    previous = np.maximum(look_first[last] - 1, first)
-    counted = tensors_so_far[previous] - tensors_so_far[first]
-    spacing_us = (seen_us[previous] - seen_us[first]) / np.maximum(counted, 1)
+    # The pace of the tensors before the last poll says when the last one came.
+    previous = np.maximum(poll_first[last] - 1, first)
+    step_times = tensors_so_far[previous] - tensors_so_far[first]
+    spacing_us = (seen_us[previous] - seen_us[first]) / np.maximum(step_times, 1)
     paced_us = seen_us[previous] + spacing_us * (tensors_so_far[last] - tensors_so_far[previous])
     longest_us = seen_us[first] + _BACKWARD_FACTOR * (seen_us[first] - segments.begin_us)
     middle_us = (low_us + np.clip(longest_us, low_us, high_us)) / 2
     is_wide = high_us - low_us > np.minimum(spacing_us, LONG_CYCLE_US)
     paced_us = np.clip(paced_us, low_us, high_us)
-    if looks.cycle_us >= LONG_CYCLE_US:
-        paced_us = (paced_us + middle_us) / 2  # a few looks give only a rough pace
-    last_us = np.where((counted > 0) & is_wide, paced_us, middle_us)
+    if polls.cycle_us >= LONG_CYCLE_US:
+        paced_us = (paced_us + middle_us) / 2  # a few polls give only a rough pace
+    last_us = np.where((step_times > 0) & is_wide, paced_us, middle_us)
     last_us = np.where(_follows_call(calls, segments, unseen_us), _soon_after(segments.begin_us, high_us), last_us)
 
     # The other tensors lie evenly between the first and the last.
@@ -120,24 +120,24 @@ def _by_pace(
     progress = np.where(later_tensors > 0, (tensors_so_far - tensors_so_far[first][segment]), 1)
     progress = progress / np.maximum(later_tensors, 1)
     ready_us = np.clip(first_us[segment] + progress * (last_us - first_us)[segment], unseen_us, seen_us)
-    is_last_look = look_last == last[segment]
+    is_last_poll = poll_last == last[segment]
     return (
         ready_us,
-        np.where(is_last_look, low_us[segment], unseen_us),
-        np.where(is_last_look, high_us[segment], seen_us),
+        np.where(is_last_poll, low_us[segment], unseen_us),
+        np.where(is_last_poll, high_us[segment], seen_us),
     )
 
 
-def _last_tensor_bounds(segments: Segments, looks: Looks, unseen_us: Array, seen_us: Array) -> tuple[Array, Array]:
-    """For each segment, the interval that holds its last tensor's time, as its own looks and other steps bound it."""
+def _last_tensor_bounds(segments: Segments, polls: QueuePolls, unseen_us: Array, seen_us: Array) -> tuple[Array, Array]:
+    """For each segment, the interval that holds its last tensor's time, as its own polls and other steps bound it."""
     unseen_last_us, seen_last_us = unseen_us[segments.last_row], seen_us[segments.last_row]
-    # Counting from the segment's first look leaves out what varies in the input and the forward pass.
-    origin_us = seen_us[segments.first_row] if looks.cycle_us < LONG_CYCLE_US else segments.begin_us
+    # Counting from the segment's first poll leaves out what varies in the input and the forward pass.
+    origin_us = seen_us[segments.first_row] if polls.cycle_us < LONG_CYCLE_US else segments.begin_us
     not_before_us = origin_us + group_quantile(segments.place, unseen_last_us - origin_us, HIGH_QUANTILE)
     not_after_us = origin_us + group_quantile(segments.place, seen_last_us - origin_us, LOW_QUANTILE)
-    if looks.cycle_us >= LONG_CYCLE_US:
+    if polls.cycle_us >= LONG_CYCLE_US:
         # Bounds that cross show that the steps differ by more than they can tell about each other.
-        crossed = not_before_us > not_after_us - looks.cycle_us / 10
+        crossed = not_before_us > not_after_us - polls.cycle_us / 10
         not_before_us = np.where(crossed, unseen_last_us, not_before_us)
         not_after_us = np.where(crossed, seen_last_us, not_after_us)
     low_us = np.clip(np.minimum(not_before_us, not_after_us), unseen_last_us, seen_last_us)
@@ -146,10 +146,10 @@ def _last_tensor_bounds(segments: Segments, looks: Looks, unseen_us: Array, seen
 
 
 def _follows_call(calls: Calls, segments: Segments, unseen_us: Array) -> Array:
-    """The segments that are one of several blocking calls in a row, each seen at the first look after the last."""
+    """The segments that are one of several blocking calls in a row, each seen at the first poll after the last."""
     is_one_call = (segments.first_row == segments.last_row) & (calls.tensors[segments.last_row] == 1)
-    at_first_look = is_one_call & (unseen_us[segments.last_row] - segments.begin_us < _FIRST_LOOK_US)
-    in_row: Array = at_first_look & (np.append(False, is_one_call[:-1]) | np.append(at_first_look[1:], False))
+    at_first_poll = is_one_call & (unseen_us[segments.last_row] - segments.begin_us < _FIRST_POLL_US)
+    in_row: Array = at_first_poll & (np.append(False, is_one_call[:-1]) | np.append(at_first_poll[1:], False))
     return in_row
 
 

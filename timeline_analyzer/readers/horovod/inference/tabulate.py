@@ -14,7 +14,7 @@ from ....recording.table import PROBABLY_WAITS, Cycle, RankDelays, Rows, Segment
 from ..decoding.trace import LateTicks, Trace
 from .calls import Calls
 from .lateness import rank_delays, split_spread
-from .queue_polls import Looks
+from .queue_polls import QueuePolls
 from .readiness import Readiness, estimate_readiness
 from .steps import Division
 from .waits import find_waits
@@ -47,15 +47,15 @@ def tabulate(trace: Trace, division: Division, calls: Calls, cycle: Cycle) -> St
 
 
 def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> tuple[Rows, RankDelays | None]:
-    looks = Looks(calls, cycle.length_us)
-    waits = find_waits(calls, steps, looks)
+    polls = QueuePolls(calls, cycle.length_us)
+    waits = find_waits(calls, steps, polls)
     segments = Segments.cut(waits >= PROBABLY_WAITS, calls.step, calls.end_us, steps)
-    readiness = estimate_readiness(calls, segments, looks)
-    lateness = split_spread(calls, segments, looks, readiness.spread_us, ticks)
+    readiness = estimate_readiness(calls, segments, polls)
+    lateness = split_spread(calls, segments, polls, readiness.spread_us, ticks)
 
     on_cpu = calls.host_stage_us > 0
     start_us = np.where(calls.queued, np.maximum(calls.data_ready_us, calls.stream_free_us), calls.begin_us)
-    handover_us, drain_us = _time_before_start(calls, looks, readiness, start_us)
+    handover_us, drain_us = _time_before_start(calls, polls, readiness, start_us)
     rows = Rows(
         step=calls.step,
         place=calls.places(),
@@ -88,7 +88,7 @@ def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> 
         on_cpu=on_cpu,
         all_were_ready=on_cpu,
     )
-    delays = None if ticks is None else rank_delays(ticks, segments, looks, lateness.late_us)
+    delays = None if ticks is None else rank_delays(ticks, segments, polls, lateness.late_us)
     return rows, delays
 
 
@@ -113,7 +113,7 @@ def _link_us(calls: Calls) -> Array:
     return shared_us.astype(np.float32)
 
 
-def _time_before_start(calls: Calls, looks: Looks, readiness: Readiness, start_us: Array) -> tuple[Array, Array]:
+def _time_before_start(calls: Calls, polls: QueuePolls, readiness: Readiness, start_us: Array) -> tuple[Array, Array]:
     """Splits the idle time before a collective into Horovod's own handover, and a wait for the transfer before it.
 
     What is neither stays out of the table. The replay then falls short of the step, and says so.
@@ -121,8 +121,8 @@ def _time_before_start(calls: Calls, looks: Looks, readiness: Readiness, start_u
     previous_end_us = np.append(0, np.maximum.accumulate(calls.end_us)[:-1])
     idle_us = np.maximum(start_us - np.maximum(readiness.noticed_at_us, previous_end_us), 0)
     handover_us = np.minimum(idle_us, _LONGEST_HANDOVER_US)
-    until_look_us = np.where(readiness.was_blocked, np.maximum(readiness.noticed_at_us - previous_end_us, 0), 0)
-    drain_us = np.minimum(until_look_us + idle_us - handover_us, looks.cpu_transfer_before_us(start_us))
+    until_poll_us = np.where(readiness.was_blocked, np.maximum(readiness.noticed_at_us - previous_end_us, 0), 0)
+    drain_us = np.minimum(until_poll_us + idle_us - handover_us, polls.cpu_transfer_before_us(start_us))
     return handover_us, drain_us.astype(np.float32)
 
 

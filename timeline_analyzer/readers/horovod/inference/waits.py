@@ -15,7 +15,7 @@ from ....recording.operations import ALLGATHER
 from ....recording.steps import Steps
 from ....recording.table import GOES_ON, PROBABLY_GOES_ON, PROBABLY_WAITS, SMALL_BYTES, WAITS
 from .calls import Calls
-from .queue_polls import LONG_CYCLE_US, USUAL_EXIT_SHARE, Looks
+from .queue_polls import LONG_CYCLE_US, USUAL_EXIT_SHARE, QueuePolls
 
 # A habit of the program shows in at least this share of the steps.
 _HABIT_SHARE = 0.8
@@ -30,22 +30,22 @@ _STATISTICS_BYTES, _SHORTEST_RUN = 16 << 10, 3
 _AT_ONCE_CYCLES = 2.5
 
 
-def find_waits(calls: Calls, steps: Steps, looks: Looks) -> Array:
+def find_waits(calls: Calls, steps: Steps, polls: QueuePolls) -> Array:
     """For each call, a value from GOES_ON to WAITS."""
-    pattern = _Pattern(calls, steps, looks)
+    pattern = _Pattern(calls, steps, polls)
     waits = np.full(len(calls), GOES_ON, np.uint8)
     follows_end, ignores_end = pattern.steadiness()
 
     pause_share = pattern.pause_share()
     waits[(pause_share >= _PAUSE_SHARE / 2) | pattern.maybe_one_by_one()] = PROBABLY_GOES_ON
     waits[pause_share >= _PAUSE_SHARE] = PROBABLY_WAITS
-    # A long cycle hides pauses. But no look would cut exactly between two networks in every step by chance.
-    if looks.cycle_us >= LONG_CYCLE_US:
+    # A long cycle hides pauses. But no poll would cut exactly between two networks in every step by chance.
+    if polls.cycle_us >= LONG_CYCLE_US:
         waits[pattern.always_quiet & calls.ends_family] = PROBABLY_WAITS
     # Outside an optimizer, Horovod's usual calls block.
     is_own_call = (calls.gradient_tensors < calls.tensors) | (calls.operation == ALLGATHER)
     waits[is_own_call & pattern.always_quiet] = PROBABLY_WAITS
-    is_small = calls.transfer_us <= 2 * looks.cycle_us
+    is_small = calls.transfer_us <= 2 * polls.cycle_us
     is_small |= (calls.bytes > 0) & (calls.bytes <= SMALL_BYTES)
     waits[is_own_call & pattern.always_quiet & is_small] = WAITS
 
@@ -62,8 +62,8 @@ def find_waits(calls: Calls, steps: Steps, looks: Looks) -> Array:
 class _Pattern:
     """The distances around each call, and the habits of its place in the step."""
 
-    def __init__(self, calls: Calls, steps: Steps, looks: Looks) -> None:
-        self._calls, self._steps, self._looks = calls, steps, looks
+    def __init__(self, calls: Calls, steps: Steps, polls: QueuePolls) -> None:
+        self._calls, self._steps, self._polls = calls, steps, polls
         self._place = calls.places()
         self._end_us = np.maximum.accumulate(calls.end_us)
         first_request_from_here_us = np.minimum.accumulate(calls.requested_us[::-1])[::-1]
@@ -76,9 +76,9 @@ class _Pattern:
         self._habit = _HABIT_SHARE * steps_with_place
         self.always_quiet: Array = self.quiet & self._is_habit(self.quiet)
         self.link_was_idle: Array = self._usual(self._idle_us) > np.maximum(
-            USUAL_EXIT_SHARE * self._usual(calls.host_stage_us), _AT_ONCE_CYCLES * looks.cycle_us
+            USUAL_EXIT_SHARE * self._usual(calls.host_stage_us), _AT_ONCE_CYCLES * polls.cycle_us
         )
-        is_alone = (calls.tensors == 1) & (group_count(looks.of_collective) == 1)
+        is_alone = (calls.tensors == 1) & (group_count(polls.of_collective) == 1)
         self.always_alone: Array = self.always_quiet & self._is_habit(is_alone)
 
     def _is_habit(self, happened: Array) -> Array:
@@ -98,7 +98,7 @@ class _Pattern:
         from_end_us = group_deviation(self._place, next_us - self._end_us)
         from_start_us = group_deviation(self._place, next_us - self._calls.negotiated_us)
         # A long cycle rounds the next call's time, which then says nothing.
-        is_clear = np.maximum(from_end_us, from_start_us) > max(_LEAST_VARIATION_US, self._looks.cycle_us / 2)
+        is_clear = np.maximum(from_end_us, from_start_us) > max(_LEAST_VARIATION_US, self._polls.cycle_us / 2)
         is_clear &= self.always_quiet
         follows_end = is_clear & (_STEADY_FACTOR * from_end_us < from_start_us)
         return follows_end, is_clear & (_STEADY_FACTOR * from_start_us < from_end_us)
@@ -109,11 +109,11 @@ class _Pattern:
         is_gradient = calls.gradient_tensors > 0
         first = np.flatnonzero(is_gradient)[changes(calls.step[is_gradient])]
         wait_ended_us = np.maximum(np.append(0, self._end_us[:-1])[first], self._steps.begin_us)
-        opening_us = max(float(np.median(calls.requested_us[first] - wait_ended_us)), self._looks.cycle_us)
+        opening_us = max(float(np.median(calls.requested_us[first] - wait_ended_us)), self._polls.cycle_us)
         pauses_us = np.maximum(self._idle_us[is_gradient & ~calls.ends_step], 0)
         spacing_us = float(np.median(pauses_us)) if len(pauses_us) > 2 * len(self._steps) else 0
         usual_us = self._usual(self._idle_us)
-        is_long = usual_us > max(_PAUSE_SPACINGS * spacing_us, self._looks.cycle_us)
+        is_long = usual_us > max(_PAUSE_SPACINGS * spacing_us, self._polls.cycle_us)
         return np.where(self.always_quiet & is_gradient & is_long, usual_us / opening_us, 0)
 
     def one_by_one(self) -> Array:
@@ -127,7 +127,7 @@ class _Pattern:
         blocks = _in_runs(alone & (calls.bytes <= _STATISTICS_BYTES))
         usual_idle_us = self._usual(self._idle_us)
         # A few of an optimizer's gradients can come one cycle apart by chance, but not nearly all of them.
-        at_once = alone & (usual_idle_us <= _AT_ONCE_CYCLES * self._looks.cycle_us)
+        at_once = alone & (usual_idle_us <= _AT_ONCE_CYCLES * self._polls.cycle_us)
         if at_once.sum() >= max(_HABIT_SHARE * (calls.gradient_tensors.sum() - len(self._steps)), 1):
             blocks |= _in_runs(alone)
         spaced = _in_runs(alone & ~at_once)
@@ -141,7 +141,7 @@ class _Pattern:
     def maybe_one_by_one(self) -> Array:
         """Runs of single tensors whose pauses could all be another rank's late exit from the transfer before."""
         alone = _in_runs(self.always_alone & (self._calls.gradient_tensors > 0))
-        limit_us = self._usual(self._calls.host_stage_us) + _AT_ONCE_CYCLES * self._looks.cycle_us
+        limit_us = self._usual(self._calls.host_stage_us) + _AT_ONCE_CYCLES * self._polls.cycle_us
         explained = alone & (self._usual(self._idle_us) <= limit_us)
         most = _HABIT_SHARE * (self._calls.gradient_tensors.sum() - len(self._steps))
         result: Array = alone & (explained.sum() >= most)
@@ -153,7 +153,7 @@ class _Pattern:
         They must have been apart for `idle_factor` times the pause after the call, or noise would explain it.
         """
         apart_us = self._calls.negotiated_us - self._calls.requested_us
-        were_apart = apart_us > idle_factor * self._idle_us + _AT_ONCE_CYCLES * self._looks.cycle_us
+        were_apart = apart_us > idle_factor * self._idle_us + _AT_ONCE_CYCLES * self._polls.cycle_us
         are_level = np.append(apart_us[1:], 0) < apart_us / 3
         result: Array = were_apart & are_level
         return result

@@ -15,7 +15,7 @@ from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
 from ..recording.bursts import SMALLEST_FACTOR
 from ..recording.columns import Array
-from ..recording.history import Course
+from ..recording.history import StepHistory
 from ..recording.steps import Steps
 from .window import Window
 
@@ -38,15 +38,15 @@ class Around:
 
 def judge(window: Window | None, first: int, stop: float, around: Around) -> Diagnosis:
     """Of the steps from `first` up to `stop`."""
-    recording, course = None, None
+    recording, history = None, None
     if window:
-        steps = window.course.steps
+        steps = window.history.steps
         steps = steps[steps.number < stop]
         chosen = _without_pauses(steps, steps.measured & (steps.number >= first), may_go_on=stop == math.inf)
         judged = replace(steps, measured=chosen, interrupted=steps.interrupted | (steps.measured & ~chosen))
         longest = around.longest_step[around.longest_step.number < steps.number.min(initial=1 << 62)]
         longest = replace(longest, measured=longest.measured & False, interrupted=longest.measured | True)
-        course = Course(Steps.join([longest, judged]), window.course.epoch_us)
+        history = StepHistory(Steps.join([longest, judged]), window.history.epoch_us)
         if recording := window.recording:
             table = recording.table
             kept = np.isin(table.steps.number, steps.number[chosen]) if table else chosen
@@ -55,13 +55,19 @@ def judge(window: Window | None, first: int, stop: float, around: Around) -> Dia
     if recording and (recording.ranks or 0) > (context.ranks or 0):
         context = replace(context, ranks=recording.ranks)
     return diagnose(
-        recording, around.facts, context, course=course, samples=around.samples, as_one_stretch=True, usual=around.usual
+        recording,
+        around.facts,
+        context,
+        history=history,
+        samples=around.samples,
+        as_one_stretch=True,
+        usual=around.usual,
     )
 
 
 def may_be_rising(window: Window | None, first: int) -> bool:
     """Whether the latest steps are slower than the earlier ones of the level that began with step `first`."""
-    steps = window.course.steps if window else Steps.none()
+    steps = window.history.steps if window else Steps.none()
     lengths_us = steps.length_us[steps.measured & (steps.number >= first)]
     earlier_us, latest_us = lengths_us[:-_UNDECIDED_STEPS], lengths_us[-_UNDECIDED_STEPS:]
     return len(earlier_us) >= FEW_STEPS and bool(latest_us.mean() > SMALLEST_FACTOR * earlier_us.mean())
