@@ -16,7 +16,8 @@ from timeline_analyzer.experiments.searching import confirm, plan_search, search
 from timeline_analyzer.experiments.sweep import new_record
 from timeline_analyzer.experiments.trials import Limits, Listener, TrialRunner
 from timeline_analyzer.launchers.script import Script
-from timeline_analyzer.store.sweep import DIAGNOSED, SweepFolder, Trial
+from timeline_analyzer.store.sweep import DIAGNOSED, SweepFolder
+from timeline_analyzer.store.sweep_record import Trial
 
 NAMES, VALUES, NOISE = "ABCDEF", "012", 0.03
 DRIFTS: dict[str, Callable[[int], float]] = {

@@ -9,8 +9,8 @@ from timeline_analyzer.experiments.configurations.grid import expand
 from timeline_analyzer.experiments.configurations.restrictions import why_unsafe, without_presets
 from timeline_analyzer.experiments.configurations.safety import Guard
 from timeline_analyzer.experiments.tuning import options
-from timeline_analyzer.store.sweep import Configuration
 from timeline_analyzer.store.sweep_file import read_sweep_file, shipped_files
+from timeline_analyzer.store.sweep_record import Configuration
 
 from .mock_launcher import program
 

@@ -14,7 +14,7 @@ from .printing.progress import trial_progress
 if TYPE_CHECKING:
     from ..experiments.trials import TrialRunner
     from ..launchers.launch import Launch
-    from ..store.sweep import SweepRecord
+    from ..store.sweep_record import SweepRecord
     from ..store.sweep_secrets import SweptSecrets
 
 _LOG_LINES_SHOWN = 15

@@ -11,7 +11,7 @@ from .rank import FORMATS, show_ranking
 from .series import add_series_arguments, checked_launch, list_runs, run_series
 
 if TYPE_CHECKING:
-    from ..store.sweep import Configuration, SearchPlan, SweepRecord
+    from ..store.sweep_record import Configuration, SearchPlan, SweepRecord
 
 _MANY_RUNS = 200
 

@@ -24,7 +24,8 @@ from ..launchers.pytorch.nested import ranks_of_each_agent, starts_agents
 from ..launchers.quoting import quote
 from ..launchers.script import require_a_launcher, require_all_ranks
 from ..logs.parsers.throughput.training import PER_RANK
-from ..store.sweep import DIAGNOSED, Configuration, SweepFolder, SweepRecord
+from ..store.sweep import DIAGNOSED, SweepFolder
+from ..store.sweep_record import Configuration, SweepRecord
 from .results.of_a_sweep import Trials, damage_notes, study_if_whole
 from .sweep import in_its_folder
 from .trials import OutOfBudget, TrialRunner

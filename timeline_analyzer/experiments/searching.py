@@ -12,7 +12,8 @@ from itertools import islice
 
 from ..comparison.racing import BASELINE, Race, score
 from ..comparison.search import ABSENT, Point, Run, Search, best_point, without_idle_changes
-from ..store.sweep import DIAGNOSED, Configuration, Grid, SearchPlan
+from ..store.sweep import DIAGNOSED
+from ..store.sweep_record import Configuration, Grid, SearchPlan
 from .configurations.grid import changes_something, combined, count_of, key_of
 from .results.of_a_sweep import is_lower_better
 from .trials import OutOfBudget, TrialRunner

@@ -15,7 +15,8 @@ from ..core.errors import InputError
 from ..core.units import counted
 from ..launchers.launch import Launch
 from ..options.catalogue import about_communication
-from ..store.sweep import DIAGNOSED, FORMAT, Configuration, SearchPlan, SweepRecord, Tuning
+from ..store.sweep import DIAGNOSED, FORMAT
+from ..store.sweep_record import Configuration, SearchPlan, SweepRecord, Tuning
 from .configurations.grid import choices_in
 from .configurations.own_settings import own_settings
 from .configurations.relevance import Relevance, skip_reasons

@@ -28,7 +28,8 @@ from ..launchers.pytorch.nested import resized
 from ..launchers.script import Script
 from ..options.secrets import is_same_but_for_secrets
 from ..store import run as run_folder
-from ..store.sweep import DIAGNOSED, TRIAL_FORMAT, Configuration, SweepFolder, SweepRecord, Trial
+from ..store.sweep import DIAGNOSED, TRIAL_FORMAT, SweepFolder
+from ..store.sweep_record import Configuration, SweepRecord, Trial
 from ..store.sweep_secrets import SweptSecrets
 from .configurations.grid import key_of
 from .configurations.safety import Guard, is_withdrawn

@@ -6,7 +6,7 @@ from ..core.units import counted
 from ..experiments.configurations.grid import count_of, name_by_values
 from ..experiments.searching import runs_before_confirming
 from ..experiments.tuning.options import FAMILIES
-from ..store.sweep import SearchPlan, SweepRecord
+from ..store.sweep_record import SearchPlan, SweepRecord
 from .rendering.document import Block, Code, Document, Heading, Paragraph, Table
 
 

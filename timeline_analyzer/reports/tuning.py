@@ -21,7 +21,7 @@ from ..experiments.results.of_a_sweep import Results
 from ..experiments.tuning.cures import BOUND, incurable
 from ..forecasts.answers import Answer, forecast
 from ..forecasts.question import Question
-from ..store.sweep import Configuration, SweepRecord, TriedCure, Tuning
+from ..store.sweep_record import Configuration, SweepRecord, TriedCure, Tuning
 from .analysis.findings import group_callout
 from .analysis.report import describe_transport, verdict
 from .ranking.data import ranking_json

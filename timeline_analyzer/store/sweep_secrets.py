@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ..core.settings import Settings
 from ..options.secrets import PLACEHOLDER, known_secrets
-
-if TYPE_CHECKING:
-    from .sweep import Configuration, Grid, SearchPlan
+from .sweep_record import Configuration, Grid, SearchPlan
 
 _Change = Callable[[str, str], str]  # from a name and its value to another value
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from ...core.errors import InputError
 from ...core.settings import Settings
 from ...launchers.launch import split_environment
-from ...store.sweep import Configuration, Grid, SweepFolder
+from ...store.sweep import SweepFolder
 from ...store.sweep_file import SweepFile, as_text, earlier_editions, read_sweep_file
+from ...store.sweep_record import Configuration, Grid
 from ...store.sweep_secrets import SweptSecrets
 from .safety import is_withdrawn
 

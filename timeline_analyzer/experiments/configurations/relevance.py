@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...core.settings import Settings
-from ...store.sweep import Configuration
+from ...store.sweep_record import Configuration
 from .grid import changes_something, key_of
 from .mpi_relevance import why_mpi_cannot_run, why_mpi_ignores
 from .nccl_relevance import why_nccl_cannot_run, why_nccl_ignores

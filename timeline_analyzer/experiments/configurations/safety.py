@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from ...core.settings import Settings
-from ...store.sweep import Configuration, SweepRecord
 from ...store.sweep_file import read_sweep_file, shipped_files
+from ...store.sweep_record import Configuration, SweepRecord
 from .restrictions import CHOOSE_THE_NETWORK, lifted_restriction, narrowed, why_unsafe, without_presets
 
 _WITHHELD = "not safe to try"

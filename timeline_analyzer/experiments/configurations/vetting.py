@@ -11,7 +11,7 @@ from ...jobs.remote.ownership import MARKER
 from ...launchers.launch import Launch
 from ...launchers.program import with_arguments
 from ...options.checks import unknown_variables, value_problems
-from ...store.sweep import Configuration, Grid
+from ...store.sweep_record import Configuration, Grid
 from .grid import combined, merged, values_of
 from .restrictions import why_unsafe
 

@@ -17,7 +17,7 @@ from ...logs.blocks import line_blocks
 from ...logs.parsers.throughput.training import PER_RANK
 from ...options.intent import asks_for_tcp, rdma_requests
 from ...store.run import LOG
-from ...store.sweep import Measure
+from ...store.sweep_record import Measure
 from ...streams import Source, plain_or_compressed, text_of
 
 _TAIL_BYTES = 16_384

@@ -12,7 +12,8 @@ from ...comparison.racing import BASELINE
 from ...comparison.ranking import Entry, Ranking, rank, with_searched
 from ...core.errors import InputError
 from ...core.units import format_names
-from ...store.sweep import DIAGNOSED, Measure, SweepFolder, SweepRecord, Trial
+from ...store.sweep import DIAGNOSED, SweepFolder
+from ...store.sweep_record import Measure, SweepRecord, Trial
 from ..configurations.grid import choices_in, values_of
 from ..configurations.restrictions import why_unsafe
 from ..configurations.safety import Guard, is_withheld

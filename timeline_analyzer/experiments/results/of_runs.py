@@ -14,7 +14,8 @@ from ...core.settings import Settings
 from ...launchers.launch import Command, command_of
 from ...launchers.quoting import quote
 from ...store.run import RunRecord
-from ...store.sweep import Measure, SweepFolder
+from ...store.sweep import SweepFolder
+from ...store.sweep_record import Measure
 from ..configurations.grid import settings_key
 from .differences import differences_between
 from .measuring import available_measure, failure_of, fell_back, figure_of

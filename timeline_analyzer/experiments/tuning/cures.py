@@ -9,7 +9,7 @@ from ...analysis import Study
 from ...core.findings import Finding
 from ...core.settings import Settings
 from ...launchers.launch import Launch
-from ...store.sweep import Configuration
+from ...store.sweep_record import Configuration
 from ..configurations.grid import name_by_values
 
 # Their settings change how the gradients travel. Other findings' settings only record more.

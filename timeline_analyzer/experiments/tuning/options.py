@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ...core.settings import Settings
 from ...options.checks import value_problems
 from ...options.values import is_on
-from ...store.sweep import Configuration
+from ...store.sweep_record import Configuration
 from ..configurations.grid import BASELINE_CONFIGURATION
 from ..configurations.relevance import Relevance
 from ..configurations.safety import Guard

@@ -12,7 +12,8 @@ from ...core.findings import Finding
 from ...core.settings import Settings
 from ...jobs.remote.recorder import uses_a_torch_launcher
 from ...launchers.script import Script
-from ...store.sweep import DIAGNOSED, Configuration, Grid, TriedCure, Tuning
+from ...store.sweep import DIAGNOSED
+from ...store.sweep_record import Configuration, Grid, TriedCure, Tuning
 from ..checkup import check_hosts, usual_timeout_s
 from ..configurations.grid import changes_something, key_of, merged, values_of
 from ..configurations.situation import situation_of
