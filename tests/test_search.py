@@ -107,14 +107,14 @@ def test_a_search_resumes_and_keeps_its_cap(cli):
     assert cli(*sweep("--runs=18")).code == 0 and started() == 18
 
 
-def test_a_grid_that_fits_is_run_whole_and_stays_in_the_first_format(cli):
+def test_a_grid_that_fits_is_run_whole(cli):
     program("job", JOB)
     report = cli(*sweep("--runs=11", "--repeats=3", "--format=json", grid=["--env=A=1", "--env=A=2"])).json
     assert [(row["runs"], row["searched"]) for row in report["configurations"]] == [(3, False)] * 3
     assert [(entry["value"], round(entry["change"], 1)) for entry in report["effects"][0]["values"]] == [
         *[(None, 0), ("1", 0.1), ("2", 0.2)]
     ]
-    assert json.loads(Path("s/sweep.json").read_text())["format"] == 1
+    assert json.loads(Path("s/sweep.json").read_text())["search"] is None
 
 
 @pytest.mark.parametrize("flags", [["--budget=0.01"], ["--budget=0.01", "--runs=20"], ["--runs=1"], ["--runs=3"]])

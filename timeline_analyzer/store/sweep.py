@@ -17,8 +17,8 @@ from .files import DamagedRecord, is_temporary_of, read_record, write_record
 from .sweep_record import SweepRecord, Trial
 from .sweep_secrets import SweptSecrets
 
-# Format 2 adds searches, tunings and the program's own flags. A folder that has none of those is written in format 1.
-FORMAT, _FIRST_FORMAT, TRIAL_FORMAT = 2, 1, 1
+# Format 2 adds searches, tunings and the program's own flags.
+FORMAT, TRIAL_FORMAT = 2, 1
 RECORD, _TRIAL, _LOCK, _RUNS = "sweep.json", "trial.json", ".lock", "runs"
 # The round of a run with the timeline on, made to be diagnosed. It is no sample.
 DIAGNOSED = 0
@@ -38,8 +38,7 @@ class SweepFolder:
         return replace(record, settings=about_communication(record.settings))
 
     def write(self, record: SweepRecord) -> None:
-        is_plain = not record.search and not any(entry.args for entry in record.configurations)
-        write_record(self.path / RECORD, replace(record, format=_FIRST_FORMAT if is_plain else FORMAT))
+        write_record(self.path / RECORD, replace(record, format=FORMAT))
 
     def _run_folders(self) -> list[Path]:
         return sorted(folder for folder in (self.path / _RUNS).glob("c*") if folder.is_dir())
