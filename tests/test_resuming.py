@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from .mock_launcher import HERE, finish, is_alive, program, run, start
-from .real_hosts import ROOT, TOOL, need, wait_until
+from .real_hosts import TOOL, need, wait_until
 from .test_stored_formats import FORMAT_1
 
 pytestmark = pytest.mark.usefixtures("mock_launcher")
@@ -145,13 +145,26 @@ def change(path, **fields):
     path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
+# What format 1's release shipped as `allreduce_algorithms`.
+EARLIER_EDITION = """
+[fixed.mca]
+coll_tuned_use_dynamic_rules = 1
+[grid.mca]
+coll_tuned_allreduce_algorithm = ["recursive_doubling", "ring", "segmented_ring", "rabenseifner"]
+"""
+
+
 def test_a_sweep_that_was_begun_with_an_earlier_edition_of_a_shipped_file_resumes(cli):
     program("job", RATE)
+    Path("earlier.toml").write_text(EARLIER_EDITION)
     rest = ["--out=s", "--force", "--repeats=1", "--format=json", "--", *HERE, "./job"]
-    begun = cli("sweep", ROOT / "launch/sweeps/1.0/allreduce_algorithms.toml", *rest).json
+    begun = cli("sweep", "earlier.toml", "--env=A=1", *rest).json
     shutil.rmtree("s/runs/c002-r01")
-    resumed = cli("sweep", "allreduce_algorithms", *rest).json
+    resumed = cli("sweep", "allreduce_algorithms", "--env=A=1", *rest).json
     assert runs_of(resumed) == runs_of(begun) and {runs for _, _, runs in runs_of(resumed)} == {1}
+    for other in (["ucx", "--env=A=1"], ["allreduce_algorithms"], ["allreduce_algorithms", "--env=A=2"]):
+        assert "other configurations" in cli("sweep", *other, *rest).err
+    assert "other configurations" in cli("sweep", "allreduce_algorithms", "ucx", "--env=A=1", *rest).err
 
 
 def test_a_failed_rung_is_tried_again(cli):

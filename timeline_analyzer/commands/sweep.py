@@ -11,6 +11,7 @@ from .rank import FORMATS, show_ranking
 from .series import add_series_arguments, checked_launch, list_runs, run_series
 
 if TYPE_CHECKING:
+    from ..experiments.configurations.grid import Flags
     from ..store.sweep_record import Configuration, SearchPlan, SweepRecord
 
 _MANY_RUNS = 200
@@ -37,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from ..experiments.configurations.grid import Flags
+    from ..experiments.configurations.resuming import is_same_request
     from ..experiments.configurations.vetting import check_configurations, each_choice_once
     from ..experiments.results.of_a_sweep import sweep_results
     from ..experiments.sweep import new_record, run_sweep
@@ -44,13 +47,17 @@ def execute(args: argparse.Namespace) -> int:
     from ..store.sweep_secrets import SweptSecrets
 
     check_metric(args)
-    configurations, search = _what_to_try(args)
+    flags = Flags(args.mca, args.env, args.arg)
+    stored = SweepFolder(args.out).read() if args.out and SweepFolder(args.out).exists() else None
+    configurations, search = _what_to_try(args, flags, was_searched=bool(stored and stored.search))
     launch = checked_launch(args.command, "sweep")
     checked = list(each_choice_once(search.grids or [])) if search else configurations
     for warning in dict.fromkeys(check_configurations(checked, launch, args.force)):
         say(f"warning: {warning}")
     secrets = SweptSecrets()
     configurations, search = secrets.take_out(configurations, search)
+    if stored and not search and is_same_request(stored.configurations, configurations, args.files, flags):
+        configurations = stored.configurations  # a shipped file may have changed since
     record = new_record(
         "sweep",
         launch,
@@ -69,29 +76,30 @@ def execute(args: argparse.Namespace) -> int:
     return code
 
 
-def _what_to_try(args: argparse.Namespace) -> tuple[list[Configuration], SearchPlan | None]:
-    """All configurations, if they fit. Otherwise the baseline, and a search."""
+def _what_to_try(
+    args: argparse.Namespace, flags: Flags, was_searched: bool
+) -> tuple[list[Configuration], SearchPlan | None]:
+    """All configurations, if they fit. Otherwise the baseline, and a search.
+
+    A search stays one, although its shipped file may have become short enough to be run whole.
+    """
     from ..experiments.configurations.grid import (
         BASELINE_CONFIGURATION,
         MOST_CONFIGURATIONS,
-        Flags,
-        configurations_for,
         count_of,
+        expand,
         grids_of,
     )
     from ..experiments.searching import plan_search
     from ..experiments.sweep import most_runs
-    from ..store.sweep import SweepFolder
     from ..store.sweep_file import read_sweep_file
 
-    flags = Flags(args.mca, args.env, args.arg)
+    files = list(map(read_sweep_file, args.files))
     if args.runs is None:
-        return configurations_for(args.out, args.files, flags), None
-    grids = grids_of(list(map(read_sweep_file, args.files)), flags)
-    folder = SweepFolder(args.out) if args.out else None
-    was_searched = folder and folder.exists() and folder.read().search  # a shipped file may have been longer then
+        return expand(files, flags.mca, flags.env, flags.args), None
+    grids = grids_of(files, flags)
     if count_of(grids) <= MOST_CONFIGURATIONS and not was_searched:
-        configurations = configurations_for(args.out, args.files, flags)
+        configurations = expand(files, flags.mca, flags.env, flags.args)
         if most_runs(len(configurations), args.repeats) <= args.runs:
             return configurations, None
     return [BASELINE_CONFIGURATION], plan_search(args.runs, args.repeats, grids)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -67,23 +66,16 @@ def shipped_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def earlier_editions(names: Sequence[str]) -> Iterator[list[str]]:
-    """For each earlier release, the same list with that release's edition of every shipped file that has changed."""
-    shipped = shipped_files()
-    for folder in sorted(next(iter(shipped.values())).parent.glob("[0-9]*")):
-        old = {name: folder / f"{name.removesuffix('.toml')}.toml" for name in names if not Path(name).is_file()}
-        if any(path.exists() for path in old.values()):
-            yield [str(old[name]) if name in old and old[name].exists() else name for name in names]
+def is_shipped(name: str) -> bool:
+    """A file of the user's own comes before a shipped one of the same name."""
+    is_own = Path(name).exists() and not Path(name).is_dir()
+    return not is_own and name.removesuffix(".toml") in shipped_files()
 
 
 def read_sweep_file(name: str) -> SweepFile:
     """`name` is a path, or the name of a shipped file."""
-    path = (
-        Path(name)
-        if Path(name).exists() and not Path(name).is_dir()
-        else shipped_files().get(name.removesuffix(".toml"))
-    )
-    if path is None:
+    path = shipped_files()[name.removesuffix(".toml")] if is_shipped(name) else Path(name)
+    if not path.exists() or path.is_dir():
         raise InputError(f"{name}: no such file. The shipped sweeps are {', '.join(shipped_files())}")
     text = Source(path).text()
     known_secrets().text(text)  # so that no error message can quote one

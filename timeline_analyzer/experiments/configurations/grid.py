@@ -6,16 +6,12 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ...core.errors import InputError
 from ...core.settings import Settings
 from ...launchers.launch import split_environment
-from ...store.sweep import SweepFolder
-from ...store.sweep_file import SweepFile, as_text, earlier_editions, read_sweep_file
+from ...store.sweep_file import SweepFile, as_text
 from ...store.sweep_record import Configuration, Grid
-from ...store.sweep_secrets import SweptSecrets
-from .safety import is_withdrawn
 
 MOST_CONFIGURATIONS = 10_000
 BASELINE_CONFIGURATION = Configuration(name="baseline")
@@ -45,7 +41,10 @@ def grids_of(files: Sequence[SweepFile], flags: Flags) -> list[Grid]:
             Configuration(name="", settings=_split(file.fixed.settings)),
             [r.settings for r in file.exclude],
         )
-        for own in [[named]] * bool(named) + [axes] * bool(axes or not named):
+        axes_of_grids = [[named]] if named else []
+        if axes or not named:
+            axes_of_grids.append(axes)
+        for own in axes_of_grids:
             grids.append(Grid(axes=[*own, *by_flags.values()], fixed=fixed, excluded=list(filter(None, excluded))))
     if not any(changes_something(choice) for choice in choices_in(grids)):
         raise InputError(_NOTHING_TO_TRY)
@@ -80,19 +79,6 @@ def expand(
     if len(distinct) == 1:
         raise InputError(_NOTHING_TO_TRY)
     return _with_unique_names(list(distinct.values()))
-
-
-def configurations_for(folder: Path | None, files: Sequence[str], flags: Flags) -> list[Configuration]:
-    """A sweep that was begun with an earlier release's edition of a shipped file goes on with that edition."""
-    if folder and SweepFolder(folder).exists():
-        listed = SweepFolder(folder).read().configurations
-        stored = [(entry.name, entry.settings) for entry in listed if not is_withdrawn(entry)]
-        for earlier in earlier_editions(files):
-            configurations = expand(list(map(read_sweep_file, earlier)), flags.mca, flags.env)
-            as_stored, _ = SweptSecrets().take_out(configurations)
-            if [(entry.name, entry.settings) for entry in as_stored] == stored:
-                return configurations
-    return expand(list(map(read_sweep_file, files)), flags.mca, flags.env, flags.args)
 
 
 def settings_key(settings: Settings) -> str:
