@@ -99,7 +99,9 @@ def _previous(rung: Measurement, rungs: list[Measurement]) -> Measurement | None
     size = max(smaller, key=lambda other: (other.hosts, other.ranks))
     if rung.hosts > 1 and rung.host_names:
         members = [alone for alone in _hosts_alone(rungs) if alone.host_names[0] in rung.host_names]
-        return min(members + [size] * (size.hosts > 1 or not members), key=lambda other: other.per_rank)
+        if size.hosts > 1 or not members:
+            members.append(size)
+        return min(members, key=lambda other: other.per_rank)
     return size
 
 

@@ -78,7 +78,8 @@ def derive_ladder(launch: Launch) -> list[Configuration]:
     if len(hosts) == 1:
         rungs = [{first: ranks} for ranks in [1, *_doubling(hosts[first])]]
     else:
-        rungs = [{first: 1}] * (hosts[first] > 1) + [{name: ranks} for name, ranks in hosts.items()]
+        rungs = [{first: 1}] if hosts[first] > 1 else []
+        rungs += [{name: ranks} for name, ranks in hosts.items()]
         rungs += [dict(list(hosts.items())[:count]) for count in _doubling(len(hosts))]
     return [Configuration(name=str(_measurement(rung, 0)), hosts=rung) for rung in rungs]
 

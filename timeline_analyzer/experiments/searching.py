@@ -50,7 +50,8 @@ class _Space:
         self._grids = grids
         self._axes: list[list[Configuration]] = []
         for axis in (axis for grid in grids for axis in grid.axes):
-            self._axes += [axis] * (axis not in self._axes)
+            if axis not in self._axes:
+                self._axes.append(axis)
 
     def choices(self) -> list[list[Sequence[int]]]:
         return [

@@ -101,7 +101,8 @@ class Samples:
         self.host_of_rank: dict[int, str] = {}
         self.full_disks: set[str] = set()
         for sample in samples:
-            self.full_disks.update([sample.host] * sample.is_disk_full)
+            if sample.is_disk_full:
+                self.full_disks.add(sample.host)
             by_sampler.setdefault((sample.host, sample.sampler), []).append(sample)
             self.host_of_rank.update(dict.fromkeys(sample.ranks, sample.host))
         behind_s = {key: min(s.heard - s.time for s in own) for key, own in by_sampler.items()}

@@ -11,6 +11,7 @@ from typing import ClassVar, TypeVar
 
 from ..core.errors import InputError
 from ..core.settings import Settings
+from ..core.units import counted
 from ..options.catalogue import storable_env_list
 from ..options.secrets import ENV_LIST_VARIABLE, known_secrets
 from .containers import Container, container_of
@@ -119,7 +120,7 @@ class Launch:
                 count = int(is_guessed and not _LIKE_A_PROGRAM.fullmatch(after) and not shutil.which(after))
             typed = tuple(words[index : index + 1 + count])
             if len(typed) <= count:
-                raise InputError(f"the launcher's option {words[index]} needs {count} value{'s' * (count > 1)}")
+                raise InputError(f"the launcher's option {words[index]} needs {counted(count, 'value')}")
             options.append(Option(name, attached + typed[1:], typed, is_guessed))
             index += len(typed)
         return App(tuple(options), tuple(words[index:]))
@@ -132,7 +133,9 @@ class Launch:
     def command(self) -> Command:
         argv = [*self.prefix, self.executable]
         for number, app in enumerate(self.apps):
-            argv += [*[":"] * (number > 0), *(word for option in app.options for word in option.words), *app.program]
+            if number > 0:
+                argv.append(":")
+            argv += [*(word for option in app.options for word in option.words), *app.program]
         return Command(argv, self.env)
 
     @property

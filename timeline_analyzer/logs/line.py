@@ -20,7 +20,9 @@ class Line(NamedTuple):
 
     def quote(self) -> str:
         text = " ".join(self.text.split())
-        return f"{self.file}:{self.number}: {text[:_QUOTED_CHARACTERS]}{'...' * (len(text) > _QUOTED_CHARACTERS)}"
+        if len(text) > _QUOTED_CHARACTERS:
+            text = f"{text[:_QUOTED_CHARACTERS]}..."
+        return f"{self.file}:{self.number}: {text}"
 
 
 def short_name(host: str) -> str:

@@ -60,11 +60,12 @@ def checkup_document(checkup: Checkup) -> Document:
 
 def _links(checkup: Checkup) -> Iterator[Block]:
     if not checkup.links:
-        hint = " Give a launcher with two hosts or more: `doctor -- mpirun -np 2 -H a,b`." * (len(checkup.hosts) == 1)
-        yield Paragraph(f"Links: not checked.{hint}")
+        hint = " Give a launcher with two hosts or more: `doctor -- mpirun -np 2 -H a,b`."
+        yield Paragraph(f"Links: not checked.{hint if len(checkup.hosts) == 1 else ''}")
         return
     shown = sorted(checkup.links, key=lambda link: link.gbit_s)[:_SLOWEST_LINKS_SHOWN]
-    yield Heading("Links" + f": the slowest {len(shown)} of {len(checkup.links)}" * (len(shown) < len(checkup.links)))
+    is_cut = len(shown) < len(checkup.links)
+    yield Heading(f"Links: the slowest {len(shown)} of {len(checkup.links)}" if is_cut else "Links")
     rows = [
         [
             link.source,

@@ -26,7 +26,7 @@ def search_plan(record: SweepRecord) -> Document:
         Heading("Each configuration has one choice from each line of a group"),
     ]
     for grid in plan.grids:
-        axes = [[grid.fixed]] * bool(grid.fixed.settings) + grid.axes
+        axes = [[grid.fixed], *grid.axes] if grid.fixed.settings else grid.axes
         blocks.append(
             Code("\n".join(" | ".join(c.name or name_by_values(c) or "as given" for c in axis) for axis in axes))
         )

@@ -164,7 +164,8 @@ def _conclusion(results: Results) -> Iterator[Block]:
             yield Paragraph(f"This remains: {verdict(after.analysis)}")
     yield Heading("The gain" if row and row is ranking.recommended else "The result")
     if tuning.why_no_search:
-        yield Paragraph(f"No {'further ' * bool(tuning.cures)}settings were searched: {tuning.why_no_search}.")
+        settings = "further settings" if tuning.cures else "settings"
+        yield Paragraph(f"No {settings} were searched: {tuning.why_no_search}.")
     if row is None:
         is_over = record.search and record.search.pick is not None
         yield Paragraph(

@@ -53,7 +53,7 @@ def trial_progress() -> Iterator[Callable[[str, int, int, float | None], None]]:
 
     if not sys.stderr.isatty():
         yield lambda what, done, most, left_s: say(
-            f"run {done + 1} of at most {most}: {what}{', ' * bool(line(left_s))}{line(left_s)}"
+            ", ".join(filter(None, [f"run {done + 1} of at most {most}: {what}", line(left_s)]))
         )
         return
     from rich.progress import MofNCompleteColumn, TextColumn

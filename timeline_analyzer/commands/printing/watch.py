@@ -43,7 +43,9 @@ class Output:
 
     def show(self, state: State, launcher: str | None) -> None:
         blocks = [block for news in state.news for block in news_blocks(news, launcher)]
-        for block in blocks + [Paragraph(status_in_words(state))] * self._is_status_due(state):
+        if self._is_status_due(state):
+            blocks.append(Paragraph(status_in_words(state)))
+        for block in blocks:
             print(
                 time.strftime("%H:%M:%S"),
                 as_text(self._redacted(Document("", [block])), width=10_000),
@@ -70,7 +72,9 @@ class Output:
 class _JsonLines(Output):
     def show(self, state: State, launcher: str | None) -> None:
         events = [event for news in state.news for event in news_json(news)]
-        for event in events + [status_json(state)] * self._is_status_due(state):
+        if self._is_status_due(state):
+            events.append(status_json(state))
+        for event in events:
             self._print(event)
 
     def end(self, reason: str, result: Study) -> None:

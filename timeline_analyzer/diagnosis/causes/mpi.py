@@ -45,7 +45,8 @@ class _Job:
 
     def way_to_rdma(self) -> tuple[str, Settings]:
         if self.has_ucx is not False:
-            return "Let MPI use UCX." + " `ompi_info | grep ucx` shows whether it has that." * (not self.has_ucx), _UCX
+            check = "" if self.has_ucx else " `ompi_info | grep ucx` shows whether it has that."
+            return f"Let MPI use UCX.{check}", _UCX
         if (self.context.open_mpi or 0) >= 5:
             return "This Open MPI has neither UCX nor openib: install one that was built with UCX.", Settings()
         advice = "This Open MPI has no UCX, so let it use openib."

@@ -33,7 +33,7 @@ def _cards(host: HostFacts, *kinds: str) -> list[str] | None:
         return None
     links = [
         f"with its link {NOT_CHECKED}" if not card.allowed
-        else f"at {card.allowed}" + f" (can do {card.capable})" * (card.allowed != card.capable)
+        else f"at {card.allowed}" + (f" (can do {card.capable})" if card.allowed != card.capable else "")
         for kind in kinds
         for card in host.cards_of(kind)
     ]  # fmt: skip

@@ -138,7 +138,7 @@ def _dated(
         return replace(
             finding,
             severity="note" if is_slight else finding.severity,
-            evidence=finding.evidence + lines * (finding.id == found[worst][0].id),
+            evidence=finding.evidence + lines if finding.id == found[worst][0].id else finding.evidence,
             from_step=None if is_there_at_first else first,
             from_time=None if is_there_at_first else history.time_of(first),
             until_step=stop if stop < last_stop else None,

@@ -64,4 +64,6 @@ def _for_mpi(network: Network, facts: LogFacts, context: JobContext) -> Settings
 
 def interface_advice(network: Network, settings: Settings, context: JobContext) -> str:
     conflicts = "btl_tcp_if_include" in settings.mca and "btl_tcp_if_exclude" in context.settings.mca
-    return f"Send the gradients over {network}{', and remove btl_tcp_if_exclude' * conflicts}:"
+    if conflicts:
+        return f"Send the gradients over {network}, and remove btl_tcp_if_exclude:"
+    return f"Send the gradients over {network}:"

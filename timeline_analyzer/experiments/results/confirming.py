@@ -47,7 +47,9 @@ def confirming_commands(results: Results, leader: Row) -> str | None:
     names = itertools.chain(["confirm"], (f"confirm-{number}" for number in itertools.count(2)))
     folder = next(name for name in names if not os.path.lexists(name))
     flags = "" if results.measure in ("step-time", "step-rate") else " --no-timeline"
-    ranking = ["--metric", results.metric] + ["--lower-is-better"] * results.lower_is_better if results.metric else []
+    ranking = ["--metric", results.metric] if results.metric else []
+    if results.metric and results.lower_is_better:
+        ranking.append("--lower-is-better")
     return "\n".join(
         [
             loop,

@@ -60,9 +60,11 @@ def _path_results(paths: Sequence[str], metric: str | None, lower_is_better: boo
     lower_is_better = lower_is_better or measure == "step-time"
     ranking = rank(entries, lower_is_better=lower_is_better, in_rounds=False)
     challenger = next((row.entry.name for row in ranking.rows if not row.baseline and row.entry.values), None)
-    notes = [
-        "These runs were not made in shuffled rounds, so a cluster that drifted can pass for a difference."
-    ] * ranking.confirmed
+    notes = []
+    if ranking.confirmed:
+        notes.append(
+            "These runs were not made in shuffled rounds, so a cluster that drifted can pass for a difference."
+        )
     if measure in ("step-time", "step-rate") and len({result.context.ranks for result in studies}) > 1:
         notes.append(
             "The runs differ in their number of ranks, so step time is not throughput: see `hvd-timeline scale`."
@@ -74,7 +76,7 @@ def _path_results(paths: Sequence[str], metric: str | None, lower_is_better: boo
         notes.append(f"{WRITER_SLOWS_A_BOUND_RANK} Compare runs that were made with --no-timeline.")
     after = next((result for path, result in runs.values() if path == challenger), None)
     return Results(
-        name=", ".join(entry.name for entry in entries[:3]) + ", ..." * (len(entries) > 3),
+        name=", ".join(entry.name for entry in entries[:3]) + (", ..." if len(entries) > 3 else ""),
         ranking=ranking,
         measure=measure,
         unit=unit,

@@ -104,7 +104,7 @@ class Cores:
         if any(status.disk_s for status in statuses.values()):
             totals["disk_s"] += max(now.disk_s - self._statuses.get(pid, now).disk_s for pid, now in statuses.items())
         else:  # this also sees a wait for a file server
-            totals["disk_s"] += elapsed_s * ("D" in states)
+            totals["disk_s"] += elapsed_s if "D" in states else 0
         totals["stopped_s"] += elapsed_s * bool(states & {"T", "t"})
 
     def _busy_s(self, cores: set[int]) -> tuple[float, float]:

@@ -81,7 +81,9 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
         yield Picture("steps", "Step time, single steps, bandwidth and lateness", None, _NEEDS_STEPS)
     if steps:
         changes = [stretch.from_step for stretch in (study.analysis.stretches or [])[1:]]
-        caption = _about_columns(steps) + " A dashed line marks each new level." * bool(changes)
+        caption = _about_columns(steps)
+        if changes:
+            caption += " A dashed line marks each new level."
         if is_counted:
             caption += " Only whole steps were timed here, so they are not split into phases."
         draw = partial(_steps, steps, changes, not is_counted)
@@ -91,7 +93,9 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
 
 
 def _about_columns(steps: Steps) -> str:
-    return "Warm-up is left out." + " Each column is the mean of several steps." * (len(steps) > _MOST_COLUMNS)
+    if len(steps) > _MOST_COLUMNS:
+        return "Warm-up is left out. Each column is the mean of several steps."
+    return "Warm-up is left out."
 
 
 def phase_legend(figure: Figure, phases: Iterable[str] = PHASES) -> None:

@@ -74,9 +74,12 @@ def phases_table(profile: Profile, most: int) -> Iterator[Block]:
     ranks = _busiest_first(profile, most)
     if not ranks:
         return
-    has_hosts = any(entry.host for entry in ranks)
-    rows = [[str(entry.rank), *[entry.host or ""] * has_hosts, *map(format_ms, _times_ms(entry))] for entry in ranks]
-    header = ["rank", *["host"] * has_hosts, *WORK_PHASES, "waiting"]
+    header = ["rank", *WORK_PHASES, "waiting"]
+    rows = [[str(entry.rank), *map(format_ms, _times_ms(entry))] for entry in ranks]
+    if any(entry.host for entry in ranks):
+        header.insert(1, "host")
+        for row, entry in zip(rows, ranks, strict=True):
+            row.insert(1, entry.host or "")
     yield Table(header, rows, numeric=[column for column, name in enumerate(header) if name != "host"])
     if len(ranks) < len(profile.ranks):
         yield Paragraph(f"Of {len(profile.ranks):,} ranks, these work longest. The last one works least.")

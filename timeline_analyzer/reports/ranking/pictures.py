@@ -38,7 +38,8 @@ def ranking_pictures(results: Results) -> Iterator[Picture]:
             caption += " Grey marks are from the search, and were not compared."
         if len(names := dict.fromkeys(re.findall(r"(\S+?)=\S*", " ".join(row.entry.name for row in rows)))) > 1:
             caption += f" A short label gives the values that differ, of: {', '.join(names)}."
-        caption += f" The first {_MOST_ROWS} of {len(ranked)}." * (len(ranked) > len(rows))
+        if len(ranked) > len(rows):
+            caption += f" The first {_MOST_ROWS} of {len(ranked)}."
         yield Picture("ranking", "Configurations", partial(_intervals, results, rows), caption, 1.1 + 0.32 * len(rows))
     else:
         yield Picture("ranking", "Configurations", None, "No configuration has a good run.")
@@ -79,7 +80,7 @@ def _intervals(results: Results, rows: list[Row], figure: Figure) -> None:
     left, right = axes.get_xlim()  # two runs can give an interval that would flatten all the others
     left, right = max(left, min(values) / 2), min(right, max(values) * 2)
     axes.set_xlim(min(left, min(values) * (1 - _LEAST_MARGIN)), max(right, max(values) * (1 + _LEAST_MARGIN)))
-    transports = [row.entry.transport + ", fell back" * row.entry.fell_back for row in rows]
+    transports = [row.entry.transport + (", fell back" if row.entry.fell_back else "") for row in rows]
     side = axes.secondary_yaxis("right")
     side.set_yticks(range(len(rows)), transports)
     side.tick_params(length=0)

@@ -81,7 +81,8 @@ def _headline(results: Results) -> str:
         runs = "so few runs" if ranking.confirmed else "single runs"
         return f"Unconfirmed: {name} is {speed}, but {runs} cannot tell that from noise."
     if speed_of(challenger.change, results.lower_is_better) <= 1:
-        return "Keep the baseline: nothing did better." + " This rests on single runs." * (not ranking.confirmed)
+        doubt = "" if ranking.confirmed else " This rests on single runs."
+        return f"Keep the baseline: nothing did better.{doubt}"
     return f"Keep the baseline: {name} is {speed}, but is not shown to differ from it."
 
 
@@ -146,13 +147,13 @@ def _table(rows: list[Row], results: Results) -> Table:
 
     cells = [
         [
-            row.entry.name + " (baseline)" * (row.baseline and row.entry.name != "baseline"),
+            row.entry.name + (" (baseline)" if row.baseline and row.entry.name != "baseline" else ""),
             format_figure(row.value or 0),
             " to ".join(map(format_figure, row.interval)) if row.interval else "none",
             "" if row.change is None else f"{row.change:+.1%}",
             str(len(row.entry.values)),
             standing(row),
-            row.entry.transport + " (fell back)" * row.entry.fell_back,
+            row.entry.transport + (" (fell back)" if row.entry.fell_back else ""),
         ]
         for row in rows
     ]

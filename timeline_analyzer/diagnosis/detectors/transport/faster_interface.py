@@ -36,6 +36,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         return
 
     settings = interface_settings(fastest, transport.carrier, facts, context)
+    advice = interface_advice(fastest, settings, context)
     is_faster, runs_at = ("is faster", "is rated at") if is_rated else ("may be faster", "reaches only")
     finding = Finding(
         id="faster-interface",
@@ -45,7 +46,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             f"{slowest} {runs_at} {format_gbit_s(slow_gbit_s)}",
             f"{fastest} is rated at {format_gbit_s(_rated_gbit_s(fastest))}",
         ],
-        advice=f"{link_meter(context)} measures both. " * (not is_rated) + interface_advice(fastest, settings, context),
+        advice=advice if is_rated else f"{link_meter(context)} measures both. {advice}",
         settings=settings,
         cause=None if is_rated else "below-its-rate",
     )
