@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,21 +37,32 @@ def without_secrets(record: object) -> Any:
 
 
 def is_temporary_of(name: str, record_name: str) -> bool:
-    """Such a file is there while `write_record` works, and stays if that is killed."""
+    """Such a file is there while `new_file` works, and stays if that is killed."""
     return bool(re.fullmatch(rf"\.{re.escape(record_name)}\.\d+", name))
 
 
-def write_record(path: Path, record: object) -> None:
-    """By rename, so that a reader, or a crash, never sees half of it."""
+@contextlib.contextmanager
+def new_file(path: Path, is_durable: bool = True) -> Iterator[Path]:
+    """Gives a name to write to. The file appears whole or not at all, and with `is_durable` also after a crash."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with temporary.open("wb") as file:
-            file.write(encode(without_secrets(record)))
-            file.flush()
-            os.fsync(file.fileno())
+        yield temporary
+        if is_durable:
+            with temporary.open("ab") as file:
+                os.fsync(file.fileno())
         temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def replace_content(path: Path, content: bytes, is_durable: bool = False) -> None:
+    with new_file(path, is_durable) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_record(path: Path, record: object) -> None:
+    replace_content(path, encode(without_secrets(record)), is_durable=True)
 
 
 def read_record(

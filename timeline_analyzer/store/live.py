@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..streams import Pieces
-from .files import decode
+from .files import decode, replace_content
 from .run import ATTEMPT_FOLDER, LAUNCH_FOLDER
 
 LIVE = "live"
@@ -85,10 +85,3 @@ def read_heartbeat(run: Path) -> Heartbeat | None:
     with contextlib.suppress(OSError, ValueError):
         return decode((run / LIVE / _HEARTBEAT).read_bytes(), Heartbeat)
     return None
-
-
-def replace_content(path: Path, content: bytes) -> None:
-    """A reader sees the old content or the new."""
-    partial = path.with_name(f".{path.name}")
-    partial.write_bytes(content)
-    partial.replace(path)

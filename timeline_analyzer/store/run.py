@@ -12,8 +12,7 @@ from typing import Any, Literal
 from ..core.errors import InputError
 from ..core.settings import Settings
 from ..options.catalogue import about_communication
-from ..options.secrets import known_secrets
-from .files import read_record, write_record
+from .files import read_record, without_secrets, write_record
 
 FORMAT = 1
 RECORD, LOG, TIMELINE, HOSTS = "run.json", "job.log", "timeline.json", "hosts.json"
@@ -92,8 +91,7 @@ def is_filed(folder: Path, record: RunRecord) -> bool:
         stored = read_run(folder)
     except InputError:
         return False
-    outcome = replace(record.outcome, reason=known_secrets().text(record.outcome.reason))
-    return (stored.outcome, stored.notes) == (outcome, known_secrets().data(record.notes))
+    return bool(without_secrets([stored.outcome, stored.notes]) == without_secrets([record.outcome, record.notes]))
 
 
 def read_hosts(folder: Path) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from .live import replace_content
+from .files import replace_content
 
 # When the file is full, this share of its lines stays whole. The older ones are thinned to the second share.
 _LATEST_SHARE, _OLDER_SHARE = 0.25, 0.35

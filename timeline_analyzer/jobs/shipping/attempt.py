@@ -11,7 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...store.live import LIVE, part_path, replace_content
+from ...store.files import replace_content
+from ...store.live import LIVE, part_path
 from ...store.run import SUMMARY, TIMELINE
 
 if TYPE_CHECKING:

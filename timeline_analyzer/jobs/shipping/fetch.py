@@ -9,10 +9,10 @@ import re
 import shutil
 import threading
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from ...store.files import new_file
 from ..remote.helpers import Remote, shell_script
 
 # Login banners and tags can mix with the data, so each line is marked by its sender, and gzip's trailer gives a
@@ -71,20 +71,6 @@ def _bring_here(source: str, target: Path, may_move: bool) -> None:
             return
     with new_file(target) as partial:
         shutil.copyfile(source, partial)
-
-
-@contextlib.contextmanager
-def new_file(path: Path) -> Iterator[Path]:
-    """Gives a name to write to. The file appears whole and on the disk, or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        yield partial
-        with partial.open("ab") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 class _NotWhole(Exception):

@@ -11,9 +11,9 @@ import shutil
 import zlib
 from pathlib import Path
 
+from ...store.files import new_file
 from ..remote.helpers import Remote, shell_script
 from ..remote.recorder import OUT
-from .fetch import new_file
 
 # The arguments are the recorder's output, the run's folder for traces, and the name of a file in that folder.
 # A host that sees the file shares the disk, and copies by itself. Any other names the files that it has to send.

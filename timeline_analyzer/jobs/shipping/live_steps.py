@@ -6,9 +6,9 @@ import gzip
 import shutil
 from pathlib import Path
 
+from ...store.files import new_file
 from ...store.live import LIVE
 from ...store.run import STEP_LOG, TRACES
-from .fetch import new_file
 
 _BLOCK_BYTES = 1 << 20
 
