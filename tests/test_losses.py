@@ -15,6 +15,7 @@ from timeline_analyzer.jobs.shipping.archive import Archive
 from timeline_analyzer.jobs.shipping.fetch import fetch_timeline
 from timeline_analyzer.jobs.shipping.live_steps import file_live_steps
 from timeline_analyzer.store.live import LIVE, timeline_so_far
+from timeline_analyzer.store.run_parts import is_unfinished
 
 from .mock_launcher import TWO_HOSTS, finish, program, run, start, stored, wrapped
 from .real_hosts import TOOL, wait_until
@@ -135,16 +136,37 @@ def test_a_piece_of_the_timeline_that_goes_astray_is_fetched_again():
     assert Path("lost").exists() and Path("run/timeline.json").read_bytes() == content
 
 
-def test_a_host_whose_job_failed_waits_for_the_other_hosts_log():
-    def on_a_host(text):
-        return start([TOOL, "run", "--per-host", "--out", "run", "--", "sh", "-c", text])
+def on_a_host(text, *flags):
+    return start([TOOL, "run", "--per-host", "--out", "run", *flags, "--", "sh", "-c", text])
 
-    slow = on_a_host("touch started; while [ ! -e end ]; do sleep 0.1; done; echo 'MemoryError: of the other host'")
-    wait_until(Path("started").exists)
-    failed = on_a_host("exit 3")
+
+@pytest.mark.parametrize("failed_is_first", [True, False])
+def test_one_host_reports_and_waits_for_the_other_hosts_log(failed_is_first):
+    texts = {
+        "failed": "touch failed; while [ ! -e slow ]; do sleep 0.1; done; exit 3",
+        "slow": "touch slow; while [ ! -e end ]; do sleep 0.1; done; echo 'MemoryError: of the other host'",
+    }
+    wrappers = {}
+    for name in sorted(texts, reverse=not failed_is_first):
+        wrappers[name] = on_a_host(texts[name])
+        wait_until(Path(name).exists)
     wait_until(lambda: any("status 3" in path.read_text() for path in Path("run").glob("*/run.json")))
     time.sleep(2)
     Path("end").touch()
-    report = finish(failed)
-    finish(slow)
-    assert report.returncode == 3 and "had not finished" not in report.stderr and "of the other host" in report.stderr
+    done = {name: finish(wrapper) for name, wrapper in wrappers.items()}
+    first, second = (result.stderr for result in done.values())
+    assert done["failed"].returncode == 3 and "had not finished" not in first and "of the other host" in first
+    assert "prints the report" in second and "of the other host" not in second
+
+
+@pytest.mark.parametrize(("ago_s", "flags"), [(60, []), (0, ["--fail-on=warning"])])
+def test_a_later_host_reports_if_the_first_gave_up_waiting_or_if_it_must_judge_the_run(ago_s, flags):
+    first = on_a_host("touch first; while [ ! -e second ]; do sleep 0.1; done")
+    wait_until(Path("first").exists)
+    [record] = Path("run").glob("*/run.json")
+    second = on_a_host("touch second; while [ ! -e end ]; do sleep 0.1; done; echo 'MemoryError: late'; exit 3", *flags)
+    wait_until(lambda: not is_unfinished(record.parent))
+    os.utime(record, (time.time() - ago_s,) * 2)
+    Path("end").touch()
+    assert "MemoryError: late" in finish(second).stderr
+    finish(first)

@@ -153,7 +153,8 @@ def test_another_framework_is_wrapped_on_each_host_for_its_counters(hosts):
     meeting = {"MASTER_ADDR": hosts.a, "MASTER_PORT": "29566", "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "fast0"}
     wrapper = [TOOL, "run", "--per-host", "--out", "run", "--", TORCH / "python", "-c", code]
     jobs = [hosts.start(*wrapper, host=host, env=meeting | {"RANK": str(n)}) for n, host in enumerate(hosts.names)]
-    assert all("over TCP" in job.communicate()[1] for job in jobs)
+    first, second = (job.communicate()[1] for job in jobs)
+    assert "over TCP" in first and f"host-{hosts.a} prints the report" in second and "over TCP" not in second
     transport = analyze("run").transport
     assert (transport.basis, transport.hosts) == ("counters", dict.fromkeys(hosts.names, "tcp"))
 

@@ -18,7 +18,7 @@ from ..core.settings import Settings
 from ..launchers.quoting import quote
 from ..reports.rendering.document import Document
 from ..store.run import RunRecord, claim_folder, is_filed
-from ..store.run_parts import claim_part, parts_in, unfinished_parts
+from ..store.run_parts import claim_part, earlier_parts, finished_at_s, is_unfinished, parts_in, unfinished_parts
 from .arguments import add_fail_on_argument, seconds
 from .gate import gate_status
 from .printing.output import add_redact_argument, print_document, redactor_for, say, silence
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _REPORT_LIMIT_S = 5
 # After a job has ended by itself, the other hosts get this long to file their runs. The first error may be theirs.
-_OTHER_HOSTS_S = 20
+_OTHER_HOSTS_S, _POLL_S = 20, 0.2
 _SMALLEST_BYTES, _USUAL_TIMELINE_BYTES = 10**6, 10**9
 
 
@@ -122,17 +122,16 @@ def execute(args: argparse.Namespace) -> int:
     else:
         require_runnable(launch)
         folder = claim_part(args.out, launch.host_count) if is_part and args.out else claim_folder(args.out)
+    usual = RecordOptions()
     record_options = RecordOptions(
         timeline=not args.no_timeline,
         name_late_ranks=args.name_late_ranks,
         is_live=True,
         max_timeline_bytes=args.max_timeline,
+        window=args.profile_steps or usual.window,
+        profile_bytes=args.profile_memory or usual.profile_bytes,
     )
-    if args.profile_memory:
-        record_options = replace(record_options, profile_bytes=args.profile_memory)
-    plan, remarks = plan_run(
-        launch, folder, replace(record_options, window=args.profile_steps or record_options.window)
-    )
+    plan, remarks = plan_run(launch, folder, record_options)
     for remark in remarks:
         say(remark)
     if args.dry_run:
@@ -153,9 +152,16 @@ def execute(args: argparse.Namespace) -> int:
     is_awaited = bool(ended.signal or args.timeout)
     try:
         whole = args.out if is_part and args.out else folder
-        if whole != folder and not ended.signal and ended.record.outcome.status == "exited":
-            _wait_for_other_hosts(whole)
-        result, document, remarks = _diagnosis(args, whole, folder, ended.record)
+        may_wait = whole != folder and not ended.signal and ended.record.outcome.status == "exited"
+        deadline = time.monotonic() + (_OTHER_HOSTS_S if may_wait else 0)
+        reporter = _other_reporter(folder, may_wait, deadline) if whole != folder and not args.fail_on else None
+        if reporter:
+            document, remarks = None, [f"the wrapper of {reporter.name} prints the report"]
+            remarks += _last_remarks(whole, folder, ended.record)
+        else:
+            while time.monotonic() < deadline and unfinished_parts(whole):
+                time.sleep(_POLL_S)
+            result, document, remarks = _diagnosis(args, whole, folder, ended.record)
         _report(document, remarks, is_awaited)
     except (OSError, KeyboardInterrupt):
         silence(sys.stderr)
@@ -165,10 +171,18 @@ def execute(args: argparse.Namespace) -> int:
         return gate_status(result, args.fail_on)
 
 
-def _wait_for_other_hosts(folder: Path) -> None:
-    deadline = time.monotonic() + _OTHER_HOSTS_S
-    while unfinished_parts(folder) and time.monotonic() < deadline:
-        time.sleep(0.2)
+def _other_reporter(own: Path, may_wait: bool, deadline: float) -> Path | None:
+    """The whole run is analysed once, by the first host.
+
+    If that one does not finish, or had given up waiting before this one finished, the next takes its place.
+    """
+    earlier = earlier_parts(own)
+    if not earlier or not may_wait:
+        return next(iter(earlier), None)
+    while is_unfinished(earlier[0]) and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+    since_s = finished_at_s(own) - _OTHER_HOSTS_S
+    return next((part for part in earlier if not is_unfinished(part) and finished_at_s(part) >= since_s), None)
 
 
 def _diagnosis(
@@ -190,12 +204,14 @@ def _diagnosis(
         document = redactor.document(whole) if redactor else whole
     except Exception as error:
         remarks.append(f"{record.outcome.reason}, but it could not be analysed: {error}")
-    if not is_filed(own_folder, record):  # otherwise the report shows them
-        remarks.append("; ".join(record.notes))
-    remarks.append(
-        f"the run is in {folder}; for pictures: hvd-timeline analyze {quote(str(folder))} --html report.html"
-    )
-    return result, document, remarks
+    return result, document, remarks + _last_remarks(folder, own_folder, record)
+
+
+def _last_remarks(folder: Path, own_folder: Path, record: RunRecord) -> list[str]:
+    where = f"the run is in {folder}; for pictures: hvd-timeline analyze {quote(str(folder))} --html report.html"
+    if is_filed(own_folder, record):  # then the report shows the notes
+        return [where]
+    return ["; ".join(record.notes), where]
 
 
 def _report(document: Document | None, remarks: list[str], is_awaited: bool) -> None:

@@ -14,6 +14,7 @@ import numpy.typing as npt
 
 from ..streams import Source
 from .load import GpuLoad, HostLoad, LinkLoad, RankLoad
+from .thinning import MOST_SAMPLE_BYTES, thin
 
 Span = tuple[float, float]  # two times of day, in seconds
 _Counters = dict[str, float]
@@ -59,7 +60,9 @@ def parse_samples(lines: Iterable[bytes]) -> Iterator[Sample]:
 
 
 def read_samples(paths: Sequence[Path]) -> Samples:
-    return Samples(sample for path in paths for sample in parse_samples(Source(path).lines()))
+    """However many hosts have a file of their own, the run has one bound."""
+    thinned = (thin(Source(path).lines(), MOST_SAMPLE_BYTES // len(paths)) for path in paths)
+    return Samples(sample for lines in thinned for sample in parse_samples(lines))
 
 
 class _Series:

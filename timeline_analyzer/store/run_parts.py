@@ -22,10 +22,20 @@ def parts_in(folder: Path) -> list[Path]:
 
 
 def unfinished_parts(folder: Path) -> list[Path]:
-    return [part for part in folder.glob(_PART.format("*")) if _is_unfinished(part)]
+    return [part for part in folder.glob(_PART.format("*")) if is_unfinished(part)]
 
 
-def _is_unfinished(part: Path) -> bool:
+def earlier_parts(own: Path) -> list[Path]:
+    """Those whose names come before this one's."""
+    return sorted(part for part in own.parent.glob(_PART.format("*")) if part.name < own.name)
+
+
+def finished_at_s(part: Path) -> float:
+    """By the clock of the disk that the hosts share."""
+    return (part / RECORD).stat().st_mtime
+
+
+def is_unfinished(part: Path) -> bool:
     with contextlib.suppress(InputError):  # its record is not written yet
         record = read_run(part)
         return record.outcome.status == "running" or record.is_being_filed

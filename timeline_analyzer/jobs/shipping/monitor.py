@@ -16,6 +16,7 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...hosts.probe_output import Reports
+from ...hosts.thinning import MOST_SAMPLE_BYTES
 from ...store.live import LIVE, Heartbeat, write_heartbeat
 from ...store.run import LOG, SAMPLES, STEP_LOG, TIMELINE, TRACES
 from ...store.samples import SampleLog
@@ -37,8 +38,10 @@ _SILENCE_S, _FIRST_RETRY_S, _LONGEST_RETRY_S = 120.0, 2.0, 600.0
 _LAST_WORDS_S = 1.0
 # A job that is shorter than this can end before its helpers have started.
 _SHORT_JOB_S = 10.0
-# The samples get this share of --max-timeline, up to the second figure.
-_SAMPLES_SHARE, _MOST_SAMPLE_BYTES = 0.1, 64_000_000
+# The samples get this share of --max-timeline.
+_SAMPLES_SHARE = 0.1
+# Wrappers on several hosts share the run's bound on samples, but each gets at least this much.
+_FEWEST_SAMPLE_BYTES = 1_000_000
 # When rank 0 has written its trace, the other ranks get this long for theirs.
 _OTHER_TRACES_S = 5.0
 _HEARTBEAT_S = 1.0
@@ -49,7 +52,8 @@ class Monitor:
     def __init__(self, plan: Plan, started: float) -> None:
         self._plan, self._folder, self._began = plan, Path(plan.folder), time.monotonic()
         self._not_before = oldest_believed(plan.our_timeline is not None, started)
-        sample_bytes = min(_SAMPLES_SHARE * (plan.max_timeline_bytes or 1e18), _MOST_SAMPLE_BYTES)
+        own_bytes = max(MOST_SAMPLE_BYTES // (plan.record.host_count or 1), _FEWEST_SAMPLE_BYTES)
+        sample_bytes = min(_SAMPLES_SHARE * (plan.max_timeline_bytes or 1e18), own_bytes)
         self._samples, self._has_samples = SampleLog(self._folder / SAMPLES, int(sample_bytes)), False
         self._ended, self._ended_at = threading.Event(), 0.0
         self._problems: dict[str, str] = {}

@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +38,8 @@ _FEWEST_LATER, _SLOWER_FACTOR, _SLOWER_DEVIATIONS = 5, 1.05, 4
 _WHOLE_SHARE = 0.9
 # Beside the pauses that the recorder times, the profiler may need this long to set itself up in a step.
 _UNTIMED_SWITCH_S = 1
+# A killed rank can leave half a line, so its last step may be in an earlier one.
+_LAST_PLAIN_LINES = 3
 _ENDING = re.compile(r"\.(?:steps|json)(?:\.[a-z0-9]+)?$")
 
 PathLike = str | os.PathLike[str]
@@ -74,15 +77,19 @@ _decode = msgspec.json.Decoder(_Header | _Steps | _Pause | _Problem).decode
 
 @dataclass
 class _Log:
-    stem: str  # the name of its file, and of its trace's, without their endings
+    """What is kept of every rank's log. It does not grow with the job's steps."""
+
+    path: Path
     header: _Header
-    steps: list[_Steps] = field(default_factory=list)
+    last: int = 1  # the number of its last step
+    states: dict[int, str] = field(default_factory=dict)  # of the steps that are not plain
     pause_s: float = 0
     problems: list[str] = field(default_factory=list)
 
     @property
-    def last(self) -> int:
-        return max((entry.last for entry in self.steps), default=1)
+    def stem(self) -> str:
+        """The name of its file, and of its trace's, without their endings."""
+        return _stem(self.path)
 
 
 class Attempt(NamedTuple):
@@ -126,7 +133,7 @@ def _chosen_attempt(logs: list[_Log], traced: set[str]) -> dict[int, _Log]:
 def _with_states_of_all(first: _Log, logs: list[_Log]) -> list[_Steps]:
     """Ranks wait for each other. So one rank's profiler also changes the steps of a rank that has none."""
     profiled, disturbed = (
-        {entry.last for log in logs for entry in log.steps if entry.state == state}
+        {step for log in logs for step, its_state in log.states.items() if its_state == state}
         for state in ("profiled", "disturbed")
     )
     if first.header.backend != "gloo":  # a CPU that runs ahead of its GPU may notice a wait one step later
@@ -134,7 +141,7 @@ def _with_states_of_all(first: _Log, logs: list[_Log]) -> list[_Steps]:
     states = dict.fromkeys(profiled, "profiled") | dict.fromkeys(disturbed, "disturbed")
     return [
         msgspec.structs.replace(entry, state=states[entry.last]) if entry.last in states else entry
-        for entry in first.steps
+        for entry in _all_steps(first)
     ]
 
 
@@ -235,14 +242,43 @@ def _entries(lines: Iterable[bytes]) -> Iterator[_Header | _Steps | _Pause | _Pr
                 yield entry
 
 
+def _is_valid(header: _Header) -> bool:
+    return 0 <= header.rank < header.world
+
+
+def _all_steps(log: _Log) -> list[_Steps]:
+    steps: list[_Steps] = []
+    for entry in _entries(Source(log.path).lines()):
+        if isinstance(entry, _Steps):
+            steps.append(entry)
+        elif isinstance(entry, _Header) and _is_valid(entry):
+            steps.clear()
+    return steps
+
+
+def _without_plain_runs(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Of each run of plain steps, only the last few lines. Decoding them all would take most of the time."""
+    latest: deque[bytes] = deque(maxlen=_LAST_PLAIN_LINES)
+    for line in lines:
+        if b'"plain"' in line and b'"steps"' in line:
+            latest.append(line)
+        else:
+            yield from latest
+            latest.clear()
+            yield line
+    yield from latest
+
+
 def _read(path: Path) -> _Log | None:
     log = None
-    for entry in _entries(Source(path).lines()):
+    for entry in _entries(_without_plain_runs(Source(path).lines())):
         match entry:
-            case _Header() as header if 0 <= header.rank < header.world:
-                log = _Log(_stem(path), header)
+            case _Header() as header if _is_valid(header):
+                log = _Log(path, header)
             case _Steps() as steps if log:
-                log.steps.append(steps)
+                log.last = max(log.last, steps.last)
+                if steps.state != "plain":
+                    log.states[steps.last] = steps.state
             case _Pause(seconds) if log:
                 log.pause_s += seconds
             case _Problem(text) if log:
