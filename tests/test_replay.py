@@ -9,7 +9,7 @@ from pytest import approx
 from timeline_analyzer.analysis import study
 from timeline_analyzer.readers.horovod.inference import tabulate
 from timeline_analyzer.recording.grouped import group_quantile, running_max, running_sum
-from timeline_analyzer.recording.table import Segments
+from timeline_analyzer.recording.segments import Segments
 from timeline_analyzer.replay.scenario import Loss, Scenario, without
 from timeline_analyzer.replay.schedule import segment_lengths
 

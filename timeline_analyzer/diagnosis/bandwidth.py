@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..recording.collectives import Collectives
 from ..recording.columns import Array
-from ..recording.table import Rows
 
 # The top of each class's practical range, in Gbit/s.
 _LINK_CLASSES = (
@@ -36,13 +36,13 @@ class Bandwidth:
     by_size: list[SizeClass]
 
 
-def is_hierarchical(rows: Rows) -> bool:
+def is_hierarchical(rows: Collectives) -> bool:
     """Whether most gradient bytes are first reduced inside each host."""
     gradient_bytes = rows.bytes * rows.is_gradient
     return bool(gradient_bytes[rows.is_hierarchical].sum() > gradient_bytes.sum() / 2)
 
 
-def measure_bandwidth(rows: Rows, hosts: int | None) -> Bandwidth | None:
+def measure_bandwidth(rows: Collectives, hosts: int | None) -> Bandwidth | None:
     """`hosts` matters only to hierarchical allreduce. None if the number of ranks is unknown, or 1."""
     chosen = rows.is_gradient & (rows.ranks > 1) & (rows.bytes > 0)
     bits = rows.bus_bytes()[chosen] * 8

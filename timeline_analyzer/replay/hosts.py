@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..recording.collective_kinds import ALLGATHER, ALLTOALL, BROADCAST, SENDRECV
 from ..recording.columns import Array
-from ..recording.operations import ALLGATHER, ALLTOALL, BROADCAST, SENDRECV
 from ..recording.table import StepTable
 
 # The top of the range lets the link lose a third of its rate to the added hosts. That is an allowance, not a model.

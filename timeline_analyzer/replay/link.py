@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..recording.collectives import SMALL_BYTES, Collectives
 from ..recording.columns import Array
 from ..recording.grouped import group_count, group_quantile
-from ..recording.table import SMALL_BYTES, Rows
 
 # The best rate is the one that this share of the bytes reached. A few spans are always recorded too short.
 _BEST_SHARE = 0.2
@@ -39,7 +39,7 @@ class Link:
     follows_size: bool  # on a GPU stream, only this proves that the time went to the link
 
 
-def fit_link(rows: Rows, hosts: int | None, finds_peers: bool = True) -> Link:
+def fit_link(rows: Collectives, hosts: int | None, finds_peers: bool = True) -> Link:
     """Say that 1 kB takes 0.2 ms, and 10 MB take 80.2 ms. Then the latency is 0.2 ms, and the rate is 1 Gbit/s.
 
     If another collective of 1 MB takes 50 ms in every step, 8.2 ms of that are the link's.
@@ -78,7 +78,7 @@ def _gbit_s(us_per_byte: float) -> float | None:
     return 8e-3 / us_per_byte if us_per_byte > 0 else None
 
 
-def _best_us_per_byte(rows: Rows, sent_bytes: Array) -> float:
+def _best_us_per_byte(rows: Collectives, sent_bytes: Array) -> float:
     large = np.flatnonzero(rows.bytes > SMALL_BYTES)
     if not len(large):
         return 0
@@ -88,7 +88,7 @@ def _best_us_per_byte(rows: Rows, sent_bytes: Array) -> float:
     return float(us_per_byte[order[np.searchsorted(bytes_so_far, _BEST_SHARE * bytes_so_far[-1])]])
 
 
-def _usual_us_per_byte(rows: Rows, sent_bytes: Array, wire_us: Array) -> float:
+def _usual_us_per_byte(rows: Collectives, sent_bytes: Array, wire_us: Array) -> float:
     """Of the median step. Where all collectives are small, jitter would swamp that, so the median one counts."""
     is_large = rows.bytes > SMALL_BYTES
     if not is_large.any():
@@ -99,7 +99,7 @@ def _usual_us_per_byte(rows: Rows, sent_bytes: Array, wire_us: Array) -> float:
     return float(np.median(step_us[step_bytes > 0] / step_bytes[step_bytes > 0]))
 
 
-def _usual_latency_us(rows: Rows, best_wire_us: Array) -> float:
+def _usual_latency_us(rows: Collectives, best_wire_us: Array) -> float:
     is_small = (rows.bytes > 0) & (rows.bytes <= SMALL_BYTES)
     if not is_small.any():
         return 0
@@ -109,7 +109,7 @@ def _usual_latency_us(rows: Rows, best_wire_us: Array) -> float:
     return max(float(np.quantile((rows.link_us - best_wire_us)[is_smallest], quantile)), 0)
 
 
-def _peer_waits(rows: Rows, best_wire_us: Array, latency_us: float) -> tuple[Array, bool]:
+def _peer_waits(rows: Collectives, best_wire_us: Array, latency_us: float) -> tuple[Array, bool]:
     """Each row's wait for a peer, and whether duration follows size.
 
     A slow peer delays the same places in every step. A link that jitters lets each place through at times.

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ..recording.collective_kinds import ALLGATHER
 from ..recording.columns import Array
-from ..recording.operations import ALLGATHER
 from ..recording.steps import find_pauses
 from ..recording.table import DEFAULT_CYCLE_US, Compute, StepTable
 from .hosts import growth

@@ -7,17 +7,11 @@ from enum import Enum, auto
 
 import numpy as np
 
+from ..recording.collectives import PROBABLY_GOES_ON, PROBABLY_WAITS, WAITS
 from ..recording.columns import Array
 from ..recording.intervals import Intervals
-from ..recording.table import (
-    DEFAULT_CYCLE_US,
-    LATEST_POLL_CYCLES,
-    PROBABLY_GOES_ON,
-    PROBABLY_WAITS,
-    WAITS,
-    Segments,
-    StepTable,
-)
+from ..recording.segments import Segments
+from ..recording.table import DEFAULT_CYCLE_US, LATEST_POLL_CYCLES, StepTable
 
 
 class Assumption(Enum):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..recording.columns import Array
-from ..recording.table import Segments
+from ..recording.segments import Segments
 
 
 def segment_lengths(segments: Segments, ready_us: Array, work_us: Array, last_share: Array) -> Array:

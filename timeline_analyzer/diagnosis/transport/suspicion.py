@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...core.context import JobContext
 from ...core.transport import Transport
 from ...core.units import format_gbit_s
-from ...recording.operations import ADASUM
+from ...recording.collective_kinds import ADASUM
 from ...recording.table import StepTable
 from ..bandwidth import Bandwidth, is_hierarchical
 from ..pricing import WARNING_SHARE

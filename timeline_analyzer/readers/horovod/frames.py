@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ...recording.collective_kinds import OPERATIONS
 from ...recording.columns import Array
-from ...recording.operations import OPERATIONS
 from ...recording.recording import Recording
 from ...recording.steps import PHASES, Steps
 from .decoding.activities import CARRIERS

@@ -13,16 +13,16 @@ from ...core.context import JobContext
 from ...core.errors import InputError
 from ...core.transport import CARRIERS, Carrier
 from ...core.units import format_ranks
+from ...recording.collective_kinds import OPERATIONS
 from ...recording.columns import Array
 from ...recording.intervals import Intervals
-from ...recording.operations import OPERATIONS
 from ...recording.profile import WORK_PHASES, Profile, ProfiledPause, RankProfile
 from ...recording.recording import Activity, Recording
 from ...recording.steps import Steps
 from ...streams import Progress
 from .choice import choose_traces
+from .job.collectives import join
 from .job.division import Division, divide
-from .job.joint import join
 from .job.matching import Match, is_of_another_attempt, match
 from .job.pauses import without_rare_pauses
 from .job.tabulate import tabulate

@@ -8,8 +8,9 @@ import numpy as np
 
 from ....core.findings import Finding
 from ....core.units import format_bytes, format_gbit_s, format_ms
-from ....recording.operations import ALLGATHER, OPERATIONS
-from ....recording.table import PROBABLY_WAITS, WAITS, StepTable
+from ....recording.collective_kinds import ALLGATHER, OPERATIONS
+from ....recording.collectives import PROBABLY_WAITS, WAITS
+from ....recording.table import StepTable
 from ....replay.model import Estimate, Replay
 from ....replay.scenario import Scenario
 from ...bandwidth import is_hierarchical

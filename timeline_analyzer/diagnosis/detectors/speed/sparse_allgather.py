@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ....core.findings import Finding
 from ....core.units import format_bytes
-from ....recording.operations import ALLGATHER
+from ....recording.collective_kinds import ALLGATHER
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...pricing import is_large, priced

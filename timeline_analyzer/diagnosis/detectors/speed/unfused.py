@@ -9,7 +9,8 @@ import numpy as np
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_bytes
-from ....recording.table import PROBABLY_WAITS, StepTable
+from ....recording.collectives import PROBABLY_WAITS
+from ....recording.table import StepTable
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...pricing import is_large, priced

@@ -6,8 +6,8 @@ import numpy as np
 
 from ....core.errors import InputError
 from ....core.transport import Carrier
+from ....recording.collective_kinds import OPERATIONS
 from ....recording.columns import Array
-from ....recording.operations import OPERATIONS
 
 # What a span is for. From NCCL on they are transfers, by library.
 NEGOTIATION, OPERATION, OTHER, SET_UP, WAIT, QUEUE, COPY, NCCL, MPI, GLOO, CCL = range(11)

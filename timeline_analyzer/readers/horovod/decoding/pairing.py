@@ -18,8 +18,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....core.errors import InputError
+from ....recording.collective_kinds import BROADCAST
 from ....recording.columns import Array, Columns, changes, stable_order
-from ....recording.operations import BROADCAST
 from .activities import NEGOTIATION, OPERATION
 from .events import BEGIN, END, TICK
 from .records import DEEPEST_NESTING

@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from ....recording.collective_kinds import BARRIER
 from ....recording.columns import Array, changes
 from ....recording.grouped import running_sum
-from ....recording.operations import BARRIER
 from ..decoding.collectives import Collectives
 from ..decoding.events import END_FP32, END_FP64
 from ..decoding.trace import Trace

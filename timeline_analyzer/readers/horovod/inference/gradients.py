@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ....recording.collective_kinds import ADASUM, REDUCESCATTER
 from ....recording.columns import Array, changes, stable_order
 from ....recording.grouped import group_max
-from ....recording.operations import ADASUM, REDUCESCATTER
 from ..decoding.trace import Trace
 
 # A loss or a metric is one number, and is often averaged in every step, after the gradients.

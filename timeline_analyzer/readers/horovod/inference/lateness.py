@@ -18,7 +18,8 @@ import numpy as np
 
 from ....recording.columns import Array, changes
 from ....recording.grouped import group_deviation, group_max, group_quantile
-from ....recording.table import RankDelays, Segments
+from ....recording.segments import Segments
+from ....recording.table import RankDelays
 from ..decoding.trace import LateTicks
 from .calls import Calls
 from .queue_polls import USUAL_EXIT_SHARE, QueuePolls

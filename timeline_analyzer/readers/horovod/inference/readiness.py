@@ -17,7 +17,8 @@ import numpy as np
 
 from ....recording.columns import Array, changes
 from ....recording.grouped import group_quantile, running_max, running_sum
-from ....recording.table import DEFAULT_CYCLE_US, LATEST_POLL_CYCLES, Segments
+from ....recording.segments import Segments
+from ....recording.table import DEFAULT_CYCLE_US, LATEST_POLL_CYCLES
 from .calls import Calls
 from .queue_polls import LONG_CYCLE_US, SAME_POLL_US, QueuePolls
 

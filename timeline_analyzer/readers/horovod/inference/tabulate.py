@@ -6,11 +6,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from ....recording.collectives import PROBABLY_WAITS, Collectives
 from ....recording.columns import Array, GrowingTable, changes
 from ....recording.grouped import running_sum
 from ....recording.intervals import Intervals
+from ....recording.segments import Segments
 from ....recording.steps import Steps
-from ....recording.table import PROBABLY_WAITS, Cycle, RankDelays, Rows, Segments, StepTable
+from ....recording.table import Cycle, RankDelays, StepTable
 from ..decoding.trace import LateTicks, Trace
 from .calls import Calls
 from .lateness import rank_delays, split_spread
@@ -43,10 +45,10 @@ def tabulate(trace: Trace, division: Division, calls: Calls, cycle: Cycle) -> St
         if block_delays is not None:
             block_delays.step += first
             delays.extend(block_delays)
-    return StepTable(steps, rows.finish(Rows), cycle, None if ticks is None else delays.finish(RankDelays))
+    return StepTable(steps, rows.finish(Collectives), cycle, None if ticks is None else delays.finish(RankDelays))
 
 
-def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> tuple[Rows, RankDelays | None]:
+def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> tuple[Collectives, RankDelays | None]:
     polls = QueuePolls(calls, cycle.length_us)
     waits = find_waits(calls, steps, polls)
     segments = Segments.cut(waits >= PROBABLY_WAITS, calls.step, calls.end_us, steps)
@@ -56,7 +58,7 @@ def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> 
     on_cpu = calls.host_stage_us > 0
     start_us = np.where(calls.queued, np.maximum(calls.data_ready_us, calls.stream_free_us), calls.begin_us)
     handover_us, drain_us = _time_before_start(calls, polls, readiness, start_us)
-    rows = Rows(
+    rows = Collectives(
         step=calls.step,
         place=calls.places(),
         operation=calls.operation,

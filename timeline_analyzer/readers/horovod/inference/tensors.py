@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ....core.transport import Carrier
-from ....recording.operations import ALLGATHER
+from ....recording.collective_kinds import ALLGATHER
+from ....recording.collectives import PROBABLY_WAITS, Collectives
 from ....recording.recording import TensorCost
-from ....recording.table import PROBABLY_WAITS, Rows
 from ..decoding.activities import CARRIERS
 from ..decoding.events import END_INTEGERS
 from ..decoding.trace import Trace
@@ -26,7 +26,7 @@ def carrier_of(trace: Trace, division: Division) -> Carrier | None:
     return CARRIERS.get(int(np.argmax(weights))) if len(weights) else None
 
 
-def costliest_tensors(trace: Trace, calls: Calls, rows: Rows, steps: int) -> list[TensorCost]:
+def costliest_tensors(trace: Trace, calls: Calls, rows: Collectives, steps: int) -> list[TensorCost]:
     """Each tensor's share, by bytes, of the transfers that it travelled in."""
     members, real = trace.members, calls.collective >= 0
     per_byte_us = np.zeros(len(trace.collectives), np.float32)
@@ -45,7 +45,7 @@ def costliest_tensors(trace: Trace, calls: Calls, rows: Rows, steps: int) -> lis
     ]
 
 
-def sparse_gradient(trace: Trace, calls: Calls, rows: Rows) -> str | None:
+def sparse_gradient(trace: Trace, calls: Calls, rows: Collectives) -> str | None:
     """A sparse gradient is gathered as values and integer indices, side by side.
 
     Features and their labels are gathered as values and integers too, but the program waits for each.

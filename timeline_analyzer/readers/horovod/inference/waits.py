@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from ....recording.collective_kinds import ALLGATHER
+from ....recording.collectives import GOES_ON, PROBABLY_GOES_ON, PROBABLY_WAITS, SMALL_BYTES, WAITS
 from ....recording.columns import Array, changes
 from ....recording.grouped import deviation, group_count, group_deviation, group_quantile
-from ....recording.operations import ALLGATHER
 from ....recording.steps import Steps
-from ....recording.table import GOES_ON, PROBABLY_GOES_ON, PROBABLY_WAITS, SMALL_BYTES, WAITS
 from .calls import Calls
 from .queue_polls import LONG_CYCLE_US, USUAL_EXIT_SHARE, QueuePolls
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....recording.collective_kinds import REDUCESCATTER
 from ....recording.columns import Array
 from ....recording.intervals import Intervals
-from ....recording.operations import REDUCESCATTER
 from ....recording.steps import PHASES, Steps
 from ..rank.work import Work
-from .joint import Joint
+from .collectives import Joint
 from .matching import Match
 
 

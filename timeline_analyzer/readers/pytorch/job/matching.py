@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....recording.collective_kinds import ALLGATHER, ALLREDUCE, BARRIER, REDUCESCATTER, SENDRECV
 from ....recording.columns import Array
-from ....recording.operations import ALLGATHER, ALLREDUCE, BARRIER, REDUCESCATTER, SENDRECV
 from ..rank.reduction import Rank
 
 # None of these can end on any rank before all have arrived. An alltoall's and a broadcast's ends can be far apart.

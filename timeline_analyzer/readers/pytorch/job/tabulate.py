@@ -6,13 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ....recording.collectives import PROBABLY_WAITS, Collectives
 from ....recording.columns import Array
 from ....recording.grouped import running_sum
 from ....recording.intervals import Intervals
-from ....recording.table import DEFAULT_CYCLE_US, PROBABLY_WAITS, Compute, Cycle, RankDelays, Rows, Segments, StepTable
+from ....recording.segments import Segments
+from ....recording.table import DEFAULT_CYCLE_US, Compute, Cycle, RankDelays, StepTable
 from ..rank.work import Work
+from .collectives import Joint
 from .division import Division, exits_us
-from .joint import Joint
 from .matching import Match
 
 
@@ -29,7 +31,7 @@ def tabulate(matches: list[Match], joint: Joint, division: Division, world: int)
     nothing = np.zeros(len(kept), np.float32)
     can_shrink = collectives.is_gradient & (collectives.element_bytes > 2)
     start_us = _start_us(kept)
-    rows = Rows(
+    rows = Collectives(
         step=step,
         place=running_sum(step, np.ones(len(step), np.int64)) - 1,
         operation=collectives.operation,

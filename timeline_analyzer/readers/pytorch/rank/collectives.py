@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....recording.collective_kinds import ALLREDUCE, REDUCESCATTER
+from ....recording.collectives import SMALL_BYTES
 from ....recording.columns import Array, Columns
 from ....recording.intervals import Intervals
-from ....recording.operations import ALLREDUCE, REDUCESCATTER
-from ....recording.table import SMALL_BYTES
 from .device import Device
 from .messages import describe, is_asynchronous, operation_of
 from .pairing import Pair

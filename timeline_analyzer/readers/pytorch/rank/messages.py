@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....recording.operations import ALLGATHER, ALLREDUCE, ALLTOALL, BARRIER, BROADCAST, REDUCESCATTER, SENDRECV
+from ....recording.collective_kinds import ALLGATHER, ALLREDUCE, ALLTOALL, BARRIER, BROADCAST, REDUCESCATTER, SENDRECV
 from .spans import Span
 
 # The first word that a name holds counts. A rooted reduce or gather moves about as much as a broadcast.

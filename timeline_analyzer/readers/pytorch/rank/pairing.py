@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....recording.operations import ALLREDUCE, REDUCESCATTER
+from ....recording.collective_kinds import ALLREDUCE, REDUCESCATTER
 from .device import Launches
 from .messages import operation_of
 from .spans import Span, Spans

@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ....recording.collectives import GOES_ON, PROBABLY_WAITS, WAITS
 from ....recording.columns import Array
 from ....recording.intervals import Intervals
-from ....recording.table import GOES_ON, PROBABLY_WAITS, WAITS
 from .collectives import Collectives
 from .device import Device
 from .spans import Spans

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....recording.collective_kinds import SENDRECV
+from ....recording.collectives import GOES_ON, WAITS
 from ....recording.columns import Array, Columns
-from ....recording.operations import SENDRECV
-from ....recording.table import GOES_ON, WAITS
 from .matching import Match
 
 _NEVER = np.iinfo(np.int64).max

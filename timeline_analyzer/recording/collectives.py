@@ -1,0 +1,70 @@
+"""The collectives of the measured steps, and the groups of ranks that run them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .collective_kinds import bus_factor
+from .columns import Array, Columns
+
+# Whether the program waits for a collective, and for all before it, before it goes on.
+GOES_ON, PROBABLY_GOES_ON, PROBABLY_WAITS, WAITS = range(4)
+# Up to this size, a collective's time is latency on any link that is worth training on.
+SMALL_BYTES = 64 << 10
+
+
+@dataclass
+class Collectives(Columns):
+    """A row for each collective of the measured steps, in the order in which they ran.
+
+    A name that ends in `_at_us` is a time on the recording's clock. Any other `_us` is a duration.
+    """
+
+    step: Array  # an index into the table's steps
+    place: Array  # equal for collectives at the same place in different steps
+    operation: Array
+    is_gradient: Array
+    tensors: Array
+    bytes: Array  # of one rank's output; 0 where the source does not say
+    fp16_bytes: Array  # the same, were its gradients compressed to fp16
+    ranks: Array  # how many take part; 0 where that is not known
+    waits: Array  # from GOES_ON to WAITS
+
+    requested_at_us: Array  # the first rank asked for its first tensor
+    ready_at_us: Array  # the last rank had its last tensor: the best estimate
+    earliest_ready_at_us: Array  # the interval that holds that moment, where it was hidden
+    latest_ready_at_us: Array
+    noticed_at_us: Array  # the library saw that it was ready
+    device_wait_us: Array  # just before that, it waited this long for the recording rank's device
+    last_share: Array  # the share of its bytes that must wait for its last tensor; the rest could go ahead
+
+    spread_us: Array  # how much later the last rank was ready than the first
+    late_us: Array  # of the spread, the part for which a late rank is to blame: the best estimate
+    least_late_us: Array  # the part that is proved to be so
+    exit_us: Array  # how much later it was ready because earlier transfers of its segment held a rank up
+
+    start_at_us: Array  # its own work began
+    transfer_end_at_us: Array
+    end_at_us: Array
+    link_us: Array  # its own time between the hosts; where streams overlap, each instant counts once
+    drain_us: Array  # before it could start, other ranks were still in the transfer before it
+    inside_us: Array  # its stages between the GPUs of one host, in a hierarchical collective
+    local_us: Array  # copies, and the library's other work
+    on_stream: Array  # it ran on a GPU stream
+    on_cpu: Array  # its stage between the hosts ran on a CPU
+    all_were_ready: Array  # `link_us` began when every rank had its data, so it holds no wait for a peer
+
+    @property
+    def is_hierarchical(self) -> Array:
+        both: Array = self.on_stream & self.on_cpu
+        return both
+
+    def bus_bytes(self, hosts: int | None = None) -> Array:
+        """The bytes that each rank sends. With `hosts`, a hierarchical collective counts as one among the hosts."""
+        members = np.maximum(self.ranks, 2)
+        if hosts:
+            members = np.where(self.is_hierarchical, max(hosts, 2), members)
+        sent: Array = self.bytes * bus_factor(self.operation, members)
+        return sent
