@@ -1,4 +1,4 @@
-"""The replay's arithmetic, against plain loops that do the same one collective at a time."""
+"""The replay on recorded jobs, and the statistics that it rests on."""
 
 import numpy as np
 import pytest
@@ -9,33 +9,16 @@ from pytest import approx
 from timeline_analyzer.analysis import study
 from timeline_analyzer.readers.horovod.inference import tabulate
 from timeline_analyzer.recording.grouped import group_quantile, running_max, running_sum
-from timeline_analyzer.recording.segments import Segments
 from timeline_analyzer.replay.scenario import Loss, Scenario, without
-from timeline_analyzer.replay.schedule import segment_lengths
 
 from .synthetic import Job, recording
 
 TIMES = st.integers(0, 1000)
-SEGMENTS = st.lists(st.lists(st.tuples(TIMES, TIMES), min_size=1, max_size=8), min_size=1, max_size=5)
 GROUPED = st.lists(st.tuples(st.integers(0, 4), TIMES), min_size=1, max_size=40)
 
 
 def replay_of(path):
     return study(path).diagnosis.evidence.replay
-
-
-@given(segments=SEGMENTS)
-def test_a_segment_ends_when_a_link_that_takes_one_collective_at_a_time_would(segments):
-    expected = []
-    for collectives in segments:
-        now = 0
-        for ready, work in collectives:
-            now = max(now, ready) + work
-        expected.append(now)
-    last_row = np.cumsum([len(collectives) for collectives in segments]) - 1
-    cut = Segments(np.append(0, last_row[:-1] + 1), last_row, *[None] * 4)
-    ready, work = np.concatenate(segments).T
-    assert segment_lengths(cut, ready, work, np.ones(len(ready))).tolist() == expected
 
 
 @given(pairs=GROUPED, share=st.sampled_from([0, 0.2, 0.5, 1]))

@@ -82,7 +82,7 @@ def _with_warning(findings: list[Finding]) -> list[Finding]:
 def _cycle_unknown(table: StepTable) -> Finding | None:
     """A steady program that waits for a long cycle can look just like one that computes."""
     cycle_ms = (table.cycle.longest_possible_us or 0) / 1e3
-    most_ms = min(cycle_ms * len(table.rows) / len(table.steps), table.mean_ms)
+    most_ms = min(cycle_ms * len(table.own) / len(table.steps), table.mean_ms)
     if cycle_ms < _HARMLESS_CYCLE_MS or most_ms < _SUM_WARNING_SHARE * table.mean_ms:
         return None
     return Finding(
@@ -97,8 +97,8 @@ def _cycle_unknown(table: StepTable) -> Finding | None:
 
 def _compute_bound(replay: Replay, lost: Estimate) -> Finding:
     table = replay.table
-    adds_ms = lost.ms - replay.saved_ms(without(Loss.INPUT, Loss.LAUNCHES)) if table.compute else lost.ms
-    tool = "open a trace in Perfetto" if table.compute else "use the framework's profiler"
+    adds_ms = lost.ms - replay.saved_ms(without(Loss.INPUT, Loss.LAUNCHES)) if table.shows_work else lost.ms
+    tool = "open a trace in Perfetto" if table.shows_work else "use the framework's profiler"
     return Finding(
         id="compute-bound",
         severity="note",
@@ -131,6 +131,6 @@ def _unexplained_wait(replay: Replay, explained: Scenario, unexplained_ms: float
         if is_one_large_part
         else "The job waits for communication in several small ways.",
         evidence=evidence or ["several causes overlap, so removing one alone saves little"],
-        advice=_PROFILE_ADVICE if replay.table.compute else _TIMELINE_ADVICE,
+        advice=_PROFILE_ADVICE if replay.table.shows_work else _TIMELINE_ADVICE,
         cost_ms_per_step=unexplained_ms,
     )

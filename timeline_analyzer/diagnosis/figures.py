@@ -148,7 +148,7 @@ def stretch_figures(diagnosis: Diagnosis) -> list[StretchFigures]:
 
 def queue_figures(replay: Replay | None) -> QueueFigures | None:
     """None for CPU collectives, which have no stream to queue on."""
-    if replay is None or not replay.table.rows.on_stream.any():
+    if replay is None or not replay.table.own.on_stream.any():
         return None
     return QueueFigures(replay.table.per_step_ms(replay.table.steps.queue_wait_us))
 
@@ -156,7 +156,7 @@ def queue_figures(replay: Replay | None) -> QueueFigures | None:
 def rank_lateness(table: StepTable, world: int | None) -> list[RankLateness] | None:
     """Every rank, the latest first. A process set numbers its ranks in its own way, so its delays are left out."""
     delays = table.rank_delays
-    if delays is None or not world or world == 1 or not (table.rows.ranks == world).any():
+    if delays is None or not world or world == 1 or not (table.own.ranks == world).any():
         return None
     delays = delays[delays.group == world]
     total_us = np.bincount(delays.rank, delays.late_us, world)

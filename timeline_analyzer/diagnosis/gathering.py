@@ -58,7 +58,7 @@ def with_table(evidence: Evidence, table: StepTable | None) -> Evidence:
         return replace(evidence, replay=None, bandwidth=None, transfer_faults=())
     unseen = unseen_cost(table, _profiler_ms(evidence, table), _core_wait_ms(evidence, table))
     replay = Replay(table, _host_count(evidence.transport, evidence.context), unseen)
-    bandwidth = measure_bandwidth(table.rows, replay.hosts)
+    bandwidth = measure_bandwidth(table.own, replay.hosts)
     return replace(evidence, replay=replay, bandwidth=bandwidth, transfer_faults=find_transfer_faults(replay))
 
 

@@ -16,7 +16,7 @@ def assumptions(question: Question, evidence: Evidence, replay: Replay) -> Itera
     if question.bandwidth_factor or question.bus_gbit_s:
         yield from _about_bandwidth(evidence, replay)
     if question.fp16:
-        rows = replay.table.rows
+        rows = replay.table.own
         if (rows.fp16_bytes >= rows.bytes)[rows.is_gradient].all():
             yield "The gradients are fp16 already, so nothing changes."
         else:

@@ -15,6 +15,15 @@ GOES_ON, PROBABLY_GOES_ON, PROBABLY_WAITS, WAITS = range(4)
 SMALL_BYTES = 64 << 10
 
 
+@dataclass(frozen=True)
+class Group:
+    """The ranks that run a collective together."""
+
+    name: str  # empty where the source does not say
+    size: int  # 0 where that is not known
+    ranks: tuple[int, ...] = ()  # those that were seen in it
+
+
 @dataclass
 class Collectives(Columns):
     """A row for each collective of the measured steps, in the order in which they ran.
@@ -24,6 +33,7 @@ class Collectives(Columns):
 
     step: Array  # an index into the table's steps
     place: Array  # equal for collectives at the same place in different steps
+    group: Array  # an index into the table's groups
     operation: Array
     is_gradient: Array
     tensors: Array
@@ -34,16 +44,9 @@ class Collectives(Columns):
 
     requested_at_us: Array  # the first rank asked for its first tensor
     ready_at_us: Array  # the last rank had its last tensor: the best estimate
-    earliest_ready_at_us: Array  # the interval that holds that moment, where it was hidden
-    latest_ready_at_us: Array
     noticed_at_us: Array  # the library saw that it was ready
     device_wait_us: Array  # just before that, it waited this long for the recording rank's device
     last_share: Array  # the share of its bytes that must wait for its last tensor; the rest could go ahead
-
-    spread_us: Array  # how much later the last rank was ready than the first
-    late_us: Array  # of the spread, the part for which a late rank is to blame: the best estimate
-    least_late_us: Array  # the part that is proved to be so
-    exit_us: Array  # how much later it was ready because earlier transfers of its segment held a rank up
 
     start_at_us: Array  # its own work began
     transfer_end_at_us: Array

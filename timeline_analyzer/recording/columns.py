@@ -25,6 +25,11 @@ class Columns:
         return cls(**{c.name: np.concatenate([getattr(part, c.name) for part in parts]) for c in fields(cls)})
 
 
+def zeros(count: int) -> Array:
+    """A column that takes no memory, and cannot be changed."""
+    return np.broadcast_to(np.float32(0), count)
+
+
 def changes(values: Array) -> Array:
     """True at the first of each run of equal values."""
     first = np.ones(len(values), bool)

@@ -1,23 +1,18 @@
-"""The step table: what every source of recordings fills, and all that the replay reads.
-
-The program computes and hands collectives over, and at some points it waits for all of them.
-The stretch from one such point to the next is a segment. A plain training step is one segment.
-A step with a blocking alltoall before its forward pass has two:
-
-    program    |.|   waits   |.. forward ..|.. backward ..|  waits  |
-    link         [ alltoall  ]               [g1]  [ g2 ] [   g3    ]
-               |  segment 0  |              segment 1               |
-"""
+"""The step table: all ranks' operations in the measured steps. Every source fills it, and the replay reads it."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from .collectives import PROBABLY_WAITS, Collectives
+from .collectives import PROBABLY_WAITS, Collectives, Group
 from .columns import Array, Columns
+from .graph import Graph
+from .operations import LAST_RANK, Operations
 from .segments import Segments
 from .steps import Steps
 
@@ -25,20 +20,6 @@ from .steps import Steps
 DEFAULT_CYCLE_US = 1_000
 # A busy host delays a poll of the queue, but up to this many cycles after one poll, no other has come between.
 LATEST_POLL_CYCLES = 1.5
-
-
-@dataclass
-class Compute(Columns):
-    """For each row, what the program did around it. Only a profiler shows this."""
-
-    overlap_us: Array  # the last rank to arrive computed on for this long while the collective ran
-    hidden_us: Array  # the transfers that cause `exit_us` also ran for this long behind compute
-    usual_us: Array  # from the start of its segment to its end, a usual rank worked for this long
-    input_us: Array  # before its arrival, a usual rank had waited this long for its input
-    launch_us: Array  # and its GPU had waited this long for the CPU to launch a kernel
-    late_input_us: (
-        Array  # at a step's last row: in the step, its GPU waited this long for input and collectives at once
-    )
 
 
 @dataclass
@@ -63,13 +44,31 @@ class Cycle:
 @dataclass
 class StepTable:
     steps: Steps  # the measured ones
-    rows: Collectives
+    groups: Sequence[Group]
+    collectives: Collectives  # of all ranks
+    operations: Operations
     cycle: Cycle
     rank_delays: RankDelays | None  # None where the source does not name the ranks
-    compute: Compute | None = None
+    late_input_us: Array  # for each step: a usual rank's GPU waited this long for input and collectives at once
     library_polls: bool = True  # while a CPU collective runs, the library keeps a core busy
     gathers_weights: bool = False  # as under FSDP: an allgather's output keeps its size when ranks are added
     lacks_ranks: bool = False  # the source has a file for each rank, and some are missing
+
+    @property
+    def shows_work(self) -> bool:
+        """Whether it has each rank's own work, and not only the times at which ranks were ready."""
+        return bool(self.operations.rank[0] != LAST_RANK)
+
+    @cached_property
+    def own_rows(self) -> Array | slice:
+        """The collectives that the first rank takes part in."""
+        count = int(np.count_nonzero(self.operations.rank == self.operations.rank[0]))
+        return slice(None) if count == len(self.collectives) else self.operations.collective[:count]
+
+    @cached_property
+    def own(self) -> Collectives:
+        """The first rank's collectives. A figure for each step, such as its bytes, is of these."""
+        return self.collectives[self.own_rows]
 
     @property
     def mean_ms(self) -> float:
@@ -82,24 +81,50 @@ class StepTable:
     def per_step_ms(self, times_us: Array) -> float:
         return float(times_us.sum(dtype=np.float64)) / len(self.steps) / 1e3
 
+    def at_operations(self, values: Array) -> Array:
+        """From a value for each collective, one for each operation."""
+        is_one_rank = self.operations.rank[0] == self.operations.rank[-1]
+        chosen: Array = values if is_one_rank else values[self.operations.collective]
+        return chosen
+
+    def most_of_any_rank(self, values: Array) -> Array:
+        """From a value for each operation, the largest for each collective."""
+        if self.operations.rank[0] == self.operations.rank[-1]:
+            return values
+        most = np.full(len(self.collectives), values.min())
+        np.maximum.at(most, self.operations.collective, values)
+        return most
+
     def of_steps(self, chosen: Array) -> StepTable:
         """The table of some of its steps. `chosen` has a flag for each."""
         index = np.cumsum(chosen, dtype=np.int32) - 1
-        kept = chosen[self.rows.step]
-        rows, delays = self.rows[kept], self.rank_delays
-        rows.step = index[rows.step]
+        kept = chosen[self.collectives.step]
+        collectives, operations = self.collectives[kept], self.operations[kept[self.operations.collective]]
+        collectives.step = index[collectives.step]
+        operations.collective = (np.cumsum(kept, dtype=np.int32) - 1)[operations.collective]
+        delays = self.rank_delays
         if delays is not None and len(delays):
             delays = delays[chosen[delays.step]]
             delays.step = index[delays.step]
-        compute = self.compute[kept] if self.compute else None
-        return replace(self, steps=self.steps[chosen], rows=rows, rank_delays=delays, compute=compute)
+        return replace(
+            self,
+            steps=self.steps[chosen],
+            collectives=collectives,
+            operations=operations,
+            rank_delays=delays,
+            late_input_us=self.late_input_us[chosen],
+        )
 
-    def segments(self, least_wait: int = PROBABLY_WAITS) -> Segments:
-        return Segments.cut(self.rows.waits >= least_wait, self.rows.step, self.rows.end_at_us, self.steps)
+    def graph(self, least_wait: int = PROBABLY_WAITS) -> Graph:
+        return Graph(self.collectives, self.steps, self.operations.collective, self.operations.rank, least_wait)
+
+    def segments(self) -> Segments:
+        """Of the first rank's collectives."""
+        return Segments.cut(self.own.waits >= PROBABLY_WAITS, self.own.step, self.own.end_at_us, self.steps)
 
     def exposed_us(self) -> Array:
-        """For each row, its transfer time after the last tensor of its segment was ready."""
-        rows, segments = self.rows, self.segments()
-        all_ready_at_us = np.maximum.reduceat(rows.ready_at_us, segments.first_row)[segments.of_row]
-        exposed: Array = np.clip(rows.transfer_end_at_us - all_ready_at_us, 0, rows.link_us + rows.inside_us)
+        """For each of the first rank's collectives, its transfer after the last tensor of its segment was ready."""
+        own, segments = self.own, self.segments()
+        all_ready_at_us = np.maximum.reduceat(own.ready_at_us, segments.first_row)[segments.of_row]
+        exposed: Array = np.clip(own.transfer_end_at_us - all_ready_at_us, 0, own.link_us + own.inside_us)
         return exposed

@@ -19,7 +19,7 @@ def growth(table: StepTable, hosts: int, new_hosts: int, at_worst: bool) -> tupl
     A tree takes 2 rounds in place of 1, and at worst a ring takes 3.
     An allgather sends 3 ranks' tensors in place of 1, unless they are shards of the same weights.
     """
-    rows = table.rows
+    rows = table.collectives
     # A host's ranks act as one in a hierarchical collective, and only what leaves the host counts in an alltoall.
     by_hosts = (rows.is_hierarchical | (rows.operation == ALLTOALL)) & (hosts > 1)
     members = np.where(by_hosts, hosts, np.maximum(rows.ranks, 2)).astype(np.float64)

@@ -9,13 +9,14 @@ import numpy as np
 
 from ..recording.collective_kinds import ALLGATHER
 from ..recording.columns import Array
+from ..recording.operations import LAST_RANK
 from ..recording.steps import find_pauses
-from ..recording.table import DEFAULT_CYCLE_US, Compute, StepTable
+from ..recording.table import DEFAULT_CYCLE_US, StepTable
 from .hosts import growth
 from .link import fit_link
 from .readings import Assumption, Reading, read
 from .scenario import Loss, Scenario
-from .schedule import segment_lengths, wait_for_cycle
+from .schedule import leg_times_us, wait_for_cycle
 from .unseen import UnseenCost
 
 # If the unchanged replay misses the measured step by more than this share, its other results mean little.
@@ -48,7 +49,7 @@ class Replay:
     def __init__(self, table: StepTable, hosts: int | None = None, unseen: UnseenCost | None = None) -> None:
         """`hosts` is the number of hosts in the recording, if that is known."""
         self.table, self.hosts, self.unseen = table, hosts, unseen or UnseenCost()
-        self.link = fit_link(table.rows, hosts or 2, finds_peers=not table.lacks_ranks)
+        self.link = fit_link(table.collectives, hosts or 2, finds_peers=not table.lacks_ranks)
         self._readings: dict[Assumption, Reading] = {}
         self._replays: dict[tuple[Scenario, Assumption], Array] = {}
 
@@ -115,64 +116,86 @@ class Replay:
 
     def _held_by_input(self, length_us: Array, scenario: Scenario, assumption: Assumption) -> Array:
         """While a GPU also waits for its next batch, a shorter wait for a collective gains nothing."""
-        compute = self.table.compute
-        if not compute or assumption is Assumption.TO_LINK or Loss.INPUT in scenario.without:
+        late_input_us = self.table.late_input_us
+        if not late_input_us.any() or assumption is Assumption.TO_LINK or Loss.INPUT in scenario.without:
             return length_us
-        same_collectives = Scenario(without=scenario.without & {Loss.LAUNCHES})
+        same_collectives = Scenario(without=scenario.without & {Loss.LAUNCHES}, ranks=scenario.ranks)
         if scenario == same_collectives:
             return length_us
         saved_us = self._replay(same_collectives, assumption) - length_us
-        held_us: Array = length_us + np.clip(saved_us, 0, np.bincount(self.table.rows.step, compute.late_input_us))
+        held_us: Array = length_us + np.clip(saved_us, 0, late_input_us)
         return held_us
 
     def _run(self, scenario: Scenario, assumption: Assumption, sends_gradients: bool) -> Array:
         if assumption not in self._readings:
             self._readings[assumption] = read(self.table, assumption)
-        reading, rows, compute = self._readings[assumption], self.table.rows, self.table.compute
+        table, reading = self.table, self._readings[assumption]
         work = self._work(scenario, assumption, sends_gradients)
+        work_us = table.at_operations(work.row_us)
 
-        ready_us = reading.ready_us + (reading.exit_us + reading.polling_us) * np.float32(work.wire_factor - 1)
-        if compute:  # a faster link first shortens the part of a transfer that sticks out behind the compute
-            ready_us += np.maximum(compute.hidden_us * (work.wire_factor - 1), -reading.exit_us * work.wire_factor)
-        if Loss.LATE_RANKS in scenario.without:
-            ready_us -= reading.late_us
-        if compute:
-            ready_us -= _cured_idle_us(compute, scenario)
-        np.maximum(ready_us, 0, out=ready_us)
-        notice_us = self._notice_us(scenario, reading, ready_us, work)
-        ready_us += notice_us if sends_gradients else notice_us * ~rows.is_gradient
+        ready_us = self._ready_us(scenario, reading, work.wire_factor)
+        notice_us = self._notice_us(scenario, reading, ready_us, work_us)
+        ready_us += notice_us if sends_gradients else notice_us * ~table.at_operations(table.collectives.is_gradient)
         if Loss.SLOW_PEER not in scenario.without and self._peer_lag_us is not None:
-            ready_us += self._peer_lag_us
-        lengths_us = segment_lengths(reading.segments, ready_us, work.row_us, reading.last_share)
-        if compute:  # however fast the link is, the program must finish what it computed beside it
-            work_us = np.maximum(ready_us + compute.overlap_us, compute.usual_us - _cured_idle_us(compute, scenario))
-            lengths_us = np.maximum(lengths_us, work_us[reading.segments.last_row])
-        return np.bincount(reading.segments.step, lengths_us)
+            ready_us += table.at_operations(self._peer_lag_us)
+        transfers_end_us, busy_us = leg_times_us(reading.graph, ready_us, work_us, reading.last_share)
+
+        # However fast the link is, a rank must finish what it computed beside it.
+        work_end_us, last = np.zeros(len(busy_us)), reading.graph.last_row
+        if table.shows_work:
+            overlap_us = table.operations.overlap_us
+            if Loss.LATE_RANKS in scenario.without:
+                overlap_us = overlap_us - self._of_chosen_ranks(scenario, table.operations.late_overlap_us)
+            work_end_us = ready_us[last] + overlap_us[last]
+        return reading.graph.step_lengths_us(transfers_end_us, busy_us, work_end_us)
+
+    def _ready_us(self, scenario: Scenario, reading: Reading, wire_factor: float) -> Array:
+        """When each rank is ready for each of its collectives, counted from its last wait."""
+        operations = self.table.operations
+        ready_us: Array = reading.ready_us + (reading.held_up_us + reading.polling_us) * np.float32(wire_factor - 1)
+        if self.table.shows_work:  # a faster link first shortens the part of a transfer that sticks out behind compute
+            ready_us += np.maximum(operations.hidden_us * (wire_factor - 1), -reading.held_up_us * wire_factor)
+        own_losses_us = {
+            Loss.LATE_RANKS: reading.late_us,
+            Loss.INPUT: operations.input_us,
+            Loss.LAUNCHES: operations.launch_us,
+        }
+        for loss, lost_us in own_losses_us.items():
+            if loss in scenario.without:
+                ready_us -= self._of_chosen_ranks(scenario, lost_us)
+        np.maximum(ready_us, 0, out=ready_us)
+        return ready_us
+
+    def _of_chosen_ranks(self, scenario: Scenario, times_us: Array) -> Array:
+        if scenario.ranks is None:
+            return times_us
+        chosen_us: Array = times_us * np.isin(self.table.operations.rank, [LAST_RANK, *scenario.ranks])
+        return chosen_us
 
     @cached_property
     def _peer_lag_us(self) -> Array | None:
         """How long after rank 0 a slow peer was ready. A faster link does not bring that moment forward."""
-        rows, wait_us = self.table.rows, self.link.peer_wait_us
+        rows, wait_us = self.table.collectives, self.link.peer_wait_us
         if not wait_us.any():
             return None
         peer_ready_at_us = rows.end_at_us - (rows.link_us - wait_us + rows.local_us).astype(np.int64)
         return np.where(wait_us > 0, np.maximum(peer_ready_at_us - rows.noticed_at_us, 0), 0).astype(np.float32)
 
-    def _notice_us(self, scenario: Scenario, reading: Reading, ready_us: Array, work: _Work) -> Array:
+    def _notice_us(self, scenario: Scenario, reading: Reading, ready_us: Array, work_us: Array) -> Array:
         recorded_us = self.table.cycle.length_us
         cycle_us = scenario.cycle_us
         if cycle_us is None:
             cycle_us = DEFAULT_CYCLE_US if Loss.CYCLE in scenario.without else recorded_us
         if cycle_us > recorded_us:
-            notice_us = wait_for_cycle(reading.segments, ready_us, work.row_us, cycle_us).astype(np.float32)
+            notice_us = wait_for_cycle(reading.graph, ready_us, work_us, cycle_us).astype(np.float32)
         else:
             notice_us = reading.notice_us * np.float32(cycle_us / recorded_us)
         if Loss.CALLS in scenario.without:
-            notice_us *= (reading.segments.place == 0)[reading.segments.of_row]
+            notice_us *= reading.graph.ends_step[reading.graph.of_row]
         return notice_us
 
     def _work(self, scenario: Scenario, assumption: Assumption, sends_gradients: bool) -> _Work:
-        rows, link, without = self.table.rows, self.link, scenario.without
+        rows, link, without = self.table.collectives, self.link, scenario.without
         latency_us, local_us = link.latency_us, rows.local_us
         size_factor: Array | float = 1.0
         if scenario.fp16:
@@ -186,21 +209,24 @@ class Replay:
         wire_us = self._wire_us(scenario, size_factor)
 
         if Loss.CALLS in without:
-            ends_step = np.diff(rows.step, append=-1) != 0
-            latency_us = latency_us * ends_step
+            latency_us = latency_us * self._ends_a_step
             local_us = np.maximum(local_us - self._usual_local_us, 0)
         row_us = wire_us + latency_us
         if Loss.COPIES not in without:
             row_us += local_us
         if Loss.SLOW_PEER not in without:
             row_us += rows.inside_us
+        if scenario.groups is not None:
+            is_chosen = np.isin(rows.group, list(scenario.groups))
+            row_us = np.where(is_chosen, row_us, link.wire_us + link.latency_us + rows.local_us + rows.inside_us)
+            wire_us = np.where(is_chosen, wire_us, link.wire_us)
         if not sends_gradients:
             row_us, wire_us = row_us * ~rows.is_gradient, wire_us * ~rows.is_gradient
         wire_factor = float(wire_us.sum(dtype=np.float64)) / self._total_wire_us if self._total_wire_us else 1.0
         return _Work(row_us + rows.drain_us * np.float32(wire_factor), wire_factor)
 
     def _wire_us(self, scenario: Scenario, size_factor: Array | float) -> Array:
-        rows, link, without = self.table.rows, self.link, scenario.without
+        rows, link, without = self.table.collectives, self.link, scenario.without
         if Loss.LINK in without:
             return np.zeros_like(link.wire_us)
         wire_us = link.wire_us
@@ -218,6 +244,13 @@ class Replay:
         return scaled_us
 
     @cached_property
+    def _ends_a_step(self) -> Array:
+        """For each collective, whether it is the last of a step on one of its ranks."""
+        table = self.table
+        step = table.at_operations(table.collectives.step)
+        return table.most_of_any_rank(np.diff(step, append=-1) != 0)
+
+    @cached_property
     def _mean_wire_us(self) -> Array:
         link = self.link
         by_size_us = link.sent_bytes * (8e-3 / link.gbit_s if link.gbit_s else 0)
@@ -230,12 +263,6 @@ class Replay:
     @cached_property
     def _usual_local_us(self) -> float:
         """The library's own work for a collective that needs no copy."""
-        rows = self.table.rows
+        rows = self.table.collectives
         is_single = rows.tensors == 1
         return float(np.median(rows.local_us[is_single])) if is_single.any() else 0
-
-
-def _cured_idle_us(compute: Compute, scenario: Scenario) -> Array:
-    idle_us: Array = compute.input_us * (Loss.INPUT in scenario.without)
-    idle_us += compute.launch_us * (Loss.LAUNCHES in scenario.without)
-    return idle_us

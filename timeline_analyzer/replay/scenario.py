@@ -33,7 +33,10 @@ class Scenario:
     passes: int = 1  # forward and backward passes for each exchange of gradients
     cycle_us: float | None = None
     hosts: int | None = None
+    # With these, only some are changed, and the others stay as they were recorded.
+    ranks: frozenset[int] | None = None  # whose own time changes: lateness, input and launches
+    groups: frozenset[int] | None = None  # whose collectives change, as indexes into the table's groups
 
 
-def without(*parts: Loss) -> Scenario:
-    return Scenario(without=frozenset(parts))
+def without(*losses: Loss) -> Scenario:
+    return Scenario(without=frozenset(losses))

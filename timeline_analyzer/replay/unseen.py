@@ -32,14 +32,14 @@ def unseen_cost(table: StepTable, profiler_ms: float, core_wait_ms: float | None
     Say that transfers run for 50 ms beside a backward pass of 60 ms, so that the link has 10 ms to spare.
     If the profiler adds 30 ms, that pass may truly take 30 ms. Then 20 ms of the transfers stick out behind it.
     """
-    if table.compute is None:
+    if not table.shows_work:
         return UnseenCost()
-    rows, segments = table.rows, table.segments()
+    rows, segments = table.own, table.segments()
     transfers = Intervals.of(rows.start_at_us, rows.end_at_us)
     first_us = rows.start_at_us[segments.first_row]
-    last_ready_us = np.maximum.reduceat(
-        rows.ready_at_us + table.compute.overlap_us.astype(np.int64), segments.first_row
-    )
+    operations = table.operations
+    work_end_us = table.most_of_any_rank(operations.ready_at_us + operations.overlap_us.astype(np.int64))
+    last_ready_us = np.maximum.reduceat(work_end_us[table.own_rows], segments.first_row)
     computed_until_us = np.clip(last_ready_us, first_us, np.maximum(segments.end_us, first_us))
     beside_ms = table.per_step_ms(transfers.within(first_us, computed_until_us))
     spare_ms = table.per_step_ms(computed_until_us - first_us) - beside_ms

@@ -85,7 +85,7 @@ def judge_link(load: Sequence[HostLoad], table: StepTable, running_share: float 
     links, loss = [entry for entry in links_in_use(load) if entry[1].sent_gbit_s], judge_loss(load)
     if loss or not links:
         return loss
-    busy_share = min(max(table.per_step_ms(table.rows.link_us) / table.mean_ms, 0.01), 1)
+    busy_share = min(max(table.per_step_ms(table.own.link_us) / table.mean_ms, 0.01), 1)
     host, link = min(links, key=lambda entry: entry[1].path_gbit_s or entry[1].rated_gbit_s or float("inf"))
     gbit_s, rated, path = link.sent_gbit_s / busy_share, link.rated_gbit_s, link.path_gbit_s
     name = f"{link.name} on {host}"

@@ -90,7 +90,7 @@ def with_starvation(findings: list[Finding], evidence: Evidence, now: Level, usu
     starved, replay = _starved(evidence.load), evidence.replay
     if not starved:
         return findings
-    collectives = len(replay.table.rows) / len(replay.table.steps) if replay else float("inf")
+    collectives = len(replay.table.own) / len(replay.table.steps) if replay else float("inf")
     most_ms = max(host.may_cost_ms(now.step_ms, collectives) for host in starved)
     alike = [finding for finding in findings if _may_be_false(finding, starved, evidence)]
     # Where the counters show a link that could do more, each of its packets may have waited for a core.

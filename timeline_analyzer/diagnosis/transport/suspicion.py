@@ -25,10 +25,10 @@ def suspect_tcp(
     is_slow = any(fault.cause == "link" and fault.cost.ms >= WARNING_SHARE * table.mean_ms for fault in faults)
     if transport.verdict != "unknown" or not fabric_gbit_s or not is_slow:
         return transport
-    if (table.rows.operation == ADASUM).any():
+    if (table.own.operation == ADASUM).any():
         return transport  # its transfer span includes arithmetic
     # With the number of hosts unknown, hierarchical allreduce may send up to twice what two hosts would.
-    doubt = 2 if is_hierarchical(table.rows) and not transport.hosts else 1
+    doubt = 2 if is_hierarchical(table.own) and not transport.hosts else 1
     share = bandwidth.link_gbit_s / fabric_gbit_s
     if share * doubt >= _TCP_SHARE:
         return transport

@@ -71,7 +71,7 @@ def frames_of_a_profile(recording: Recording) -> Timeline:
     table, origin_us = recording.table, recording.begin_us
     columns: dict[str, object] = {name: [] for name in _COLUMNS}
     if table:
-        rows = table.rows
+        rows = table.own
         columns = {
             "step": pd.Series(table.steps.number[rows.step], dtype="Int64").mask(~rows.is_gradient),
             "operation": pd.Categorical(np.array(OPERATIONS)[rows.operation]),

@@ -49,7 +49,7 @@ def recording_of(trace: Trace, division: Division, context: JobContext) -> Recor
         setting_us = setting_ms * 1e3 if setting_ms else None
         cycle = find_cycle(calls, trace.marked_cycle_us, setting_us, settings_known=context.launcher is not None)
         table = recording.table = tabulate(trace, division, calls, cycle)
-        recording.sparse_gradient = sparse_gradient(trace, calls, table.rows)
+        recording.sparse_gradient = sparse_gradient(trace, calls, table.own)
         if not division.gradients.by_size:
-            recording.costliest_tensors = costliest_tensors(trace, calls, table.rows, len(table.steps))
+            recording.costliest_tensors = costliest_tensors(trace, calls, table.own, len(table.steps))
     return recording

@@ -21,7 +21,7 @@ from ...recording.recording import Activity, Recording
 from ...recording.steps import Steps
 from ...streams import Progress
 from .choice import choose_traces
-from .job.collectives import join
+from .job.collectives import of_the_reference
 from .job.division import Division, divide
 from .job.matching import Match, is_of_another_attempt, match
 from .job.pauses import without_rare_pauses
@@ -56,12 +56,12 @@ def read_traces(
             f"the job has {world} ranks, but {ranks[max(ranks)].figures.file} is taken for rank {max(ranks)}"
         )
 
-    joint = join(matches)
-    division = divide(matches, joint) if len(joint) else None
+    matched = of_the_reference(matches)
+    division = divide(matches, matched) if len(matched) else None
     table, pauses = None, list[ProfiledPause]()
     if division and division.steps.measured.any():
         division, pauses = without_rare_pauses(matches, division)
-        table = tabulate(matches, joint, division, world or 0)
+        table = tabulate(matches, matched, division, world or 0)
     elif not reference.is_whole.all():
         remarks.append("The GPU's kernels of some collectives are missing: the profiler's buffer may have been full.")
     used = {entry.rank.number for entry in matches}

@@ -38,7 +38,7 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
     order = np.argsort(table.steps.length_us, kind="stable")
     for name, index in (("typical", int(order[len(order) // 2])), ("worst", int(order[-1]))):
         title = f"The {name} step: number {table.steps.number[index]}, {format_ms(table.steps.length_us[index] / 1e3)}"
-        count = int((table.rows.step == index).sum())
+        count = int((table.own.step == index).sum())
         caption = (
             "One row for each collective. From each dashed line, the program waits until the collectives before it end."
         )
@@ -131,9 +131,9 @@ def _steps(steps: Steps, changes: list[int], has_phases: bool, figure: Figure) -
 
 def _gantt(table: StepTable, index: int, figure: Figure) -> None:
     axes = figure.subplots()
-    rows = np.flatnonzero(table.rows.step == index)
+    rows = np.flatnonzero(table.own.step == index)
     chosen = np.unique(np.linspace(0, len(rows) - 1, _MOST_GANTT_ROWS).round().astype(int))
-    ops, origin_us = table.rows[rows[chosen]], table.steps.begin_us[index]
+    ops, origin_us = table.own[rows[chosen]], table.steps.begin_us[index]
     negotiated_us = ops.noticed_at_us - ops.device_wait_us.astype(np.int64)
     stretches = {
         "negotiation": (np.maximum(ops.requested_at_us, origin_us), negotiated_us),
@@ -154,7 +154,7 @@ def _gantt(table: StepTable, index: int, figure: Figure) -> None:
             places, (end_us - begin_us) / 1e3, 0.8, (begin_us - origin_us) / 1e3, color=colour, ec=colour, lw=hairline
         )
     segments = table.segments()
-    all_ready_at_us = np.maximum.reduceat(table.rows.ready_at_us, segments.first_row)[segments.step == index]
+    all_ready_at_us = np.maximum.reduceat(table.own.ready_at_us, segments.first_row)[segments.step == index]
     for ready_ms in (all_ready_at_us[-_MOST_GANTT_ROWS:] - origin_us) / 1e3:
         axes.axvline(ready_ms, color=INK, linestyle="--", linewidth=1)
     length_ms = table.steps.length_us[index] / 1e3

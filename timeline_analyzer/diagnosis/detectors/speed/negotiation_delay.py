@@ -49,7 +49,7 @@ _HIDDEN = Finding(
 
 def detect(evidence: Evidence) -> Iterator[Finding]:
     replay = evidence.replay
-    if replay is None or not replay.table.rows.spread_us.any():
+    if replay is None or not replay.table.operations.most_late_us.any():
         return
     cost = replay.saving(without(Loss.LATE_RANKS))
     if evidence.profile:
@@ -67,8 +67,8 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             "rank 0 was bound to one core, and the thread that writes the timeline needs a whole core"
         )
 
-    rows = replay.table.rows
-    is_unproved = bool(rows.least_late_us.sum() < _PROVED_SHARE * rows.late_us.sum())
+    operations = replay.table.operations
+    is_unproved = bool(operations.least_late_us.sum() < _PROVED_SHARE * operations.late_us.sum())
     if is_unproved:
         finding = replace(
             finding,

@@ -50,7 +50,7 @@ def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Fi
         advice = link.advice or (_when_full if link.state == "full" else _when_underused)(evidence)
     advice = " ".join(filter(None, [advice, _fewer_bytes(evidence, replay)]))
     if not is_large(cost.ms, replay):
-        share = table.per_step_ms(table.rows.link_us) / table.mean_ms
+        share = table.per_step_ms(table.own.link_us) / table.mean_ms
         summary = (
             f"Transfers run for {share:.0%} of the step. They seem to overlap with compute, but may still cost time."
         )
@@ -98,7 +98,7 @@ def _interface_gbit_s(evidence: Evidence) -> float | None:
 
 def _own_calls_ms(table: StepTable) -> tuple[str, float]:
     """Of the program's own blocking calls, the kind that takes longest, and its time in a step."""
-    rows = table.rows
+    rows = table.own
     is_own = (~rows.is_gradient | (rows.operation == ALLGATHER)) & (rows.waits >= PROBABLY_WAITS)
     is_own &= np.diff(rows.step, append=-1) == 0
     times_us = np.bincount(rows.operation, rows.link_us * is_own)
@@ -113,18 +113,19 @@ def _summary(evidence: Evidence, table: StepTable) -> str:
     size = format_bytes(float(table.steps.bytes.mean()))
     if not evidence.bandwidth:
         return f"{subject} too slow for {size} of gradients per step."
-    stage = " in the MPI stage" if is_hierarchical(table.rows) else ""
+    stage = " in the MPI stage" if is_hierarchical(table.own) else ""
     rate = format_gbit_s(evidence.bandwidth.link_gbit_s)
     return f"{subject} too slow: in each step, {size} of gradients travel at {rate}{stage}."
 
 
 def _what_costs(table: StepTable, replay: Replay) -> Iterator[str]:
-    transfers_ms = table.per_step_ms(table.rows.link_us + table.rows.inside_us)
+    transfers_ms = table.per_step_ms(table.own.link_us + table.own.inside_us)
     exposed_ms = table.per_step_ms(table.exposed_us())
     yield (
         f"transfers take {format_ms(transfers_ms)} per step, and the program waits for {format_ms(exposed_ms)} of that"
     )
-    exit_ms = table.per_step_ms(table.rows.exit_us[table.segments().first_row])
+    held_up_us = table.most_of_any_rank(table.operations.held_up_us)[table.own_rows]
+    exit_ms = table.per_step_ms(held_up_us[table.segments().first_row])
     if is_large(exit_ms, replay):
         yield f"other ranks finish these transfers after rank 0, and waiting for them adds {format_ms(exit_ms)}"
     if replay.link.follows_size:
@@ -148,7 +149,7 @@ def _against_rate(
 
 
 def _doubts(cost: Estimate, replay: Replay) -> Iterator[str]:
-    table, rows = replay.table, replay.table.rows
+    table, rows = replay.table, replay.table.own
     large_ms = WARNING_SHARE * table.mean_ms
     if cost.high_ms - cost.ms >= large_ms and table.library_polls and not rows.on_stream.all():
         yield "the cost is higher if MPI's polling takes cores from compute; a timeline does not show that"
@@ -156,7 +157,7 @@ def _doubts(cost: Estimate, replay: Replay) -> Iterator[str]:
         yield f"the profiler slows the compute, which may hide {format_ms(replay.unseen.hidden_ms)} of the transfers"
     if is_large(replay.unseen.slowing_ms, replay):
         yield f"the transfers may make the compute beside them up to {format_ms(replay.unseen.slowing_ms)} longer"
-    if table.compute and is_large(both_ms := table.per_step_ms(table.compute.late_input_us), replay):
+    if is_large(both_ms := table.per_step_ms(table.late_input_us), replay):
         yield f"for {format_ms(both_ms)}, the GPU also waits for its DataLoader, so cure that first"
     assumed_ms = table.per_step_ms(rows.link_us[(rows.waits >= PROBABLY_WAITS) & (rows.waits < WAITS)])
     if cost.ms - cost.low_ms >= large_ms and assumed_ms >= large_ms:

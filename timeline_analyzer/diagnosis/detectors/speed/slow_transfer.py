@@ -79,7 +79,7 @@ def _describe(fault: TransferFault, evidence: Evidence, replay: Replay) -> Findi
         lines.append("sends, and collectives of a group that the traces do not name, cannot be matched across ranks")
     elif fault.cause is None:
         lines.append("larger collectives do not take longer, and no delay repeats in every step")
-    elif table.rows.inside_us.any():
+    elif table.own.inside_us.any():
         lines.append("most of it is in the NCCL stages inside rank 0's host, not in the MPI stage between hosts")
     else:
         lines.append("in every step, the same collectives take far longer than their size needs")

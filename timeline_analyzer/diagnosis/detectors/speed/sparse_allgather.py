@@ -19,7 +19,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     cost = replay.saving(without(Loss.GATHERS))
     if not is_large(cost.ms, replay):
         return
-    rows = replay.table.rows
+    rows = replay.table.own
     gathered_bytes = rows.bytes[rows.is_gradient & (rows.operation == ALLGATHER)].sum() / len(replay.table.steps)
     finding = Finding(
         id="sparse-allgather",

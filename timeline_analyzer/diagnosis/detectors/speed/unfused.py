@@ -33,7 +33,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     replay = evidence.replay
     if replay is None or evidence.context.ranks == 1:
         return
-    table, rows, is_pytorch = replay.table, replay.table.rows, evidence.context.is_pytorch
+    table, rows, is_pytorch = replay.table, replay.table.own, evidence.context.is_pytorch
     per_step = len(rows) / len(table.steps)
     # What a long cycle adds to each call is that finding's cost.
     short_cycle, fused = without(Loss.CYCLE), without(Loss.CYCLE, Loss.CALLS)
@@ -61,7 +61,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _fusion_advice(table: StepTable) -> tuple[str, Settings]:
-    seen_with_previous = np.diff(table.rows.noticed_at_us) == 0
+    seen_with_previous = np.diff(table.own.noticed_at_us) == 0
     if seen_with_previous.mean() > 0.5:
         advice = "They were ready together, so the fusion threshold is too low. It is in bytes: 64M is read as 64."
         return advice, Settings(env={"HOROVOD_FUSION_THRESHOLD": str(128 << 20)})

@@ -33,11 +33,11 @@ _AT_ONCE_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Lateness:
-    """A value for each call. The step table's columns of the same names explain them."""
+    """A value for each call. `Operations` explains the columns."""
 
     late_us: Array
     least_late_us: Array
-    exit_us: Array
+    held_up_us: Array
 
 
 def split_spread(
@@ -76,7 +76,7 @@ def split_spread(
     return Lateness(
         late_us=np.maximum(spread_us - skew_us[segment], 0).astype(np.float32),
         least_late_us=np.maximum(spread_us - most_skew_us[segment], 0).astype(np.float32),
-        exit_us=exit_us[segment].astype(np.float32),
+        held_up_us=exit_us[segment].astype(np.float32),
     )
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from ....recording.collectives import PROBABLY_WAITS, Collectives
-from ....recording.columns import Array, GrowingTable, changes
+from ....recording.collectives import PROBABLY_WAITS, Collectives, Group
+from ....recording.columns import Array, Columns, GrowingTable, changes, zeros
 from ....recording.grouped import running_sum
 from ....recording.intervals import Intervals
+from ....recording.operations import LAST_RANK, Operations
 from ....recording.segments import Segments
 from ....recording.steps import Steps
 from ....recording.table import Cycle, RankDelays, StepTable
@@ -31,24 +33,66 @@ _RUN_PER_STREAM = 3
 _TICKED_SHARE = 0.5
 
 
+@dataclass
+class _LastRank(Columns):
+    """What is inferred of the rank that came last. `Operations` explains the columns."""
+
+    earliest_ready_at_us: Array
+    latest_ready_at_us: Array
+    late_us: Array
+    least_late_us: Array
+    most_late_us: Array
+    held_up_us: Array
+
+
 def tabulate(trace: Trace, division: Division, calls: Calls, cycle: Cycle) -> StepTable:
     steps = division.steps[division.steps.measured]
     ticks = trace.late_ticks if _has_ticks(trace, calls) else None
-    rows, delays = GrowingTable(), GrowingTable()
+    sizes = np.flatnonzero(np.bincount(calls.ranks))  # a timeline shows a process set only by its size
+    rows, last_ranks, delays = GrowingTable(), GrowingTable(), GrowingTable()
     blocks = min(len(calls) // _BLOCK_ROWS + 1, len(steps))
     for first, stop in pairwise(np.linspace(0, len(steps), blocks + 1).astype(np.int32)):
         block = calls[slice(*np.searchsorted(calls.step, [first, stop]))]
         block.step = block.step - first
-        block_rows, block_delays = _fill(block, steps[first:stop], cycle, ticks)
+        block_rows, last_rank, block_delays = _fill(block, steps[first:stop], cycle, ticks, sizes)
         block_rows.step += first
         rows.extend(block_rows)
+        last_ranks.extend(last_rank)
         if block_delays is not None:
             block_delays.step += first
             delays.extend(block_delays)
-    return StepTable(steps, rows.finish(Collectives), cycle, None if ticks is None else delays.finish(RankDelays))
+    collectives = rows.finish(Collectives)
+    return StepTable(
+        steps=steps,
+        groups=[Group("", size) for size in sizes.tolist()],
+        collectives=collectives,
+        operations=_operations(collectives, last_ranks.finish(_LastRank)),
+        cycle=cycle,
+        rank_delays=None if ticks is None else delays.finish(RankDelays),
+        late_input_us=zeros(len(steps)),
+    )
 
 
-def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> tuple[Collectives, RankDelays | None]:
+def _operations(collectives: Collectives, last_rank: _LastRank) -> Operations:
+    """One row for each collective, however many ranks the job has."""
+    count = len(collectives)
+    return Operations(
+        collective=np.arange(count, dtype=np.int32),
+        rank=np.broadcast_to(np.int32(LAST_RANK), count),
+        ready_at_us=collectives.ready_at_us,
+        **vars(last_rank),
+        least_held_up_us=zeros(count),
+        hidden_us=zeros(count),
+        input_us=zeros(count),
+        launch_us=zeros(count),
+        overlap_us=zeros(count),
+        late_overlap_us=zeros(count),
+    )
+
+
+def _fill(
+    calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None, sizes: Array
+) -> tuple[Collectives, _LastRank, RankDelays | None]:
     polls = QueuePolls(calls, cycle.length_us)
     waits = find_waits(calls, steps, polls)
     segments = Segments.cut(waits >= PROBABLY_WAITS, calls.step, calls.end_us, steps)
@@ -61,6 +105,7 @@ def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> 
     rows = Collectives(
         step=calls.step,
         place=calls.places(),
+        group=np.searchsorted(sizes, calls.ranks).astype(np.int16),
         operation=calls.operation,
         is_gradient=calls.gradient_tensors > 0,
         tensors=calls.tensors,
@@ -70,15 +115,9 @@ def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> 
         waits=waits,
         requested_at_us=calls.requested_us,
         ready_at_us=readiness.ready_at_us,
-        earliest_ready_at_us=readiness.earliest_at_us,
-        latest_ready_at_us=readiness.latest_at_us,
         noticed_at_us=readiness.noticed_at_us,
         device_wait_us=np.maximum(readiness.noticed_at_us - calls.negotiated_us, 0).astype(np.float32) * calls.queued,
         last_share=np.where(readiness.was_blocked & ~calls.grouped, 1 / calls.tensors, 1).astype(np.float32),
-        spread_us=readiness.spread_us,
-        late_us=lateness.late_us,
-        least_late_us=lateness.least_late_us,
-        exit_us=lateness.exit_us,
         start_at_us=start_us,
         transfer_end_at_us=calls.transfer_end_us,
         end_at_us=calls.end_us,
@@ -90,8 +129,16 @@ def _fill(calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None) -> 
         on_cpu=on_cpu,
         all_were_ready=on_cpu,
     )
+    last_rank = _LastRank(
+        earliest_ready_at_us=readiness.earliest_at_us,
+        latest_ready_at_us=readiness.latest_at_us,
+        late_us=lateness.late_us,
+        least_late_us=lateness.least_late_us,
+        most_late_us=readiness.spread_us,
+        held_up_us=lateness.held_up_us,
+    )
     delays = None if ticks is None else rank_delays(ticks, segments, polls, lateness.late_us)
-    return rows, delays
+    return rows, last_rank, delays
 
 
 def _link_us(calls: Calls) -> Array:

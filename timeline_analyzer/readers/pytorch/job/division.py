@@ -12,14 +12,14 @@ from ....recording.columns import Array
 from ....recording.intervals import Intervals
 from ....recording.steps import PHASES, Steps
 from ..rank.work import Work
-from .collectives import Joint
+from .collectives import Matched
 from .matching import Match
 
 
 @dataclass(frozen=True)
 class Division:
     steps: Steps
-    of_row: Array  # for each joint row, an index into `steps`
+    of_row: Array  # for each matched collective, an index into `steps`
     begin_us: Array  # a row for each match and a column for each step, on the reference's clock
     end_us: Array
 
@@ -32,21 +32,21 @@ class Division:
         return np.array(rows, float)
 
 
-def exits_us(match: Match, joint: Joint, rows: Array) -> Array:
+def exits_us(match: Match, matched: Matched, rows: Array) -> Array:
     """When a rank left these collectives, and all before them. For one that it was not in, the others' time counts."""
-    own = match.row[joint.source[rows]]
-    others_us = np.maximum.accumulate(joint.end_us)[rows]
+    own = match.row[matched.source[rows]]
+    others_us = np.maximum.accumulate(matched.end_us)[rows]
     return np.where(own >= 0, match.rank.waits.done_us[own] + match.offset_us, others_us)
 
 
-def divide(matches: list[Match], joint: Joint) -> Division:
+def divide(matches: list[Match], matched: Matched) -> Division:
     """The first step only shows when the second began, because the ranks start to profile at different times."""
-    marks, of_row = np.unique(joint.step, return_inverse=True)
-    last_rows = np.searchsorted(joint.step, marks, "right") - 1
+    marks, of_row = np.unique(matched.step, return_inverse=True)
+    last_rows = np.searchsorted(matched.step, marks, "right") - 1
     is_sound = np.logical_and.reduce([match.agrees[marks] for match in matches])
     measured = is_sound & np.append(False, is_sound[:-1] & (np.diff(marks) == 1))
 
-    end_us = np.array([exits_us(match, joint, last_rows) for match in matches])
+    end_us = np.array([exits_us(match, matched, last_rows) for match in matches])
     begin_us = np.roll(end_us, 1, axis=1)
     for step in np.flatnonzero(~measured).tolist():
         begin_us[:, step] = [
@@ -55,15 +55,15 @@ def divide(matches: list[Match], joint: Joint) -> Division:
     if not measured.any():
         measured = is_sound & (np.arange(len(marks)) == np.flatnonzero(is_sound).max(initial=-1))
 
-    ends_us = np.maximum.accumulate(joint.end_us)[last_rows]
+    ends_us = np.maximum.accumulate(matched.end_us)[last_rows]
     begins_us = np.minimum(begin_us.max(axis=0), ends_us)
     follows = np.flatnonzero(measured[1:] & is_sound[:-1]) + 1
     begins_us[follows] = ends_us[follows - 1]
-    collectives = matches[0].rank.collectives[joint.source]
+    collectives = matches[0].rank.collectives[matched.source]
     gradient_bytes = collectives.bytes * collectives.is_gradient
     gradient_bytes *= np.where(collectives.operation == REDUCESCATTER, np.maximum(collectives.ranks, 1), 1)
     on_stream = collectives.library == "nccl"
-    queued = Intervals.of(joint.ready_us[on_stream], np.maximum(joint.start_us, joint.ready_us)[on_stream])
+    queued = Intervals.of(matched.ready_us[on_stream], np.maximum(matched.start_us, matched.ready_us)[on_stream])
     steps = Steps(
         number=matches[0].rank.marks.number[marks],
         begin_us=begins_us,
@@ -71,7 +71,7 @@ def divide(matches: list[Match], joint: Joint) -> Division:
         bytes=np.bincount(of_row, gradient_bytes).astype(np.int64),
         measured=measured & (ends_us > begins_us),
         interrupted=np.zeros(len(marks), bool),
-        phase_us=_phases_us(joint, begins_us, ends_us),
+        phase_us=_phases_us(matched, begins_us, ends_us),
         queue_wait_us=queued.within(begins_us, ends_us),
     )
     return Division(steps, of_row, begin_us, end_us)
@@ -87,9 +87,9 @@ def _begin_us(match: Match, mark: int, end_us: int) -> int:
     return int(marks.begin_us[own] + match.offset_us - tail_us)
 
 
-def _phases_us(joint: Joint, begins_us: Array, ends_us: Array) -> Array:
-    transferring = Intervals.of(joint.ready_us, joint.end_us)
-    communicating = transferring | Intervals.of(joint.first_ready_us, joint.ready_us)
+def _phases_us(matched: Matched, begins_us: Array, ends_us: Array) -> Array:
+    transferring = Intervals.of(matched.ready_us, matched.end_us)
+    communicating = transferring | Intervals.of(matched.first_ready_us, matched.ready_us)
     transfer_us, communication_us = (spans.within(begins_us, ends_us) for spans in (transferring, communicating))
     phase_us = np.zeros((len(ends_us), len(PHASES)), np.int64)
     phase_us[:, PHASES.index("transfer")] = transfer_us

@@ -18,7 +18,7 @@ _LARGEST_SHIFT = 50
 # A shift beats the one that the hosts' clocks suggest if it fits this many steps this many times as well.
 _FEWEST_FITTED, _BETTER_FIT = 4, 3
 # Two ranks' spans may miss each other by this much, and still be of one collective.
-_SLACK_US = 10_000
+SLACK_US = 10_000
 # The distance between two ranks' ends of a step varies by less than this share of the step.
 _DRIFT_SHARE = 0.1
 
@@ -41,8 +41,8 @@ def match(rank: Rank, reference: Rank) -> Match:
     if rank is reference:
         return Match(rank, 0, np.arange(len(row)), step, agrees)
 
-    own, groups = _by_step_and_kind(rank), set(rank.collectives.group.tolist())
-    for index, kinds in _by_step_and_kind(reference).items():
+    own, groups = by_step_and_kind(rank), set(rank.collectives.group.tolist())
+    for index, kinds in by_step_and_kind(reference).items():
         for (group, operation), rows in kinds.items():
             counterparts = own[step[index]][group, operation] if step[index] >= 0 else []
             if len(counterparts) == len(rows):
@@ -64,10 +64,10 @@ def is_of_another_attempt(entry: Match, reference: Rank) -> bool:
     distances_us = _step_ends_us(rank)[entry.step[common]] - _step_ends_us(reference)[common]
     step_us = np.median(reference.marks.end_us - reference.marks.begin_us)
     is_at_another_time = abs(np.median(distances_us)) > reference.end_us - reference.begin_us
-    return bool(is_at_another_time and _jitter(distances_us) > max(_SLACK_US, _DRIFT_SHARE * step_us))
+    return bool(is_at_another_time and _jitter(distances_us) > max(SLACK_US, _DRIFT_SHARE * step_us))
 
 
-def _by_step_and_kind(rank: Rank) -> dict[int, dict[tuple[str, int], list[int]]]:
+def by_step_and_kind(rank: Rank) -> dict[int, dict[tuple[str, int], list[int]]]:
     """A group's ranks call its collectives in one order. Sends have no such order, and stay unmatched."""
     rows: dict[int, dict[tuple[str, int], list[int]]] = defaultdict(lambda: defaultdict(list))
     collectives = rank.collectives
@@ -135,4 +135,4 @@ def _without_impossible(rank: Rank, reference: Rank, row: Array, offset_us: int)
         return row
     own, other = rank.collectives[row], reference.collectives
     gap_us = np.maximum(own.ready_us + offset_us - other.end_us, other.ready_us - own.end_us - offset_us)
-    return np.where(np.isin(other.operation, _SYNCHRONISING) & (gap_us > _SLACK_US), -1, row)
+    return np.where(np.isin(other.operation, _SYNCHRONISING) & (gap_us > SLACK_US), -1, row)

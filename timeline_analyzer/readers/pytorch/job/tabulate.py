@@ -3,94 +3,139 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from ....recording.collectives import PROBABLY_WAITS, Collectives
-from ....recording.columns import Array
+from ....recording.collectives import Collectives, Group
+from ....recording.columns import Array, zeros
 from ....recording.grouped import running_sum
-from ....recording.intervals import Intervals
-from ....recording.segments import Segments
-from ....recording.table import DEFAULT_CYCLE_US, Compute, Cycle, RankDelays, StepTable
+from ....recording.steps import Steps
+from ....recording.table import DEFAULT_CYCLE_US, Cycle, RankDelays, StepTable
+from ..rank.collectives import Collectives as RankCollectives
 from ..rank.work import Work
-from .collectives import Joint
-from .division import Division, exits_us
+from .collectives import Matched, Participation, of_other_groups
+from .division import Division
 from .matching import Match
+from .operations import find_operations
 
 
-def tabulate(matches: list[Match], joint: Joint, division: Division, world: int) -> StepTable:
+def tabulate(matches: list[Match], matched: Matched, division: Division, world: int) -> StepTable:
     measured = division.steps.measured
-    steps, chosen = division.steps[measured], np.flatnonzero(measured[division.of_row])
-    step = (np.cumsum(measured) - 1)[division.of_row[chosen]].astype(np.int32)
-    kept, collectives = joint[chosen], matches[0].rank.collectives[joint.source[chosen]]
-    segments = Segments.cut(kept.waits >= PROBABLY_WAITS, step, kept.end_us, steps)
-    since_begin_us = np.maximum(kept.ready_us - segments.begin_us[segments.of_row], 0)
-    held_up_us, usual_us, compute = _ranks_at_rows(matches, joint, division, chosen, segments)
-    late_us = np.maximum(since_begin_us - held_up_us - usual_us, 0).astype(np.float32) * (len(matches) > 1)
+    steps = division.steps[measured]
+    shared = replace(matched, step=(np.cumsum(measured) - 1)[division.of_row])[measured[division.of_row]]
+    kept, participants = _with_other_groups(shared, matches, steps)
+    owned = [
+        participant.collective[kept.owner[participant.collective] == n] for n, participant in enumerate(participants)
+    ]
+    described = [match.rank.collectives[kept.source[rows]] for match, rows in zip(matches, owned, strict=True)]
+    messages = RankCollectives.join(described)[np.argsort(np.concatenate(owned))]
+    start_us, link_us, place = _as_their_owners_saw_them(kept, participants, owned)
+    sizes = np.where(messages.ranks > 0, messages.ranks, world)
+    groups, group = _groups(messages.group, sizes, participants)
 
-    nothing = np.zeros(len(kept), np.float32)
-    can_shrink = collectives.is_gradient & (collectives.element_bytes > 2)
-    start_us = _start_us(kept)
-    rows = Collectives(
-        step=step,
-        place=running_sum(step, np.ones(len(step), np.int64)) - 1,
-        operation=collectives.operation,
-        is_gradient=collectives.is_gradient,
+    can_shrink = messages.is_gradient & (messages.element_bytes > 2)
+    collectives = Collectives(
+        step=kept.step.astype(np.int32),
+        place=place,
+        group=group,
+        operation=messages.operation,
+        is_gradient=messages.is_gradient,
         tensors=np.ones(len(kept), np.int32),
-        bytes=collectives.bytes,
-        fp16_bytes=np.where(
-            can_shrink, collectives.bytes * 2 // np.maximum(collectives.element_bytes, 1), collectives.bytes
-        ),
-        ranks=np.where(collectives.ranks > 0, collectives.ranks, world),
+        bytes=messages.bytes,
+        fp16_bytes=np.where(can_shrink, messages.bytes * 2 // np.maximum(messages.element_bytes, 1), messages.bytes),
+        ranks=sizes,
         waits=kept.waits,
         requested_at_us=kept.first_ready_us,
         ready_at_us=kept.ready_us,
-        earliest_ready_at_us=kept.ready_us,
-        latest_ready_at_us=kept.ready_us,
         noticed_at_us=kept.ready_us,
-        device_wait_us=nothing,
-        last_share=nothing + 1,
-        # Every rank's own time is measured, so none of the spread is in doubt.
-        spread_us=late_us,
-        late_us=late_us,
-        least_late_us=late_us,
-        exit_us=np.minimum(held_up_us, since_begin_us).astype(np.float32),
+        device_wait_us=zeros(len(kept)),
+        last_share=zeros(len(kept)) + 1,
         start_at_us=start_us,
         transfer_end_at_us=kept.end_us,
         end_at_us=kept.end_us,
-        link_us=_shared_us(start_us, kept.end_us),
-        drain_us=nothing,
-        inside_us=nothing,
-        local_us=nothing,
-        on_stream=collectives.library == "nccl",
-        on_cpu=collectives.library != "nccl",
+        link_us=link_us,
+        drain_us=zeros(len(kept)),
+        inside_us=zeros(len(kept)),
+        local_us=zeros(len(kept)),
+        on_stream=messages.library == "nccl",
+        on_cpu=messages.library != "nccl",
         all_were_ready=kept.all_were_ready,
     )
-    delays = _rank_delays(matches, division, world) if len(matches) > 1 else None
     return StepTable(
         steps=steps,
-        rows=rows,
+        groups=groups,
+        collectives=collectives,
+        operations=find_operations(collectives, steps, participants, division.begin_us[:, measured]),
         cycle=Cycle(DEFAULT_CYCLE_US, "none"),
-        rank_delays=delays,
-        compute=compute,
+        rank_delays=_rank_delays(matches, division, world) if len(matches) > 1 else None,
+        late_input_us=_usual_rank(_per_step_us(matches, division, Work.waiting_for_both_us)),
         library_polls=False,
-        gathers_weights=bool((collectives.is_gradient & collectives.is_scattered).any()),
+        gathers_weights=bool((messages.is_gradient & messages.is_scattered).any()),
         lacks_ranks=len(matches) < (world or 2),
     )
 
 
+def _with_other_groups(shared: Matched, matches: list[Match], steps: Steps) -> tuple[Matched, list[Participation]]:
+    """All collectives of these steps, in the order in which the last rank reached them."""
+    others, in_others = of_other_groups(matches, steps)
+    both = Matched.join([shared, others])
+    order = np.lexsort((both.ready_us, both.step))
+    order = order[both.step[order] >= 0]
+    position = np.full(len(both), -1, np.int32)
+    position[order] = np.arange(len(order))
+    participants = []
+    for match, in_other in zip(matches, in_others, strict=True):
+        collective = np.append(position[: len(shared)], position[len(shared) + in_other.collective])
+        source = np.append(match.row[shared.source], in_other.source)
+        kept = np.flatnonzero((collective >= 0) & (source >= 0))
+        kept = kept[np.argsort(collective[kept])]
+        participants.append(Participation(match, collective[kept], source[kept]))
+    return both[order], participants
+
+
+def _as_their_owners_saw_them(
+    matched: Matched, participants: list[Participation], owned: list[Array]
+) -> tuple[Array, Array, Array]:
+    """Each collective's start, its own time on the link, and its place in the step. No two owners share a place."""
+    start_us, place = np.zeros((2, len(matched)), np.int64)
+    link_us, places_taken = np.zeros(len(matched), np.float32), 0
+    for participant, rows in zip(participants, owned, strict=True):
+        if len(rows):
+            own, is_owned = matched[participant.collective], np.isin(participant.collective, rows)
+            start_us[rows] = _start_us(own)[is_owned]
+            link_us[rows] = _shared_us(_start_us(own), own.end_us)[is_owned]
+            place[rows] = places_taken + running_sum(matched.step[rows], np.ones(len(rows), np.int64)) - 1
+            places_taken = int(place[rows].max()) + 1
+    return start_us, link_us, place
+
+
+def _groups(names: Array, sizes: Array, participants: list[Participation]) -> tuple[list[Group], Array]:
+    """The groups, and each collective's. Those that the traces do not name are told apart only by their size."""
+    distinct_names, name = np.unique(names, return_inverse=True)
+    keys, group = np.unique(np.column_stack([name, sizes]), axis=0, return_inverse=True)
+    group = group.reshape(-1).astype(np.int32)
+    members: list[list[int]] = [[] for _ in keys]
+    for participant in participants:
+        for index in np.unique(group[participant.collective]).tolist():
+            members[index].append(participant.match.rank.number or 0)
+    groups = [
+        Group(str(distinct_names[name_index]), size, tuple(sorted(ranks)))
+        for (name_index, size), ranks in zip(keys.tolist(), members, strict=True)
+    ]
+    return groups, group
+
+
 def _usual_rank(values: Array) -> Array:
     """The lower median over the ranks, which are the first axis. Of two ranks, that is the quicker one."""
-    ordered = np.sort(values, axis=0)  # NaN stands for a rank that took no part, and comes last
-    middle = (np.count_nonzero(~np.isnan(ordered), axis=0) - 1) // 2
-    usual: Array = np.take_along_axis(ordered, middle[np.newaxis], axis=0)[0]
+    usual: Array = np.quantile(values, 0.5, axis=0, method="lower")
     return usual
 
 
-def _start_us(joint: Joint) -> Array:
+def _start_us(matched: Matched) -> Array:
     """On an idle link, a transfer counts from the last rank's arrival."""
-    free_us = np.append(joint.ready_us[0], np.maximum.accumulate(joint.end_us)[:-1])
-    start_us: Array = np.clip(np.minimum(joint.start_us, free_us), joint.ready_us, joint.end_us)
+    free_us = np.append(matched.ready_us[0], np.maximum.accumulate(matched.end_us)[:-1])
+    start_us: Array = np.clip(np.minimum(matched.start_us, free_us), matched.ready_us, matched.end_us)
     return start_us
 
 
@@ -105,57 +150,8 @@ def _shared_us(start_us: Array, end_us: Array) -> Array:
     return shared_us.astype(np.float32)
 
 
-def _ranks_at_rows(
-    matches: list[Match], joint: Joint, division: Division, chosen: Array, segments: Segments
-) -> tuple[Array, Array, Compute]:
-    """What the ranks did between the start of a row's segment and their arrival at that row.
-
-    Returns how long transfers held the last rank up, how long a usual rank worked, and the table's `compute`.
-    A rank's times are counted from its own exit from the segment before. So an error in its clock changes none of them.
-    """
-    first_rows = chosen[segments.first_row]
-    step = division.of_row[first_rows]
-    begins_step = np.diff(step, prepend=-1) != 0
-    transferring = Intervals.of(joint.ready_us, joint.end_us)
-    held_up_us, awaited_us, overlap_us = np.zeros((3, len(chosen)))
-    worked_us, input_us, launch_us, until_done_us = np.full((4, len(matches), len(chosen)), np.nan)
-
-    for index, match in enumerate(matches):
-        work, own = match.rank.work, match.row[joint.source[chosen]]
-        left_us = np.where(begins_step, division.begin_us[index, step], exits_us(match, joint, first_rows - 1))
-        from_us = left_us[segments.of_row] - match.offset_us
-        until_us = np.maximum(match.rank.collectives.ready_us[own], from_us)
-        for readings, clock in ((worked_us, work.own_us), (input_us, work.input_us), (launch_us, work.launch_us)):
-            readings[index] = np.where(own >= 0, clock(until_us) - clock(from_us), np.nan)
-
-        is_last = joint.last_rank[chosen] == index
-        window_us = (from_us[is_last], until_us[is_last])
-        held_up_us[is_last] = _on_the_link_us(work.waiting, transferring, match.offset_us, *window_us)
-        awaited_us[is_last] = _on_the_link_us(match.rank.waits.awaited, transferring, match.offset_us, *window_us)
-        done_us = np.maximum(match.rank.waits.done_us[own], until_us)
-        until_done_us[index] = np.where(own >= 0, work.own_us(done_us) - work.own_us(from_us), np.nan)
-        overlap_us[is_last] = (work.own_us(done_us) - work.own_us(until_us))[is_last]
-
-    usual_us = np.minimum(_usual_rank(until_done_us), (segments.end_us - segments.begin_us)[segments.of_row])
-    late_input_us = np.zeros(len(chosen))
-    ends_step = np.diff(division.of_row[chosen], append=-1) != 0
-    late_input_us[ends_step] = _usual_rank(_per_step_us(matches, division, Work.waiting_for_both_us))
-    idle_us = (_usual_rank(input_us), _usual_rank(launch_us), late_input_us)
-    columns = (overlap_us, awaited_us - held_up_us, usual_us, *idle_us)
-    return held_up_us, _usual_rank(worked_us), Compute(*(column.astype(np.float32) for column in columns))
-
-
 def _per_step_us(matches: list[Match], division: Division, clock: Callable[[Work, Array], Array]) -> Array:
     return division.elapsed_us(matches, clock)[:, division.steps.measured]
-
-
-def _on_the_link_us(own: Intervals, transferring: Intervals, offset_us: int, from_us: Array, until_us: Array) -> Array:
-    """How much of a rank's intervals falls into each window while a transfer runs."""
-
-    def link_clock(times_us: Array) -> Array:
-        return transferring.before(times_us + offset_us)
-
-    return Intervals(link_clock(own.begin_us), link_clock(own.end_us)).within(link_clock(from_us), link_clock(until_us))
 
 
 def _rank_delays(matches: list[Match], division: Division, world: int) -> RankDelays:
