@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from timeline_analyzer import __version__
-from timeline_analyzer.diagnosis.detectors import RUN_DETECTORS, STRETCH_DETECTORS
-from timeline_analyzer.diagnosis.kinds import KINDS
+from timeline_analyzer.core.finding_ids import FindingId
+from timeline_analyzer.logs.errors.rules import known_rules
 
 from .real_hosts import JOBS, ROOT, STACK
 from .synthetic import SAMPLES
@@ -68,19 +68,15 @@ def ids_in_source(folder, pattern):
 
 
 def test_every_finding_and_cause_is_in_the_manual():
-    ids = ids_in_source(".", r'(?:\bid=|_note\(|_fault\(|Cause\()\s*"([a-z-]+)"')
-    assert len(ids) > 50
-    assert ids | KINDS.keys() <= set(re.findall(r"`([a-z-]+)`", (ROOT / "docs" / "findings.md").read_text()))
+    causes = ids_in_source(".", r'Cause\(\s*"([a-z-]+)"')
+    assert len(causes) > 10
+    assert causes | set(FindingId) <= set(re.findall(r"`([a-z-]+)`", (ROOT / "docs" / "findings.md").read_text()))
 
 
-def test_every_detector_is_listed_and_every_finding_has_a_kind():
-    modules = {
-        path.stem
-        for path in (ROOT / "timeline_analyzer/diagnosis/detectors").glob("*/[a-z]*.py")
-        if "def detect(" in path.read_text()
-    }
-    assert {detect.__module__.rpartition(".")[2] for detect in RUN_DETECTORS + STRETCH_DETECTORS} == modules
-    assert ids_in_source("diagnosis/detectors", r'(?:\bid=|_note\()\s*"([a-z-]+)"') <= KINDS.keys()
+def test_every_id_is_used_and_none_is_spelt_as_text():
+    by_rules = {rule.finding.name for rule in known_rules().all}
+    assert ids_in_source(".", r"FindingId\.([A-Z_]+)") | by_rules == set(FindingId.__members__)
+    assert ids_in_source(".", r'(?:\bid=|_note\()\s*"([a-z-]+)"') == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .core.context import JobContext, Throughput
 from .core.errors import InputError
+from .core.finding_ids import FindingId
 from .core.findings import Finding, plain_note
 from .core.transport import Transport
 from .core.units import format_names
@@ -106,7 +107,9 @@ def study(
     hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
     recording, notes = _read_timeline(inputs, hints, progress)
     if inputs.step_logs and not step_times and not inputs.heartbeat:
-        notes.append(plain_note("incomplete-run", f"{inputs.step_logs[0]} is damaged, so pauses are not judged."))
+        notes.append(
+            plain_note(FindingId.INCOMPLETE_RUN, f"{inputs.step_logs[0]} is damaged, so pauses are not judged.")
+        )
     if other_traces:
         notes.append(_other_attempts_note(other_traces))
     seen = recording.ranks if recording else None
@@ -120,7 +123,9 @@ def study(
     context = with_host_facts(context, inputs.hosts)
     samples = read_samples(inputs.samples)
     if inputs.samples and not samples and not inputs.heartbeat:
-        notes.append(plain_note("incomplete-run", f"{inputs.samples[0]} is damaged, so the hosts' load is not judged."))
+        notes.append(
+            plain_note(FindingId.INCOMPLETE_RUN, f"{inputs.samples[0]} is damaged, so the hosts' load is not judged.")
+        )
     if recording and not recording.profile:
         history = _history_of(recording, inputs, samples, notes)
         recording.job_bytes = float(history.steps.bytes.sum())
@@ -139,7 +144,9 @@ def study(
     )
     source = recording if recording is None or recording.profile else history
     if metric is not None and not facts.throughput:
-        notes.append(plain_note("metric-not-found", f"No line of the log matches --metric {metric!r} with a number."))
+        notes.append(
+            plain_note(FindingId.METRIC_NOT_FOUND, f"No line of the log matches --metric {metric!r} with a number.")
+        )
     findings = [without_unknown_steps(found, first_unknown, whole_history) for found in diagnosis.findings]
     if inputs.earlier_attempts and not steps:
         earlier = about_earlier_attempts([_earlier_attempt(folder, link_gbit_s) for folder in inputs.earlier_attempts])
@@ -176,7 +183,7 @@ def _earlier_attempt(folder: Path, link_gbit_s: float | None) -> EarlierAttempt:
 def _other_attempts_note(traces: Sequence[PathLike]) -> Finding:
     names = format_names([os.path.basename(trace) for trace in traces], 3)
     summary = f"The job started more than once, and one attempt was read. These traces are of another: {names}."
-    return plain_note("traces-left-out", summary, "To read them, give them to `analyze` by name.")
+    return plain_note(FindingId.TRACES_LEFT_OUT, summary, "To read them, give them to `analyze` by name.")
 
 
 def _history_of(recording: Recording, inputs: Inputs, samples: Samples, notes: list[Finding]) -> StepHistory:
@@ -185,7 +192,9 @@ def _history_of(recording: Recording, inputs: Inputs, samples: Samples, notes: l
         try:
             steps = with_summary(steps, read_summary(inputs.summary))
         except InputError as error:
-            notes.append(plain_note("incomplete-run", f"{error}. Only the steps that the timeline holds are judged."))
+            notes.append(
+                plain_note(FindingId.INCOMPLETE_RUN, f"{error}. Only the steps that the timeline holds are judged.")
+            )
     if epoch_us is None and samples.timeline_seen_s:
         epoch_us = round(samples.timeline_seen_s * 1e6)
     return StepHistory(steps, epoch_us)
@@ -240,7 +249,7 @@ def _read_timeline(
     """A run that left no usable timeline still has a log to diagnose."""
     record = inputs.record
     notes = [
-        plain_note("incomplete-run", f"{note[0].upper()}{note[1:].rstrip('.')}.")
+        plain_note(FindingId.INCOMPLETE_RUN, f"{note[0].upper()}{note[1:].rstrip('.')}.")
         for note in (record.notes if record else [])
     ]
     if inputs.timeline is None and not inputs.traces:
@@ -252,14 +261,17 @@ def _read_timeline(
             recording = read_traces(inputs.traces, context, progress)
     except InputError as error:
         if isinstance(error, EmptyTracesError) and inputs.step_logs:
-            return None, [*notes, plain_note("too-few-steps", "The profiler stopped before one whole step had ended.")]
+            return None, [
+                *notes,
+                plain_note(FindingId.TOO_FEW_STEPS, "The profiler stopped before one whole step had ended."),
+            ]
         if not record:
             raise
         problem = "The timeline holds no step yet." if inputs.heartbeat else f"{error}."
-        return None, [*notes, plain_note("incomplete-run", problem)]
+        return None, [*notes, plain_note(FindingId.INCOMPLETE_RUN, problem)]
     if record and record.outcome.succeeded and recording.cut_off:
         summary = "The job ended well, but its timeline is cut off. The disk that it went to may have been full."
         notes.append(
-            plain_note("incomplete-run", summary, "Set HVD_TIMELINE_SCRATCH to a local folder with more room.")
+            plain_note(FindingId.INCOMPLETE_RUN, summary, "Set HVD_TIMELINE_SCRATCH to a local folder with more room.")
         )
     return recording, notes

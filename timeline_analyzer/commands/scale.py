@@ -6,6 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from ..core.errors import InputError
+from ..core.finding_ids import FindingId
 from .arguments import add_metric_arguments, check_metric, share
 from .printing.output import add_report_arguments, print_report, say
 from .series import add_series_arguments, list_runs, run_series
@@ -54,7 +55,9 @@ def _breach(scaling: Scaling, least_share: float) -> str | None:
     from ..comparison.thresholds import largest_efficiency
 
     points = scaling.reading.points
-    if len(points) < 2 or any(finding.id in ("rung-failed", "ladder-unfinished") for finding in scaling.findings):
+    if len(points) < 2 or any(
+        finding.id in (FindingId.RUNG_FAILED, FindingId.LADDER_UNFINISHED) for finding in scaling.findings
+    ):
         return "not all sizes were measured"
     efficiency = largest_efficiency(scaling.reading)
     if efficiency >= least_share - 1e-9:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ..core.finding_ids import FindingId
 from ..core.findings import Finding, Severity
 from ..core.units import counted, format_duration, format_figure, format_names
 
@@ -133,7 +134,7 @@ def _slow_hosts(rungs: list[Measurement]) -> Iterator[tuple[float, Finding, Meas
         share = slow[0].per_rank / best.per_rank
         names = format_names([rung.host_names[0] for rung in slow])
         finding = Finding(
-            id="slow-host",
+            id=FindingId.SLOW_HOST,
             severity=_severity(share),
             summary=f"The loss is on {names}: alone, {slow[0].host_names[0]} reaches {share:.0%} of "
             f"{best.host_names[0]}.",
@@ -206,7 +207,7 @@ def _longer_but_not_slower(steps: list[tuple[Measurement, Measurement]]) -> Iter
             and rung.throughput > previous.throughput
         ):
             yield Finding(
-                id="longer-not-slower",
+                id=FindingId.LONGER_NOT_SLOWER,
                 severity="note",
                 summary=f"{rung} take longer than {previous}, but do more work: "
                 f"{rung.throughput / previous.throughput:.2f}x the samples a second. That is no slowdown.",

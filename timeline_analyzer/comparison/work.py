@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..core.finding_ids import FindingId
 from ..core.findings import Finding, plain_note
 from .scaling import Measurement, Reading, read_scaling
 
@@ -40,7 +41,7 @@ class WorkQuestion:
             for work, reading in ((self.usual, usual), (self.other, other))
         ]
         advice = f"Answer with --work {self.usual} for the first, or --work {self.other} for the second."
-        question = plain_note("equal-work-assumed", " ".join([self.question, *answers]), advice)
+        question = plain_note(FindingId.EQUAL_WORK_ASSUMED, " ".join([self.question, *answers]), advice)
         return replace(usual, findings=findings), question
 
     def _with_condition(self, finding: Finding, is_sure: bool) -> Finding:

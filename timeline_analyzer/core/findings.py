@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .finding_ids import FindingId
 from .settings import Settings
 
 Severity = Literal["critical", "warning", "note"]
@@ -17,7 +18,7 @@ SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "note")
 class Finding:
     """One thing that was seen, what it costs and what to do about it."""
 
-    id: str
+    id: str  # the value of a FindingId
     severity: Severity
     summary: str
     evidence: list[str]
@@ -36,7 +37,10 @@ class Finding:
     step_ms: float | None = None  # the mean step of its own stretch, where that is not the whole run
     link_state: LinkState | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", str(self.id))  # users get plain text
 
-def plain_note(name: str, summary: str, advice: str = "") -> Finding:
+
+def plain_note(name: FindingId, summary: str, advice: str = "") -> Finding:
     """A remark with no evidence and no cost."""
     return Finding(id=name, severity="note", summary=summary, evidence=[], advice=advice)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..core.finding_ids import FindingId
 from ..core.findings import Finding
 from ..core.settings import Settings
 from ..core.units import format_ms
@@ -64,7 +65,9 @@ def settle_account(replay: Replay, findings: Sequence[Finding]) -> Account:
 
 def _is_all_compute(replay: Replay, findings: Sequence[Finding]) -> bool:
     kinds = [kind_of(finding) for finding in findings]
-    waits_between_steps = any(finding.id == "between-steps" and finding.severity != "note" for finding in findings)
+    waits_between_steps = any(
+        finding.id == FindingId.BETWEEN_STEPS and finding.severity != "note" for finding in findings
+    )
     has_fault = waits_between_steps or any(kind.explains or kind.is_fatal for kind in kinds)
     # A rank that never waits may be the one that the missing ranks wait for.
     return len(replay.table.steps) >= FEW_STEPS and not has_fault and not replay.table.lacks_ranks
@@ -86,7 +89,7 @@ def _cycle_unknown(table: StepTable) -> Finding | None:
     if cycle_ms < _HARMLESS_CYCLE_MS or most_ms < _SUM_WARNING_SHARE * table.mean_ms:
         return None
     return Finding(
-        id="cycle-unknown",
+        id=FindingId.CYCLE_UNKNOWN,
         severity="note",
         summary="The step's time goes to compute, or to waiting for a long cycle. This timeline does not show which.",
         evidence=[f"Horovod's cycle could be as long as {format_ms(cycle_ms)}"],
@@ -100,7 +103,7 @@ def _compute_bound(replay: Replay, lost: Estimate) -> Finding:
     adds_ms = lost.ms - replay.saved_ms(without(Loss.INPUT, Loss.LAUNCHES)) if table.shows_work else lost.ms
     tool = "open a trace in Perfetto" if table.shows_work else "use the framework's profiler"
     return Finding(
-        id="compute-bound",
+        id=FindingId.COMPUTE_BOUND,
         severity="note",
         summary="The step's time goes to compute or the input pipeline. Tuning the network will not help.",
         evidence=[f"communication adds {format_ms(adds_ms)} to a step of {format_ms(table.mean_ms)}"],
@@ -123,7 +126,7 @@ def _unexplained_wait(replay: Replay, explained: Scenario, unexplained_ms: float
         evidence.append(f"our model of the step is off by {replay.error:.0%} for this job, so no other cost is given")
     is_one_large_part = largest_first[0][1] >= WARNING_SHARE * step_ms or not replay.is_reliable
     return Finding(
-        id="unexplained-wait",
+        id=FindingId.UNEXPLAINED_WAIT,
         severity=severity_of(max(unexplained_ms, abs(replay.missing_ms)), step_ms, suspicion=True)
         if is_one_large_part
         else "note",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..core.context import JobContext
+from ..core.finding_ids import FindingId
 from ..core.findings import Finding
 from ..core.transport import Transport
 from ..hosts.facts import HostFacts
@@ -137,11 +138,13 @@ def _judge(evidence: Evidence, lasting: list[Finding], stretch: Stretch | None, 
     if stretch:
         level = level_of(stretch, account.lost.ms if account else None, evidence.load)
         if usual and (slowdown := find_slowdown(level, usual, is_profiled=evidence.context.is_pytorch)):
-            findings = [finding for finding in findings if finding.id != "compute-bound"] + [slowdown]
+            findings = [finding for finding in findings if finding.id != FindingId.COMPUTE_BOUND] + [slowdown]
         findings = refined(findings, evidence, level, usual)
         if not account:  # then the run's own figures do not have this stretch's step time
             findings = [replace(f, step_ms=level.step_ms) if f.cost_ms_per_step else f for f in findings]
-    if account and "unexplained-wait" in _ids(account.findings) - _ids(findings):  # the samples have explained it
+    if account and FindingId.UNEXPLAINED_WAIT in _ids(account.findings) - _ids(
+        findings
+    ):  # the samples have explained it
         account = replace(account, unexplained_ms=0)
     return Judgement(merge_findings(findings, evidence), account, level, len(stretch.steps) if stretch else 0)
 
@@ -164,5 +167,5 @@ def _by_stretch(
 def _with_added(findings: list[Finding], added: list[Finding]) -> list[Finding]:
     added = [finding for finding in added if finding.from_step or finding.id not in _ids(findings)]
     if any(finding.severity != "note" and finding.cost_ms_per_step for finding in added):
-        findings = [finding for finding in findings if finding.id != "compute-bound"]
+        findings = [finding for finding in findings if finding.id != FindingId.COMPUTE_BOUND]
     return by_importance(finding_groups(findings) + finding_groups(added))

@@ -1,9 +1,10 @@
-"""Every finding that `analyze` can give. A test holds the manual's list, and the detectors, to this one."""
+"""What some findings mean for the rest of a diagnosis."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..core.finding_ids import FindingId
 from ..core.findings import Finding
 from ..replay.scenario import Loss
 
@@ -18,73 +19,27 @@ _PLAIN, _FATAL = FindingKind(), FindingKind(is_fatal=True)
 _TRANSFERS = FindingKind(explains=(Loss.LINK, Loss.SLOW_PEER))
 
 # These say that nothing is wrong, so they must hold for every step of the run.
-ALL_CLEAR = ("compute-bound", "cycle-unknown")
+ALL_CLEAR = (FindingId.COMPUTE_BOUND, FindingId.CYCLE_UNKNOWN)
 
-KINDS = {
-    "slow-transfer": FindingKind(explains=(Loss.LINK,)),
-    "queue-stall": _TRANSFERS,
-    "slow-peer": _TRANSFERS,
-    "negotiation-delay": FindingKind(explains=(Loss.LATE_RANKS,)),
-    "long-cycle": FindingKind(explains=(Loss.CYCLE,)),
-    "unfused": FindingKind(explains=(Loss.CALLS,)),
-    "sparse-allgather": FindingKind(explains=(Loss.GATHERS,)),
-    "slow-steps": FindingKind(explains=(Loss.PAUSES, Loss.STALLS)),
-    "input-bound": FindingKind(explains=(Loss.INPUT,)),
-    "launch-bound": FindingKind(explains=(Loss.LAUNCHES,)),
-    "cpu-starved": _PLAIN,
-    "slowdown": _PLAIN,
-    "between-steps": _PLAIN,
-    "unexplained-wait": _PLAIN,
-    "compute-bound": _PLAIN,
-    "job-failed": _FATAL,
-    "job-stopped": _PLAIN,
-    "logged-error": _PLAIN,
-    "stalled-rank": _FATAL,
-    "no-progress": _FATAL,
-    "completion-error": _FATAL,
-    "no-transport": _FATAL,
-    "separate-jobs": _FATAL,
-    "tcp-fallback": _PLAIN,
-    "tcp-in-use": _PLAIN,
-    "transport-unknown": _PLAIN,
-    "rdma-in-doubt": _PLAIN,
-    "no-gpudirect": _PLAIN,
-    "partial-gpudirect": _PLAIN,
-    "wrong-interface": _PLAIN,
-    "faster-interface": _PLAIN,
-    "idle-ports": _PLAIN,
-    "queues-rejected": _PLAIN,
-    "rdma-driver-missing": _PLAIN,
-    "rdma-device-missing": _PLAIN,
-    "rdma-port-down": _PLAIN,
-    "rdma-device-closed": _PLAIN,
-    "libibverbs-missing": _PLAIN,
-    "memlock-limit": _PLAIN,
-    "bound-to-one-core": _PLAIN,
-    "built-without-nccl": _PLAIN,
-    "slow-pcie": _PLAIN,
-    "cycle-unknown": _PLAIN,
-    "too-few-steps": _PLAIN,
-    "ranks-unknown": _PLAIN,
-    "missing-ranks": _PLAIN,
-    "traces-left-out": _PLAIN,
-    "not-profiled": _PLAIN,
-    "profiler-overhead": _PLAIN,
-    "profiler-attached": _PLAIN,
-    "unlike-the-run": _PLAIN,
-    "damaged-timeline": _PLAIN,
-    "damaged-log": _PLAIN,
-    "several-jobs": _PLAIN,
-    "open-negotiation": _PLAIN,
-    "timeline-not-written": _PLAIN,
-    "timeline-cut": _PLAIN,
-    "timeline-dropped": _PLAIN,
-    "earlier-attempts": _PLAIN,
-    "incomplete-run": _PLAIN,
-    "throughput-unknown": _PLAIN,
-    "metric-not-found": _PLAIN,
+_KINDS: dict[str, FindingKind] = {
+    FindingId.SLOW_TRANSFER: FindingKind(explains=(Loss.LINK,)),
+    FindingId.QUEUE_STALL: _TRANSFERS,
+    FindingId.SLOW_PEER: _TRANSFERS,
+    FindingId.NEGOTIATION_DELAY: FindingKind(explains=(Loss.LATE_RANKS,)),
+    FindingId.LONG_CYCLE: FindingKind(explains=(Loss.CYCLE,)),
+    FindingId.UNFUSED: FindingKind(explains=(Loss.CALLS,)),
+    FindingId.SPARSE_ALLGATHER: FindingKind(explains=(Loss.GATHERS,)),
+    FindingId.SLOW_STEPS: FindingKind(explains=(Loss.PAUSES, Loss.STALLS)),
+    FindingId.INPUT_BOUND: FindingKind(explains=(Loss.INPUT,)),
+    FindingId.LAUNCH_BOUND: FindingKind(explains=(Loss.LAUNCHES,)),
+    FindingId.JOB_FAILED: _FATAL,
+    FindingId.STALLED_RANK: _FATAL,
+    FindingId.NO_PROGRESS: _FATAL,
+    FindingId.COMPLETION_ERROR: _FATAL,
+    FindingId.NO_TRANSPORT: _FATAL,
+    FindingId.SEPARATE_JOBS: _FATAL,
 }
 
 
 def kind_of(finding: Finding) -> FindingKind:
-    return KINDS.get(finding.id, _PLAIN)
+    return _KINDS.get(finding.id, _PLAIN)

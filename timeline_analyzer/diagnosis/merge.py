@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..core.finding_ids import FindingId
 from ..core.findings import SEVERITIES, Finding
 from .causes.fallback import FINDING_OF_CAUSE
 from .evidence import Evidence
@@ -13,12 +14,12 @@ from .kinds import kind_of
 # Allgather explains a slow transfer when it makes up this share of it.
 _EXPLAINING_SHARE = 0.8
 # These notes would only distract from a job's death.
-_ABOUT_SPEED = ("transport-unknown", "throughput-unknown")
+_ABOUT_SPEED = (FindingId.TRANSPORT_UNKNOWN, FindingId.THROUGHPUT_UNKNOWN)
 
 
 def merge_findings(findings: list[Finding], evidence: Evidence) -> list[Finding]:
     findings = without_repeated_causes(findings)
-    if any(finding.id == "job-failed" and finding.severity == "critical" for finding in findings):
+    if any(finding.id == FindingId.JOB_FAILED and finding.severity == "critical" for finding in findings):
         findings = [finding for finding in findings if finding.id not in _ABOUT_SPEED]
     if evidence.replay:
         findings = _with_fallback_cost(findings, is_suspicion=evidence.transport.basis == "bandwidth")
@@ -35,7 +36,7 @@ def _swapped(findings: list[Finding], old: Finding, new: Finding) -> list[Findin
 
 
 def _slow_link(findings: list[Finding]) -> Finding | None:
-    slow = _first(findings, "slow-transfer")
+    slow = _first(findings, FindingId.SLOW_TRANSFER)
     return slow if slow and slow.cause == "link" and not slow.caused_by else None
 
 
@@ -53,12 +54,14 @@ def without_repeated_causes(findings: list[Finding]) -> list[Finding]:
 
 def _with_fallback_cost(findings: list[Finding], is_suspicion: bool) -> list[Finding]:
     """A fallback is never less than a warning: what is hidden today shows with a faster GPU or another host."""
-    fallback, slow = _first(findings, "tcp-fallback"), _slow_link(findings)
+    fallback, slow = _first(findings, FindingId.TCP_FALLBACK), _slow_link(findings)
     if fallback is None:
         return findings
     if slow is None:
         evidence = fallback.evidence
-        if not _first(findings, "queue-stall", "slow-transfer", "slow-peer", "unexplained-wait"):
+        if not _first(
+            findings, FindingId.QUEUE_STALL, FindingId.SLOW_TRANSFER, FindingId.SLOW_PEER, FindingId.UNEXPLAINED_WAIT
+        ):
             evidence = [*evidence, "in this recording, a faster link would hardly shorten the step"]
         return _swapped(findings, fallback, replace(fallback, severity="warning", evidence=evidence))
     is_critical = slow.severity == fallback.severity == "critical" and not is_suspicion
@@ -69,7 +72,7 @@ def _with_fallback_cost(findings: list[Finding], is_suspicion: bool) -> list[Fin
 
 def _with_unused_path(findings: list[Finding]) -> list[Finding]:
     """A link is not full while the hosts have a faster one, or more of them."""
-    unused, slow = _first(findings, "faster-interface", "idle-ports"), _slow_link(findings)
+    unused, slow = _first(findings, FindingId.FASTER_INTERFACE, FindingId.IDLE_PORTS), _slow_link(findings)
     if not unused or not slow or unused.cost_ms_per_step is None:
         return findings
     effect = replace(slow, caused_by=unused.id, advice="Use the hosts' other link first, and record again.")
@@ -77,7 +80,7 @@ def _with_unused_path(findings: list[Finding]) -> list[Finding]:
 
 
 def _with_sparse_cause(findings: list[Finding]) -> list[Finding]:
-    sparse, slow = _first(findings, "sparse-allgather"), _slow_link(findings)
+    sparse, slow = _first(findings, FindingId.SPARSE_ALLGATHER), _slow_link(findings)
     if not sparse or not slow or (sparse.cost_ms_per_step or 0) < _EXPLAINING_SHARE * (slow.cost_ms_per_step or 0):
         return findings
     cause = replace(_with_cost_of(sparse, slow), severity=slow.severity)
@@ -121,7 +124,7 @@ def gravity(group: Sequence[Finding]) -> int:
 
 def by_importance(groups: Sequence[list[Finding]]) -> list[Finding]:
     def importance(group: list[Finding]) -> tuple[int, bool, bool, float]:
-        is_first_error = group[0].id == "job-failed"
+        is_first_error = group[0].id == FindingId.JOB_FAILED
         return gravity(group), not is_first_error, not kind_of(group[0]).is_fatal, -(group[0].cost_ms_per_step or 0)
 
     return [finding for group in sorted(groups, key=importance) for finding in group]

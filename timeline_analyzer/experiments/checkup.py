@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core.context import JobContext
 from ..core.errors import InputError
+from ..core.finding_ids import FindingId
 from ..core.findings import SEVERITIES, Finding
 from ..core.transport import Transport
 from ..core.units import format_names
@@ -100,7 +101,7 @@ def check_hosts(launch: Launch, timeout_s: float) -> Checkup:
     least_bytes = min((raw["bytes"] for raw in output.links), default=None)
     transport = judge_transport(facts, context, "mpi", judge_counters(hosts, least_bytes, len(hosts)))
     evidence = Evidence(facts, context, transport, hosts)
-    about_mpi = [finding for finding in tcp_fallback.detect(evidence) if finding.id == "tcp-fallback"]
+    about_mpi = [finding for finding in tcp_fallback.detect(evidence) if finding.id == FindingId.TCP_FALLBACK]
     findings = [*no_transport.detect(evidence), *(_about_mpi_only(finding, hosts) for finding in about_mpi)]
     findings += [*host_findings(hosts), *link_findings(links, hosts), *interface_findings(rates, links, evidence)]
     findings = _gravest_first(without_repeated_causes(findings))
@@ -137,7 +138,7 @@ def _not_checked(evidence: list[str], expected: list[str], hosts: list[HostFacts
         else ""
     )
     return Finding(
-        id="not-checked",
+        id=FindingId.NOT_CHECKED,
         severity="warning",
         summary=f"The probe did not finish, so some links or hosts were not checked.{answered}",
         evidence=evidence,

@@ -15,6 +15,7 @@ from ..comparison.scaling import Measurement, Reading, read_scaling
 from ..comparison.thresholds import in_doubt
 from ..comparison.work import OF_STEPS, OF_TIMES, Work, WorkQuestion
 from ..core.errors import InputError
+from ..core.finding_ids import FindingId
 from ..core.findings import Finding, plain_note
 from ..core.units import counted, format_names
 from ..launchers.launch import Launch
@@ -155,7 +156,7 @@ def _noise_notes(record: SweepRecord, trials: Trials, asked: Asked) -> list[Find
     names = format_names([record.configurations[index].name for index in doubtful])
     summary = f"The verdict lies near a threshold. Noise in the runs with {names} could change it."
     advice = f"Repeat its command with --repeats {2 * fewest + 1} to take medians."
-    return [plain_note("single-runs" if fewest == 1 else "near-threshold", summary, advice)]
+    return [plain_note(FindingId.SINGLE_RUNS if fewest == 1 else FindingId.NEAR_THRESHOLD, summary, advice)]
 
 
 def scaling_of(path: str, asked: Asked) -> Scaling:
@@ -177,7 +178,7 @@ def _ladder_results(folder: SweepFolder, asked: Asked) -> Scaling:
     scaling = _scaling(str(folder.path), record.unit.removesuffix(PER_RANK), measurements, open_question)
     failures = [
         Finding(
-            id="rung-failed",
+            id=FindingId.RUNG_FAILED,
             severity="critical",
             summary=f"The run with {record.configurations[trial.configuration].name} gave no figure: {trial.reason}.",
             evidence=[],
@@ -186,12 +187,12 @@ def _ladder_results(folder: SweepFolder, asked: Asked) -> Scaling:
         for trial, path in trials.values()
         if trial.status != "ok" and trial.round != DIAGNOSED
     ]
-    notes = [plain_note("incomplete-run", note) for note in damage_notes(folder)]
+    notes = [plain_note(FindingId.INCOMPLETE_RUN, note) for note in damage_notes(folder)]
     if record.state in ("unfinished", "out-of-budget"):
         missing = counted(len(record.configurations) - len(measurements), "size")
         notes.append(
             plain_note(
-                "ladder-unfinished",
+                FindingId.LADDER_UNFINISHED,
                 f"The measurement stopped early, with {missing} unmeasured.",
                 "Repeat its command to resume.",
             )
@@ -212,7 +213,7 @@ def _table_results(path: str, work: Work | None) -> Scaling:
         scaling = _scaling(path, table.unit, question.measurements_if(work, table.measurements), None)
     else:
         scaling = _scaling(path, table.unit, table.measurements, question)
-    notes = [plain_note("table-converted", sentence) for sentence in table.conversions]
+    notes = [plain_note(FindingId.TABLE_CONVERTED, sentence) for sentence in table.conversions]
     return replace(scaling, findings=scaling.findings + notes)
 
 

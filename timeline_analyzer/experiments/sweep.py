@@ -12,6 +12,7 @@ from typing import Literal
 from ..analysis import Study
 from ..comparison.racing import BASELINE, Race, score
 from ..core.errors import InputError
+from ..core.finding_ids import FindingId
 from ..core.units import counted
 from ..launchers.launch import Launch
 from ..options.catalogue import about_communication
@@ -121,7 +122,7 @@ def _require_a_fair_measure(record: SweepRecord) -> None:
 
 def _tell_of_the_baseline(runner: TrialRunner, baseline: Study) -> None:
     for finding in baseline.analysis.findings:
-        if finding.id == "tcp-fallback":
+        if finding.id == FindingId.TCP_FALLBACK:
             runner.listener.say(
                 f"the baseline: {finding.summary} {finding.advice} `hvd-timeline tune --out DIR -- COMMAND` tries that"
             )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ..analysis import Study
 from ..core.errors import InputError
+from ..core.finding_ids import FindingId
 from ..core.units import counted
 from ..diagnosis.evidence import Evidence
 from ..diagnosis.pricing import FEW_STEPS
@@ -14,7 +15,7 @@ from ..replay.scenario import Loss, Scenario
 from .assumptions import assumptions
 from .question import Question, usual_questions
 
-_WEAKEN_A_FORECAST = ("missing-ranks", "profiler-overhead")
+_WEAKEN_A_FORECAST = (FindingId.MISSING_RANKS, FindingId.PROFILER_OVERHEAD)
 
 
 @dataclass(frozen=True)

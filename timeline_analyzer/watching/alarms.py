@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..core.finding_ids import FindingId
 from ..core.findings import SEVERITIES, Finding
 from ..diagnosis.history.onsets import SAME_COST_SHARE, FindingGroup, GroupKey, key_of
 from ..diagnosis.kinds import kind_of
@@ -125,5 +126,5 @@ class Alarms:
 
 def _dated(finding: Finding, onset: tuple[int | None, str | None]) -> Finding:
     """A fallback to TCP has no onset, although it takes the cost of its effects."""
-    is_of_steps = finding.cost_ms_per_step is not None and finding.id != "tcp-fallback"
+    is_of_steps = finding.cost_ms_per_step is not None and finding.id != FindingId.TCP_FALLBACK
     return replace(finding, from_step=onset[0], from_time=onset[1]) if is_of_steps and onset[0] else finding

@@ -12,6 +12,7 @@ import numpy as np
 from ..analysis import study
 from ..core.context import JobContext
 from ..core.errors import InputError
+from ..core.finding_ids import FindingId
 from ..core.findings import Finding
 from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.history.onsets import FindingGroup, steps_hit
@@ -27,8 +28,8 @@ from .window import Window
 
 # These speak of the few steps that are held, and not of the job.
 _OF_THE_WINDOW = (
-    *("too-few-steps", "timeline-dropped", "damaged-timeline"),
-    *("throughput-unknown", "between-steps", "compute-bound"),
+    *(FindingId.TOO_FEW_STEPS, FindingId.TIMELINE_DROPPED, FindingId.DAMAGED_TIMELINE),
+    *(FindingId.THROUGHPUT_UNKNOWN, FindingId.BETWEEN_STEPS, FindingId.COMPUTE_BOUND),
 )
 _SHOWN_STEPS = 60
 # A new level is judged once the samples cover this much of it. Without them, a busy host looks like another fault.
@@ -140,7 +141,7 @@ class Watcher:
         step_ms = diagnosis.level.step_ms if diagnosis.level else None
         findings = []
         for finding in diagnosis.findings:
-            if is_blind and finding.id in ("no-progress", "stalled-rank"):
+            if is_blind and finding.id in (FindingId.NO_PROGRESS, FindingId.STALLED_RANK):
                 finding = replace(finding, evidence=[*finding.evidence, _MAY_HAVE_ENDED])
             if (first := steps_hit(finding, diagnosis.evidence.replay)[0]) and (history := diagnosis.evidence.history):
                 finding = replace(finding, from_step=first, from_time=history.time_of(first))
@@ -179,4 +180,4 @@ class Watcher:
 
 def _needs_steps(finding: Finding) -> bool:
     """Before its first steps, a job may not have logged its transport yet."""
-    return finding.cost_ms_per_step is not None or finding.id == "transport-unknown"
+    return finding.cost_ms_per_step is not None or finding.id == FindingId.TRANSPORT_UNKNOWN

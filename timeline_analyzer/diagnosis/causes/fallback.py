@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...core.context import JobContext
+from ...core.finding_ids import FindingId
 from ...core.transport import Carrier
 from ...core.units import format_names
 from ...hosts.facts import HostFacts
@@ -18,14 +19,14 @@ from .nccl import nccl_cause
 
 # For a cause, the finding that says the same. The first six are a host's faults, from the hardware upward.
 FINDING_OF_CAUSE = {
-    "rdma-driver-missing": "rdma-driver-missing",
-    "no-device": "rdma-device-missing",
-    "rdma-port-down": "rdma-port-down",
-    "libibverbs-missing": "libibverbs-missing",
-    "rdma-device-closed": "rdma-device-closed",
-    "memlock": "memlock-limit",
-    "port-down": "rdma-port-down",
-    "queues-rejected": "queues-rejected",
+    "rdma-driver-missing": FindingId.RDMA_DRIVER_MISSING,
+    "no-device": FindingId.RDMA_DEVICE_MISSING,
+    "rdma-port-down": FindingId.RDMA_PORT_DOWN,
+    "libibverbs-missing": FindingId.LIBIBVERBS_MISSING,
+    "rdma-device-closed": FindingId.RDMA_DEVICE_CLOSED,
+    "memlock": FindingId.MEMLOCK_LIMIT,
+    "port-down": FindingId.RDMA_PORT_DOWN,
+    "queues-rejected": FindingId.QUEUES_REJECTED,
 }
 
 

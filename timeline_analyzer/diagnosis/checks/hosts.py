@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding, Severity
 from ...core.units import format_bytes, format_names
 from ...hosts.facts import HostFacts
@@ -39,7 +40,7 @@ def host_findings(hosts: Sequence[HostFacts]) -> list[Finding]:
     ]
 
 
-def _fault(name: str, severity: Severity, summary: str, evidence: str, advice: str) -> Finding:
+def _fault(name: FindingId, severity: Severity, summary: str, evidence: str, advice: str) -> Finding:
     return Finding(id=name, severity=severity, summary=summary, evidence=[evidence], advice=advice)
 
 
@@ -47,7 +48,7 @@ def _rdma_device(host: HostFacts, hosts_with_device: list[str]) -> Iterator[Find
     cards = host.cards_of("rdma-nic")
     if cards and host.rdma_ports == []:
         yield _fault(
-            "rdma-driver-missing",
+            FindingId.RDMA_DRIVER_MISSING,
             "critical",
             "an RDMA card is on the PCI bus, but there is no RDMA device.",
             f"a Mellanox or EFA card at {cards[0].address}; /sys/class/infiniband is empty",
@@ -56,7 +57,7 @@ def _rdma_device(host: HostFacts, hosts_with_device: list[str]) -> Iterator[Find
         )
     elif hosts_with_device and host.rdma_ports == []:
         yield _fault(
-            "rdma-device-missing",
+            FindingId.RDMA_DEVICE_MISSING,
             "critical",
             "there is no RDMA device.",
             f"/sys/class/infiniband is empty, unlike that of {format_names(hosts_with_device)}",
@@ -70,25 +71,25 @@ def _rdma_access(host: HostFacts) -> Iterator[Finding]:
         return
     ports = PROPERTIES["RDMA ports"](host)
     if not host.active_ports and all(port.state for port in host.rdma_ports):
-        yield _fault("rdma-port-down", "critical", "no RDMA port is ACTIVE.", ports, PORT_ADVICE)
+        yield _fault(FindingId.RDMA_PORT_DOWN, "critical", "no RDMA port is ACTIVE.", ports, PORT_ADVICE)
     if host.libibverbs is False:
-        yield _fault("libibverbs-missing", "critical", "libibverbs does not load.", ports, VERBS_ADVICE)
+        yield _fault(FindingId.LIBIBVERBS_MISSING, "critical", "libibverbs does not load.", ports, VERBS_ADVICE)
     if host.verbs_provider is False:
         summary = "libibverbs lacks the provider for the RDMA device."
-        yield _fault("libibverbs-missing", "critical", summary, ports, PROVIDER_ADVICE)
+        yield _fault(FindingId.LIBIBVERBS_MISSING, "critical", summary, ports, PROVIDER_ADVICE)
     if host.verbs_device_opens is False:
-        yield _fault("rdma-device-closed", "critical", "/dev/infiniband does not open.", ports, CLOSED_ADVICE)
+        yield _fault(FindingId.RDMA_DEVICE_CLOSED, "critical", "/dev/infiniband does not open.", ports, CLOSED_ADVICE)
     if host.memlock_bytes is not None and 0 <= host.memlock_bytes < _ENOUGH_MEMLOCK_BYTES:
         summary = "the locked-memory limit is too low for RDMA."
         limit = f"the limit is {format_bytes(host.memlock_bytes)}"
-        yield _fault("memlock-limit", "warning", summary, limit, MEMLOCK_ADVICE)
+        yield _fault(FindingId.MEMLOCK_LIMIT, "warning", summary, limit, MEMLOCK_ADVICE)
 
 
 def _set_up(host: HostFacts) -> Iterator[Finding]:
     if host.rank_cpus and host.cpus and host.rank_cpus <= min(2, host.cpus // 2):  # two threads of one core
         evidence = f"{host.rank_cpus} of {host.cpus} CPUs"
         yield _fault(
-            "bound-to-one-core",
+            FindingId.BOUND_TO_ONE_CORE,
             "warning",
             "a rank may use only one core or two.",
             evidence,
@@ -97,7 +98,7 @@ def _set_up(host: HostFacts) -> Iterator[Finding]:
     if host.cards_of("gpu") and host.horovod_built is not None and "nccl" not in host.horovod_built:
         advice = "Reinstall it with HOROVOD_GPU_OPERATIONS=NCCL."
         build = PROPERTIES["Horovod"](host)
-        yield _fault("built-without-nccl", "warning", "there are GPUs, but Horovod lacks NCCL.", build, advice)
+        yield _fault(FindingId.BUILT_WITHOUT_NCCL, "warning", "there are GPUs, but Horovod lacks NCCL.", build, advice)
 
 
 def _pcie(card: Card, virtual: bool) -> Iterator[Finding]:
@@ -110,7 +111,7 @@ def _pcie(card: Card, virtual: bool) -> Iterator[Finding]:
     if share <= _PCIE_NOTE_SHARE:
         what = "GPU" if card.kind == "gpu" else "NIC"
         yield _fault(
-            "slow-pcie",
+            FindingId.SLOW_PCIE,
             "warning" if share <= _PCIE_WARNING_SHARE and not virtual else "note",
             f"a {what}'s PCIe link is slower than the card.",
             f"{card.address} can do {card.capable}, but gets {link}: {share:.0%} of the bandwidth",

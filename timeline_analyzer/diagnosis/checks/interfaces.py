@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import format_gbit_s
 from ...hosts.networks import Network, shared_networks
@@ -38,7 +39,7 @@ def interface_findings(rates: Sequence[InterfaceRate], links: Sequence[Link], ev
         settings |= interface_settings(fast, "nccl", facts, context)
     slow_rate, fast_rate = format_gbit_s(slow_gbit_s), format_gbit_s(fast_gbit_s)
     yield Finding(
-        id="faster-interface",
+        id=FindingId.FASTER_INTERFACE,
         severity="warning",
         summary=f"MPI uses {slow}, but the hosts also share {fast}, which is faster.",
         evidence=[f"plain TCP reaches {slow_rate} on {slow}, and {fast_rate} on {fast}"],

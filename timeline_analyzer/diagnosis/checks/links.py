@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import format_gbit_s, format_names
 from ...hosts.facts import HostFacts
@@ -38,7 +39,7 @@ def link_findings(links: Sequence[Link], hosts: Sequence[HostFacts]) -> Iterator
     comparison = f"the best: {best}"
     if culprits:
         yield Finding(
-            id="slow-host",
+            id=FindingId.SLOW_HOST,
             severity="warning",
             summary=f"Every link to or from {format_names(culprits)} is slow.",
             evidence=[*[*(str(link) for link in slow if {link.source, link.target} & set(culprits))][:4], comparison],
@@ -46,7 +47,7 @@ def link_findings(links: Sequence[Link], hosts: Sequence[HostFacts]) -> Iterator
         )
     if rest := [link for link in slow if not {link.source, link.target} & set(culprits)]:
         yield Finding(
-            id="slow-link",
+            id=FindingId.SLOW_LINK,
             severity="warning",
             summary=f"The link from {rest[0].source} to {rest[0].target} is slow"
             + (f", and so are {len(rest) - 1} more." if len(rest) > 1 else "."),
@@ -56,7 +57,7 @@ def link_findings(links: Sequence[Link], hosts: Sequence[HostFacts]) -> Iterator
     rated = _rate_of(best, hosts)
     if rated and best.gbit_s < _FAR_BELOW_RATE_SHARE * rated:
         yield Finding(
-            id="link-below-rate",
+            id=FindingId.LINK_BELOW_RATE,
             severity="warning",
             summary=f"No link reaches more than {best.gbit_s / rated:.0%} of the port's {format_gbit_s(rated)}.",
             evidence=[comparison],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import format_bytes, format_gbit_s, format_names
 from ...hosts.facts import HostFacts
@@ -105,7 +106,7 @@ def differences(hosts: Sequence[HostFacts]) -> Iterator[Finding]:
     }
     if differing:
         yield Finding(
-            id="hosts-differ",
+            id=FindingId.HOSTS_DIFFER,
             severity="note" if differing.keys() <= {"interfaces", "CPUs a rank"} else "warning",
             summary=f"The hosts differ in: {', '.join(differing)}.",
             evidence=[

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...core.finding_ids import FindingId
 from ...core.findings import SEVERITIES, Finding
 from ...core.units import counted, format_ms
 
@@ -35,7 +36,7 @@ def about_earlier_attempts(attempts: Sequence[EarlierAttempt]) -> Finding:
     if len(attempts) > _LISTED:
         lines.append(f"and {len(attempts) - _LISTED} more")
     return Finding(
-        id="earlier-attempts",
+        id=FindingId.EARLIER_ATTEMPTS,
         severity=min(severities, key=SEVERITIES.index, default="note"),
         summary=summary,
         evidence=lines,

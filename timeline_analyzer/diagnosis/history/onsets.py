@@ -8,6 +8,7 @@ from itertools import takewhile
 
 import numpy as np
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import counted, format_ms
 from ...recording.bursts import SMALLEST_FACTOR
@@ -26,7 +27,7 @@ _OTHERS_SHOWN = 3
 # A step is hit by a fault if it loses this share of what such a step usually does.
 _HIT_SHARE = 0.2
 # One host, or one job, can have several of these at once. Their words do not change while the job runs.
-_TOLD_APART_BY_WORDS = ("not-profiled", "traces-left-out", "slow-pcie")
+_TOLD_APART_BY_WORDS = (FindingId.NOT_PROFILED, FindingId.TRACES_LEFT_OUT, FindingId.SLOW_PCIE)
 
 FindingGroup = list[Finding]
 GroupKey = tuple[object, ...]
@@ -68,7 +69,9 @@ def with_onsets(
             groups.append(of_the_whole[key])
         else:
             groups.append(_dated(found, worst, run, results, lasting, history))
-    if any(group[0].id in ("slowdown", "cpu-starved") and group[0].severity != "note" for group in groups):
+    if any(
+        group[0].id in (FindingId.SLOWDOWN, FindingId.CPU_STARVED) and group[0].severity != "note" for group in groups
+    ):
         groups = [group for group in groups if group[0].id not in ALL_CLEAR]
     return by_importance(groups)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import counted, format_ms, format_names, format_ranks
 from ...recording.bursts import SMALLEST_FACTOR
@@ -210,7 +211,7 @@ def pause_finding(timed: Timed, evidence: Evidence) -> Finding | None:
     if is_doubtful:
         lines.append("these are the CPU's times: a step that reads a result also waits for earlier steps' kernels")
     finding = Finding(
-        id="slow-steps",
+        id=FindingId.SLOW_STEPS,
         severity=severity_of(timed.pause_ms, timed.mean_ms, suspicion=is_doubtful),
         summary=_summary(main, period, int(timed.count.sum())),
         evidence=lines,

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import format_bytes, format_gbit_s, format_ms, format_ranks
 from ...hosts.load import HostLoad
@@ -50,7 +51,7 @@ def find_slowdown(now: Level, usual: Level, is_profiled: bool) -> Finding | None
     if now.bytes > _MORE_BYTES_FACTOR * usual.bytes:
         lines.append(f"a step's gradients grew from {format_bytes(usual.bytes)} to {format_bytes(now.bytes)}")
     finding = Finding(
-        id="slowdown",
+        id=FindingId.SLOWDOWN,
         severity="warning",
         summary=f"A step now takes {format_ms(now.step_ms)}, up from {format_ms(usual.step_ms)}.",
         evidence=lines,

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding, plain_note
 from ...core.units import format_ms
 from ...recording.bursts import SHORTEST_US
@@ -40,10 +41,12 @@ def with_whole_run(
     if pauses:
         added.append(pauses)
         findings = [finding for finding in findings if not _is_a_sample_of(pauses, finding, evidence)]
-    has_slowed = any(finding.id == "slowdown" and finding.severity != "note" for finding in findings)
+    has_slowed = any(finding.id == FindingId.SLOWDOWN and finding.severity != "note" for finding in findings)
     if timed and evidence.profile and not has_slowed and (slower := _slower_than_profiled(timed, evidence)):
         added.append(slower)
-    stayed_attached = any(finding.id == "profiler-attached" and finding.severity != "note" for finding in findings)
+    stayed_attached = any(
+        finding.id == FindingId.PROFILER_ATTACHED and finding.severity != "note" for finding in findings
+    )
     has_other_work = share_between_steps(evidence) >= NOTE_SHARE
     if added or stayed_attached or has_other_work or _loses_much_without_the_profiler(evidence, account):
         findings = [finding for finding in findings if finding.id not in ALL_CLEAR]
@@ -76,9 +79,11 @@ def _slower_than_profiled(timed: Timed, evidence: Evidence) -> Finding | None:
     advice = f"Profile other steps too: `run --profile-steps {middle}:{middle + 12}`."
     figures = f"Over the run, a step takes {format_ms(run_ms)}. The profiled steps took {format_ms(table.mean_ms)}"
     if rise_ms < _STANDARD_ERRORS * error_ms or others.length_us.sum() < SHORTEST_US:
-        return plain_note("unlike-the-run", f"{figures}, so they do not show where all of its time goes.", advice)
+        return plain_note(
+            FindingId.UNLIKE_THE_RUN, f"{figures}, so they do not show where all of its time goes.", advice
+        )
     return Finding(
-        id="slowdown",
+        id=FindingId.SLOWDOWN,
         severity="warning",
         summary=f"{figures}, and do not show why.",
         evidence=[f"steps {table.steps.number[0]:,} to {table.steps.number[-1]:,} were profiled"],

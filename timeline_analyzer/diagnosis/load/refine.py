@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import format_names, format_ranks
 from ..evidence import Evidence
@@ -13,7 +14,7 @@ from .link_state import judge_loss
 from .starvation import with_starvation
 
 # Packet loss makes transfers stall now and then, and makes ranks leave them at different times.
-_MAY_BE_LOSS = ("slow-transfer", "queue-stall", "slow-steps", "unexplained-wait")
+_MAY_BE_LOSS = (FindingId.SLOW_TRANSFER, FindingId.QUEUE_STALL, FindingId.SLOW_STEPS, FindingId.UNEXPLAINED_WAIT)
 
 
 def refined(findings: list[Finding], evidence: Evidence, now: Level, usual: Level | None) -> list[Finding]:
@@ -27,12 +28,12 @@ def refined(findings: list[Finding], evidence: Evidence, now: Level, usual: Leve
 
 
 def _is_late_rank(finding: Finding) -> bool:
-    return finding.id == "negotiation-delay" or finding.cause == "peer"
+    return finding.id == FindingId.NEGOTIATION_DELAY or finding.cause == "peer"
 
 
 def _with_loss(finding: Finding, evidence: Evidence) -> Finding:
     is_of_transfers = finding.id in _MAY_BE_LOSS and finding.cause not in ("link", "peer")
-    is_pause = finding.id == "slow-steps" and finding.cause != "sporadic"
+    is_pause = finding.id == FindingId.SLOW_STEPS and finding.cause != "sporadic"
     loss = judge_loss(evidence.load)
     if not loss or not is_of_transfers or is_pause:
         return finding

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import format_duration, format_ms, format_names, format_ranks
 from ...hosts.load import HostLoad
@@ -24,17 +25,17 @@ _TURNS_A_COLLECTIVE = 5
 # The samples' shares are rough.
 _SLACK, _LEAST_RUNNING_SHARE = 1.3, 0.25
 _LOOK_ALIKE = {
-    "slow-transfer": "a slow link",
-    "queue-stall": "a slow link",
-    "slow-peer": "a slow peer",
-    "negotiation-delay": "a late rank",
-    "long-cycle": "a long cycle",
-    "unfused": "too many small collectives",
-    "slow-steps": "a few slow steps",
-    "input-bound": "a slow DataLoader",
-    "launch-bound": "slow kernel launches",
-    "unexplained-wait": "",
-    "slowdown": "",
+    FindingId.SLOW_TRANSFER: "a slow link",
+    FindingId.QUEUE_STALL: "a slow link",
+    FindingId.SLOW_PEER: "a slow peer",
+    FindingId.NEGOTIATION_DELAY: "a late rank",
+    FindingId.LONG_CYCLE: "a long cycle",
+    FindingId.UNFUSED: "too many small collectives",
+    FindingId.SLOW_STEPS: "a few slow steps",
+    FindingId.INPUT_BOUND: "a slow DataLoader",
+    FindingId.LAUNCH_BOUND: "slow kernel launches",
+    FindingId.UNEXPLAINED_WAIT: "",
+    FindingId.SLOWDOWN: "",
 }
 _CAUSES = {
     "other-processes": (
@@ -111,12 +112,12 @@ def with_starvation(findings: list[Finding], evidence: Evidence, now: Level, usu
 
     finding = _describe(starved, replaced, cost_ms, most_ms, now.step_ms)
     doubt = f"up to {format_ms(most_ms)} of this may come from the lack of cores on {format_names(finding.hosts)}"
-    if any(other.id == "slow-transfer" for other in replaced):  # then the interface is not what is slow
+    if any(other.id == FindingId.SLOW_TRANSFER for other in replaced):  # then the interface is not what is slow
         replaced += [other for other in findings if other.cause == "below-its-rate"]
     kept = [
         replace(other, evidence=[*other.evidence, doubt]) if other in alike else other
         for other in findings
-        if other not in replaced and (other.id != "compute-bound" or finding.severity == "note")
+        if other not in replaced and (other.id != FindingId.COMPUTE_BOUND or finding.severity == "note")
     ]
     return [*kept, finding]
 
@@ -131,7 +132,7 @@ def starved_start(load: Sequence[HostLoad]) -> Finding | None:
     stood_still = format_duration(worst.least_share * worst.host.sampled_s)
     lines = [f"on {names[0]}, a rank had no core for {stood_still} of {format_duration(worst.host.sampled_s)}"]
     return Finding(
-        id="cpu-starved",
+        id=FindingId.CPU_STARVED,
         severity="warning",
         summary=f"On {format_names(names)}, {clause}. No step could be measured.",
         evidence=[*lines, *_evidence(worst)],
@@ -146,9 +147,9 @@ def _may_be_false(finding: Finding, starved: list[_Starved], evidence: Evidence)
     starved_ranks = {rank.rank for entry in starved for rank in entry.host.ranks}
     if finding.id not in _LOOK_ALIKE or not set(finding.ranks) <= starved_ranks:
         return False
-    if finding.id == "long-cycle":
+    if finding.id == FindingId.LONG_CYCLE:
         return "HOROVOD_CYCLE_TIME" not in evidence.context.settings.env
-    if finding.id in ("slow-transfer", "queue-stall") and evidence.replay:
+    if finding.id in (FindingId.SLOW_TRANSFER, FindingId.QUEUE_STALL) and evidence.replay:
         running_share = max(1 - starved[0].most_share, _LEAST_RUNNING_SHARE)
         link = judge_link(evidence.load, evidence.replay.table, running_share)
         return link is None or link.state == "underused"
@@ -169,7 +170,7 @@ def _describe(
         severity = "warning"
     low_ms = min(worst.least_share * step_ms, cost_ms)
     return Finding(
-        id="cpu-starved",
+        id=FindingId.CPU_STARVED,
         severity=severity,
         summary=f"On {format_names(names)}, {clause}.",
         evidence=lines,

@@ -10,6 +10,7 @@ from typing import Literal
 
 from ...analysis import Study
 from ...core.errors import InputError
+from ...core.finding_ids import FindingId
 from ...core.settings import Settings
 from ...diagnosis.detectors.limits.throughput_unknown import suggested_metric
 from ...diagnosis.kinds import kind_of
@@ -21,7 +22,7 @@ from ...store.sweep_record import Measure
 from ...streams import Source, plain_or_compressed, text_of
 
 _TAIL_BYTES = 16_384
-_STOPS_A_JOB = ("memlock-limit", "queues-rejected")
+_STOPS_A_JOB = (FindingId.MEMLOCK_LIMIT, FindingId.QUEUES_REJECTED)
 # The lines that we turned on, and the launcher's closing words, say nothing of why a job failed.
 _NO_CLUE = re.compile(r"\[[\w.-]+:\d+\] (mca: |select|check:|\w+=)| INFO | DIAG |^[\s=-]*$")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...analysis import Study
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.settings import Settings
 from ...launchers.launch import Launch
@@ -14,20 +15,44 @@ from ..configurations.grid import name_by_values
 
 # Their settings change how the gradients travel. Other findings' settings only record more.
 _CURABLE = (
-    *("tcp-fallback", "rdma-in-doubt", "wrong-interface", "faster-interface", "idle-ports"),
-    *("long-cycle", "unfused", "no-gpudirect", "partial-gpudirect"),
+    FindingId.TCP_FALLBACK,
+    FindingId.RDMA_IN_DOUBT,
+    FindingId.WRONG_INTERFACE,
+    FindingId.FASTER_INTERFACE,
+    FindingId.IDLE_PORTS,
+    FindingId.LONG_CYCLE,
+    FindingId.UNFUSED,
+    FindingId.NO_GPUDIRECT,
+    FindingId.PARTIAL_GPUDIRECT,
 )
 # Beside one of these, a search would tune a path that is about to be replaced.
 _OF_THE_HOSTS = (
-    *("tcp-fallback", "rdma-driver-missing", "rdma-device-missing", "rdma-port-down", "rdma-device-closed"),
-    *("libibverbs-missing", "built-without-nccl", "slow-host", "slow-link", "separate-jobs"),
+    FindingId.TCP_FALLBACK,
+    FindingId.RDMA_DRIVER_MISSING,
+    FindingId.RDMA_DEVICE_MISSING,
+    FindingId.RDMA_PORT_DOWN,
+    FindingId.RDMA_DEVICE_CLOSED,
+    FindingId.LIBIBVERBS_MISSING,
+    FindingId.BUILT_WITHOUT_NCCL,
+    FindingId.SLOW_HOST,
+    FindingId.SLOW_LINK,
+    FindingId.SEPARATE_JOBS,
 )
 _OF_THE_RANKS = (
-    *("negotiation-delay", "slow-peer", "cpu-starved", "input-bound", "launch-bound", "slow-pcie"),
-    *("sparse-allgather", "slow-steps", "slowdown", "between-steps", "memlock-limit"),
+    FindingId.NEGOTIATION_DELAY,
+    FindingId.SLOW_PEER,
+    FindingId.CPU_STARVED,
+    FindingId.INPUT_BOUND,
+    FindingId.LAUNCH_BOUND,
+    FindingId.SLOW_PCIE,
+    FindingId.SPARSE_ALLGATHER,
+    FindingId.SLOW_STEPS,
+    FindingId.SLOWDOWN,
+    FindingId.BETWEEN_STEPS,
+    FindingId.MEMLOCK_LIMIT,
 )
 BOUND = Finding(
-    id="bound-to-one-core",
+    id=FindingId.BOUND_TO_ONE_CORE,
     severity="warning",
     summary="mpirun binds rank 0 to one core, which its training, its input and its communication share.",
     evidence=[],
@@ -75,4 +100,4 @@ def obstacle(study: Study, checkup: Sequence[Finding]) -> Finding | None:
 
 
 def is_compute_bound(study: Study) -> bool:
-    return any(finding.id == "compute-bound" for finding in study.analysis.findings)
+    return any(finding.id == FindingId.COMPUTE_BOUND for finding in study.analysis.findings)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from ...analysis import Study
 from ...comparison.racing import BASELINE, score
 from ...core.errors import InputError
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.settings import Settings
 from ...jobs.remote.recorder import uses_a_torch_launcher
@@ -25,7 +26,7 @@ from .cures import BOUND, Cure, cures_for, incurable, is_compute_bound, is_of_th
 from .options import axes_for
 
 # Of doctor's findings, only these add to what a wrapped run shows.
-_OF_THE_LINKS = ("faster-interface", "slow-host", "slow-link")
+_OF_THE_LINKS = (FindingId.FASTER_INTERFACE, FindingId.SLOW_HOST, FindingId.SLOW_LINK)
 # One run's figure must move by this share to count as faster or slower, and by the second one to be sure.
 _NOISE, _CLEAR_CHANGE = 0.03, 0.1
 _FEWEST_RUNS_TO_SEARCH = 4
@@ -122,7 +123,7 @@ def _second_halves(cure: Cure, after: Study, runner: TrialRunner) -> list[Cure]:
     return [
         Cure(cure.fault, merged([cure.change, more.change], f"{cure.change.name} {more.change.name}"))
         for more in cures_for(after, [], runner.launch)
-        if more.fault.id == cure.fault.id == "tcp-fallback"
+        if more.fault.id == cure.fault.id == FindingId.TCP_FALLBACK
     ]
 
 
@@ -146,7 +147,7 @@ def _judged(runner: TrialRunner, cure: Cure, before: tuple[int, Study], after: t
         any((found.id, found.settings) == (cure.fault.id, cure.fault.settings) for found in study.analysis.findings)
         for _, study in (before, after)
     )
-    if cure.fault.id == "tcp-fallback":
+    if cure.fault.id == FindingId.TCP_FALLBACK:
         is_gone = is_kept = new.transport == "rdma"
     elif cure.change.unbinds:
         is_gone, is_kept = True, gain > _NOISE
@@ -162,7 +163,12 @@ def _cures_in_doubt(runner: TrialRunner, axes: list[list[Configuration]]) -> lis
     taken = values_of(merged([record.configurations[tuning.cured], *(choice for axis in axes for choice in axis)]))
     added = []
     for cure in tuning.cures:
-        if cure.is_kept or cure.change is None or abs(cure.change) > _CLEAR_CHANGE or cure.fault.id == "tcp-fallback":
+        if (
+            cure.is_kept
+            or cure.change is None
+            or abs(cure.change) > _CLEAR_CHANGE
+            or cure.fault.id == FindingId.TCP_FALLBACK
+        ):
             continue
         tried = record.configurations[cure.configuration]
         mca, env = (

@@ -10,8 +10,11 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from ahocorasick_rs import AhoCorasick
+
+from ...core.finding_ids import FindingId
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -56,7 +59,7 @@ class Rule:
     meaning: str = ""
     cure: str = ""
     env: dict[str, str] = field(default_factory=dict)
-    finding: str = "job-failed"
+    finding: FindingId = FindingId.JOB_FAILED
     unless: str = ""
     serious: bool = False
     any_level: bool = False
@@ -91,7 +94,11 @@ class Rules:
 @cache
 def known_rules() -> Rules:
     table = tomllib.loads(files(__package__).joinpath("rules.toml").read_text(encoding="utf-8"))
-    return Rules([Rule(**row | {"role": Role(row["role"])}) for row in table["rule"]])
+    return Rules([_rule(**row) for row in table["rule"]])
+
+
+def _rule(role: str, finding: str = FindingId.JOB_FAILED, **fields: Any) -> Rule:
+    return Rule(role=Role(role), finding=FindingId(finding), **fields)
 
 
 def plain_start(pattern: str) -> str:

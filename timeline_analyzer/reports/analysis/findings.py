@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from ...core.finding_ids import FindingId
 from ...core.findings import SEVERITIES, Finding
 from ...core.units import format_ms, format_range_ms
 from ...launchers.spelling import spell_settings
@@ -13,14 +14,14 @@ from ..rendering.document import Callout
 
 # Notes whose summary says little alone.
 _NEED_EVIDENCE = (
-    "damaged-timeline",
-    "damaged-log",
-    "logged-error",
-    "throughput-unknown",
-    "unexplained-wait",
-    "slow-transfer",
-    "timeline-dropped",
-    "earlier-attempts",
+    FindingId.DAMAGED_TIMELINE,
+    FindingId.DAMAGED_LOG,
+    FindingId.LOGGED_ERROR,
+    FindingId.THROUGHPUT_UNKNOWN,
+    FindingId.UNEXPLAINED_WAIT,
+    FindingId.SLOW_TRANSFER,
+    FindingId.TIMELINE_DROPPED,
+    FindingId.EARLIER_ATTEMPTS,
 )
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ...analysis import Analysis, Study
+from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.transport import Transport
 from ...core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_range_ms
@@ -24,7 +25,7 @@ from .traffic import paths_in_words, traffic_table
 
 SCHEMA = 1
 _LATEST_RANKS_SHOWN, _HOSTS_SHOWN = 8, 64
-_NAME_THE_TRANSPORT = ("tcp-fallback", "tcp-in-use", "transport-unknown")
+_NAME_THE_TRANSPORT = (FindingId.TCP_FALLBACK, FindingId.TCP_IN_USE, FindingId.TRANSPORT_UNKNOWN)
 _ONLY_TIMED = "No diagnosis: the steps were timed, but no trace shows where their time goes."
 _VERDICTS = {
     "rdma": "RDMA",
@@ -115,13 +116,13 @@ def _without_alarm(analysis: Analysis) -> str:
     ids = {finding.id for finding in analysis.findings}
     if any(finding.step_ms and finding.cost_ms_per_step for finding in analysis.findings):
         return "No fault costs much of the whole run, but some stretches of it were slower."
-    if "compute-bound" in ids and analysis.profile and not analysis.recorder:
+    if FindingId.COMPUTE_BOUND in ids and analysis.profile and not analysis.recorder:
         return "No communication fault lengthens the profiled steps much. The job's other steps were not timed."
-    if "compute-bound" in ids:
+    if FindingId.COMPUTE_BOUND in ids:
         return "No communication fault lengthens the step much."
-    if "unlike-the-run" in ids:
+    if FindingId.UNLIKE_THE_RUN in ids:
         return "The profiled steps show no large fault, but the job's other steps are slower."
-    if any(finding.id == "cycle-unknown" for finding in analysis.findings):
+    if any(finding.id == FindingId.CYCLE_UNKNOWN for finding in analysis.findings):
         return "No communication fault shows, but a long cycle cannot be ruled out."
     if steps and steps.measured and _may_lack_ranks(analysis):
         return "The recorded ranks hardly wait. But the other ranks may be waiting for them."
@@ -131,11 +132,11 @@ def _without_alarm(analysis: Analysis) -> str:
         return _small_losses(analysis, steps.lost_ms, steps.mean_ms)
     if analysis.timeline:
         return _ONLY_TIMED if analysis.recorder else "No diagnosis: the timeline holds too few steps."
-    if any(finding.id == "damaged-log" for finding in analysis.findings):
+    if any(finding.id == FindingId.DAMAGED_LOG for finding in analysis.findings):
         return "No diagnosis: the log is not whole. What could be read of it shows no error."
-    if any(finding.id == "logged-error" for finding in analysis.findings):
+    if any(finding.id == FindingId.LOGGED_ERROR for finding in analysis.findings):
         return "The log shows an error, but not that the job died of it."
-    if any(finding.id == "job-stopped" for finding in analysis.findings):
+    if any(finding.id == FindingId.JOB_STOPPED for finding in analysis.findings):
         return "No diagnosis: the job was stopped, and its log shows no error before that."
     if analysis.recorder:
         return _ONLY_TIMED
@@ -153,14 +154,14 @@ def _small_losses(analysis: Analysis, lost_ms: float, step_ms: float) -> str:
     limits_ms = analysis.steps.lost_range_ms if analysis.steps else None
     high_ms = limits_ms[1] if limits_ms else lost_ms
     if analysis.profile:
-        is_in_doubt = "profiler-overhead" in ids or high_ms - lost_ms >= NOTE_SHARE * step_ms
+        is_in_doubt = FindingId.PROFILER_OVERHEAD in ids or high_ms - lost_ms >= NOTE_SHARE * step_ms
     else:
         is_in_doubt = high_ms - lost_ms >= WARNING_SHARE * step_ms
     if is_in_doubt:
         source = "profile" if analysis.profile else "timeline"
         loss = f"{format_range_ms(lost_ms, high_ms)} of each {format_ms(step_ms)} step"
         return f"The {source} does not show the exact cost of communication. It is {loss}."
-    if "between-steps" in ids:
+    if FindingId.BETWEEN_STEPS in ids:
         return f"The training steps lose only {of_step(lost_ms, step_ms)}, but the job also works between them."
     return f"There is no large fault. Small losses add up to {of_step(lost_ms, step_ms)}."
 
@@ -187,7 +188,7 @@ def _the_job(study: Study) -> Iterator[str]:
         if analysis.profile and analysis.profile.pauses:
             average = "Without a pause, a"
         yield f"{average} step takes {mean}" + ("." if mean == median else f" on average (median {median}).")
-        if not any(finding.id == "slow-transfer" and finding.cause == "link" for finding in analysis.findings):
+        if not any(finding.id == FindingId.SLOW_TRANSFER and finding.cause == "link" for finding in analysis.findings):
             rate = f", at a bus bandwidth of {format_gbit_s(bandwidth.bus_gbit_s)}" if bandwidth else ""
             yield f"It sends {format_bytes(steps.bytes or 0)} of gradients{rate}."
     else:
@@ -217,7 +218,7 @@ def _facts(study: Study) -> Iterator[str]:
 
 
 def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
-    late = any(finding.id == "negotiation-delay" for finding in analysis.findings)
+    late = any(finding.id == FindingId.NEGOTIATION_DELAY for finding in analysis.findings)
     if analysis.profile:
         if late or detailed:
             yield from phases_table(analysis.profile, _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN)
@@ -245,7 +246,7 @@ def _breakdown(analysis: Analysis, detailed: bool) -> Iterator[Block]:
         "Time per step: " + ", ".join(f"{PHASE_LABELS[phase]} {format_ms(ms)}" for phase, ms in shown) + "."
     )
     yield from map(Paragraph, _why_the_phases_differ(analysis))
-    if analysis.tensors and any(finding.id == "slow-transfer" for finding in analysis.findings):
+    if analysis.tensors and any(finding.id == FindingId.SLOW_TRANSFER for finding in analysis.findings):
         top = analysis.tensors[0]
         name = top.name if len(top.name) <= 50 else f"...{top.name[-47:]}"
         yield Paragraph(
@@ -262,7 +263,11 @@ def _why_the_phases_differ(analysis: Analysis) -> Iterator[str]:
     large_ms = WARNING_SHARE * steps.mean_ms
     if steps.mean_ms - steps.breakdown_ms["outside"] - steps.lost_ms >= large_ms:
         yield "Some of this communication runs beside compute, so it costs less than it takes."
-    if steps.breakdown_ms["negotiation"] >= large_ms and "slow-transfer" in ids and "negotiation-delay" not in ids:
+    if (
+        steps.breakdown_ms["negotiation"] >= large_ms
+        and FindingId.SLOW_TRANSFER in ids
+        and FindingId.NEGOTIATION_DELAY not in ids
+    ):
         yield "Negotiation also counts the wait for a rank that is still busy with the previous transfer."
 
 

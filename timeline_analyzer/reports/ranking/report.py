@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ...analysis import Study
 from ...comparison.ranking import Row
+from ...core.finding_ids import FindingId
 from ...core.units import counted, format_figure, format_gbit_s, format_ms, format_names
 from ...experiments.configurations.safety import is_withheld
 from ...experiments.results.confirming import confirming_commands, speed_of, unconfirmed_leader
@@ -97,7 +98,7 @@ def _fallback(results: Results) -> Iterator[Block]:
     yield Paragraph(
         "The baseline fell back to TCP, and nothing here runs on RDMA. That cure may give more.", strong=True
     )
-    summary = next(finding.summary for finding in analysis.findings if finding.id == "tcp-fallback")
+    summary = next(finding.summary for finding in analysis.findings if finding.id == FindingId.TCP_FALLBACK)
     yield from (callout for callout in group_callouts(analysis, results.launcher, False) if summary in callout.title)
 
 

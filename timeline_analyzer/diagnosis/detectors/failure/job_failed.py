@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding, plain_note
 from ....core.settings import Settings
 from ....core.units import counted
@@ -42,14 +43,16 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         yield _failure(first, errors, has_died, evidence)
     elif context.exit_code:
         yield _silent_failure(context.exit_code)
-    elif survived := [error for error in errors if error.survived and error.rule.finding != "stalled-rank"]:
+    elif survived := [error for error in errors if error.survived and error.rule.finding != FindingId.STALLED_RANK]:
         yield _survived(survived, evidence)
     elif first:
         summary = "The log holds a line that looks like an error, and does not show whether the job went on."
-        yield replace(_finding(first.error, evidence), id="logged-error", severity="note", summary=summary, advice="")
+        yield replace(
+            _finding(first.error, evidence), id=FindingId.LOGGED_ERROR, severity="note", summary=summary, advice=""
+        )
     elif context.was_stopped and not evidence.replay:
         advice = "If it hung, look at its ranks with `py-spy dump` before you stop it again."
-        yield plain_note("job-stopped", "The job did not end by itself.", advice)
+        yield plain_note(FindingId.JOB_STOPPED, "The job did not end by itself.", advice)
 
 
 def _proves_death(errors: list[LoggedError]) -> bool:
@@ -192,7 +195,7 @@ def _with_timeouts(finding: Finding, errors: list[LoggedError], evidence: Eviden
 def _silent_failure(exit_code: int) -> Finding:
     rule = known_rules().of_signal(exit_code - 128)
     return Finding(
-        id="job-failed",
+        id=FindingId.JOB_FAILED,
         severity="critical",
         summary=f"The job died: {rule.meaning}." if rule else "The job died, and the log does not say why.",
         evidence=[f"the launcher exited with status {exit_code}"],
@@ -215,7 +218,7 @@ def _survived(errors: list[LoggedError], evidence: Evidence) -> Finding:
     outcome = "ended with status 0" if evidence.context.exit_code == 0 else "went on"
     return replace(
         finding,
-        id="logged-error" if finding.id == "job-failed" or not serious else finding.id,
+        id=FindingId.LOGGED_ERROR if finding.id == FindingId.JOB_FAILED or not serious else finding.id,
         severity="warning" if serious else "note",
         summary=f"The job {outcome} after an error: {_meaning(error)}",
         advice=error.rule.cure if serious else "",

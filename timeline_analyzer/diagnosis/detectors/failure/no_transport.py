@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....logs.facts import Kind, quotes
 from ...causes.fallback import find_cause
@@ -21,7 +22,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     summary = "The job stopped because none of the transports that it was allowed could reach the other ranks."
     where = "." if evidence.hosts else f"; {host_checker(evidence.context)} shows which are."
     finding = Finding(
-        id="no-transport",
+        id=FindingId.NO_TRANSPORT,
         severity="critical",
         summary=summary,
         evidence=quotes(lines),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ...evidence import Evidence
 from ...transport.separate_jobs import separate_jobs
@@ -13,7 +14,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if lines := separate_jobs(evidence.facts, evidence.context):
         is_one_launch = evidence.context.launcher is not None
         yield Finding(
-            id="separate-jobs",
+            id=FindingId.SEPARATE_JOBS,
             severity="critical" if is_one_launch else "warning",
             summary="This is not one job: several processes are each rank 0, and nothing crosses the network."
             + ("" if is_one_launch else " That is normal only if these are the logs of separate runs."),

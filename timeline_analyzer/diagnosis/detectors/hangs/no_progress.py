@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import format_ms, format_ranks
 from ...evidence import Evidence
@@ -36,7 +37,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     reason, advice = silence.reason, _IDLE_ADVICE if silence.is_idle else _ADVICE
     is_sure = silence.ms >= _SURELY_HUNG_MS and (silence.step or silence.is_idle)
     yield Finding(
-        id="no-progress",
+        id=FindingId.NO_PROGRESS,
         severity="critical" if is_sure else "warning",
         summary=summary + (f" {format_ranks(reason.ranks[:1]).capitalize()} {reason.words}." if reason else ""),
         evidence=silence.evidence + ([reason.evidence] if reason else []),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import counted, format_ms, format_ranks
@@ -61,7 +62,7 @@ def detect(evidence: Evidence) -> list[Finding]:
     if silence and silence.reason and set(ranks) <= set(silence.reason.ranks):
         ranks, lines = ranks or silence.reason.ranks, [silence.reason.evidence, *lines]
     finding = Finding(
-        id="stalled-rank",
+        id=FindingId.STALLED_RANK,
         severity="critical",
         summary=f"The job stalled: {format_ranks(ranks) if ranks else 'a rank'} stopped submitting tensors, and the "
         "others waited.",
@@ -75,7 +76,7 @@ def detect(evidence: Evidence) -> list[Finding]:
     )
     if _submit_different_tensors(groups, world):
         finding = _with_the_odd_ranks(finding, groups)
-    warnings = [error for error in facts.errors if error.rule.finding == "stalled-rank"]
+    warnings = [error for error in facts.errors if error.rule.finding == FindingId.STALLED_RANK]
     has_ended_well = evidence.context.exit_code == 0 and not facts[Kind.STALL_SHUTDOWN]
     goes_on = evidence.context.is_running and evidence.context.silent_s is not None and not silence
     went_on = not waiting and not silence and (has_ended_well or all(error.survived for error in warnings))
@@ -123,7 +124,7 @@ def _with_the_odd_ranks(finding: Finding, groups: list[frozenset[int]]) -> Findi
 
 def _ended_while_waiting(count: int, absent: list[int]) -> Finding:
     return Finding(
-        id="open-negotiation",
+        id=FindingId.OPEN_NEGOTIATION,
         severity="note",
         summary=f"The timeline ends with {counted(count, 'negotiation')} open"
         + (f", waiting for {format_ranks(absent)}" if absent else "")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import format_ranks
 from ....logs.facts import Kind, quotes
@@ -15,7 +16,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if lines := facts[Kind.ONE_CORE]:
         ranks = sorted({int(fact.value) for fact in lines})
         yield Finding(
-            id="bound-to-one-core",
+            id=FindingId.BOUND_TO_ONE_CORE,
             severity="warning",
             summary=f"Only one core is open to {format_ranks(ranks)}. Training, input and Horovod's thread share it.",
             evidence=quotes(lines),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....logs.facts import Kind, quotes
 from ...evidence import Evidence
@@ -28,7 +29,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         summary = ""
     if summary:
         yield Finding(
-            id="built-without-nccl",
+            id=FindingId.BUILT_WITHOUT_NCCL,
             severity="warning" if on_gpus else "note",
             summary=summary,
             evidence=quotes(lines) + quotes(on_gpus, 1),
@@ -40,7 +41,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
 def _gloo_on_gpus(evidence: Evidence) -> Iterator[Finding]:
     if evidence.profile and evidence.profile.on_gpu and evidence.transport.carrier == "gloo":
         yield Finding(
-            id="built-without-nccl",
+            id=FindingId.BUILT_WITHOUT_NCCL,
             severity="warning",
             summary="The job trains on GPUs, but Gloo carries the gradients and NCCL is unused.",
             evidence=["Gloo copies each gradient to the host's memory, and sends it by TCP"],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....logs.facts import Kind, quotes
 from ...causes.verbs import hosts_of
@@ -16,7 +17,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     harmless = transport.verdict in ("single-host", "rdma")
     if lines := facts[Kind.MEMLOCK]:
         yield Finding(
-            id="memlock-limit",
+            id=FindingId.MEMLOCK_LIMIT,
             severity="note" if harmless else "warning",
             summary="The locked-memory limit is too low for RDMA.",
             evidence=quotes(lines),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import counted, format_names
 from ...evidence import Evidence
@@ -19,7 +20,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         hosts = list(dict.fromkeys(host.host for host, _ in slow))
         state = "stays at Gen 1" if at_gen1 else "has fewer lanes than the GPU"
         yield Finding(
-            id="slow-pcie",
+            id=FindingId.SLOW_PCIE,
             severity="warning" if at_gen1 else "note",
             summary=f"On {format_names(hosts)}, the PCIe link of {counted(len(slow), 'GPU')} {state} under load.",
             evidence=[

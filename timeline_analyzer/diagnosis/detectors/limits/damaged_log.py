@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import counted, format_names
 from ....logs.facts import Damage
@@ -36,7 +37,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if damaged:
         summary = f"The log {damaged[0]}." if len(damaged) == 1 else f"{counted(len(damaged), 'log')} are not whole."
         yield Finding(
-            id="damaged-log",
+            id=FindingId.DAMAGED_LOG,
             severity="note",
             summary=summary,
             evidence=damaged[:_FILES_SHOWN] if len(damaged) > 1 else [],
@@ -45,7 +46,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     jobs = sorted({job for file in facts.files for job in _SLURM_OUTPUT.findall(file)})
     if len(jobs) > 1:
         yield Finding(
-            id="several-jobs",
+            id=FindingId.SEVERAL_JOBS,
             severity="note",
             summary=f"These logs were read as one job's, but their names are those of Slurm jobs {format_names(jobs)}.",
             evidence=[],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding, plain_note
 from ....core.units import counted
 from ....recording.recording import Damage, Recording
@@ -29,7 +30,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if recording.damage:
         lost = recording.damaged_records
         yield Finding(
-            id="damaged-timeline",
+            id=FindingId.DAMAGED_TIMELINE,
             severity="note",
             summary=f"The timeline is damaged in {counted(len(recording.damage), 'place')}"
             + (f", and {counted(lost, 'record')} could not be read" if lost else "")
@@ -48,10 +49,10 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             summary = "The timeline holds no whole training step, so nothing can be said about step time."
             advice = _advice_without_steps(evidence)
         held = [f"it holds {counted(recording.collectives, 'collective')}"]
-        yield Finding(id="too-few-steps", severity="note", summary=summary, evidence=held, advice=advice)
+        yield Finding(id=FindingId.TOO_FEW_STEPS, severity="note", summary=summary, evidence=held, advice=advice)
     if measured and ranks is None:
         summary = "The timeline does not show how many ranks there were, so bandwidth is unknown."
-        yield plain_note("ranks-unknown", summary, "Give --ranks.")
+        yield plain_note(FindingId.RANKS_UNKNOWN, summary, "Give --ranks.")
 
 
 def _advice_without_steps(evidence: Evidence) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding, plain_note
 from ....core.units import counted, format_ms, format_ranks
 from ....recording.profile import Profile
@@ -27,16 +28,18 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if profile.missing_ranks:
         yield _missing_ranks(profile)
     for remark in profile.remarks:
-        yield plain_note("traces-left-out", remark)
+        yield plain_note(FindingId.TRACES_LEFT_OUT, remark)
     if profile.skipped_events or recording.cut_off:
         damage = ["A trace is cut off."] if recording.cut_off else []
         if profile.skipped_events:
             damage.append(f"{counted(profile.skipped_events, 'event')} of the traces could not be read.")
         summary = " ".join([*damage, "A step whose collectives differ between the ranks is left out."])
-        yield plain_note("damaged-timeline", summary, "Bad events come mostly from with_stack=True: record without it.")
+        yield plain_note(
+            FindingId.DAMAGED_TIMELINE, summary, "Bad events come mostly from with_stack=True: record without it."
+        )
     if counted_steps and (counted_steps.overhead or 0) >= _LARGE_OVERHEAD:
         yield plain_note(
-            "profiler-overhead",
+            FindingId.PROFILER_OVERHEAD,
             "The profiler slows this job's compute, and more of each transfer can hide behind it. "
             "The range of the transfers' cost allows for that.",
             "`hvd-timeline scale` measures the whole loss, with no profiler.",
@@ -45,15 +48,17 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
 
 def _not_profiled(problems: list[str]) -> Iterator[Finding]:
     for problem in problems[:_PROBLEMS_SHOWN]:
-        yield plain_note("not-profiled", problem)
+        yield plain_note(FindingId.NOT_PROFILED, problem)
     if len(problems) > _PROBLEMS_SHOWN:
-        yield plain_note("not-profiled", "Other ranks give more reasons. `recorder.problems` in the JSON has them all.")
+        yield plain_note(
+            FindingId.NOT_PROFILED, "Other ranks give more reasons. `recorder.problems` in the JSON has them all."
+        )
 
 
 def _profiler_attached(before_ms: float, after_ms: float) -> Finding:
     """CUPTI, through which the profiler sees a GPU, detaches only if TEARDOWN_CUPTI is set."""
     return Finding(
-        id="profiler-attached",
+        id=FindingId.PROFILER_ATTACHED,
         severity="warning" if after_ms >= (1 + WARNING_SHARE) * before_ms else "note",
         summary="The steps after the profiled ones are slower than those before. "
         "The profiler may have stayed attached to the GPUs.",
@@ -66,7 +71,7 @@ def _profiler_attached(before_ms: float, after_ms: float) -> Finding:
 def _missing_ranks(profile: Profile) -> Finding:
     missing = profile.missing_ranks
     return plain_note(
-        "missing-ranks",
+        FindingId.MISSING_RANKS,
         f"There is no trace of {format_ranks(missing)}. So a wait for {'it' if len(missing) == 1 else 'them'} looks "
         "like a slow link, and the true bandwidth may be higher than the one shown.",
         "Record all ranks, and give `analyze` their traces or run folders together.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....logs.facts import Kind, LogFacts, quotes
 from ...evidence import Evidence
@@ -14,7 +15,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     facts = evidence.facts
     if not facts.throughput and not evidence.replay and not evidence.step_times and (flag := suggested_metric(facts)):
         yield Finding(
-            id="throughput-unknown",
+            id=FindingId.THROUGHPUT_UNKNOWN,
             severity="note",
             summary="The log shows no throughput in a known form, but this line looks like one.",
             evidence=quotes(facts[Kind.RATE_LINE], 1),

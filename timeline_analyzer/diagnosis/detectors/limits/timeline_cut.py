@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import counted, format_bytes
 from ....logs.facts import Kind, quotes
@@ -20,7 +21,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if lines:
         last = f" It ends after step {history.steps.number[-1]:,}." if history and len(history.steps) else ""
         yield Finding(
-            id="timeline-cut",
+            id=FindingId.TIMELINE_CUT,
             severity="warning",
             summary=f"The timeline was cut: Horovod stops writing on a full disk.{last} Later steps are not judged.",
             evidence=lines,
@@ -39,7 +40,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
                 f"{first_unknown:,} on. Evidence and --steps count only the steps that arrived."
             )
         yield Finding(
-            id="timeline-dropped",
+            id=FindingId.TIMELINE_DROPPED,
             severity="note",
             summary=f"To stay within --max-timeline, {format_bytes(recording.dropped_bytes)} of the timeline were "
             f"dropped. {counted(sum(stop - first for first, stop in kept), 'step')} are there in detail. {rest}",

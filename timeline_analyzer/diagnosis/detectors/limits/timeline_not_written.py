@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....logs.facts import Kind, quotes
@@ -14,7 +15,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     facts = evidence.facts
     if lines := facts[Kind.TIMELINE_UNWRITABLE]:
         yield Finding(
-            id="timeline-not-written",
+            id=FindingId.TIMELINE_NOT_WRITTEN,
             severity="warning",
             summary="Horovod could not open its timeline file, and ran without one.",
             evidence=quotes(lines),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import counted, format_ms, format_names
 from ....recording.steps import PHASES, Steps
@@ -32,12 +33,17 @@ def share_between_steps(evidence: Evidence) -> float:
 def as_a_pause(finding: Finding, evidence: Evidence) -> Finding:
     """Validation is work that the user wants. But from a critical share of the run, it is priced like any pause."""
     share = share_between_steps(evidence)
-    if finding.id != "between-steps" or finding.severity != "note" or share < CRITICAL_SHARE:
+    if finding.id != FindingId.BETWEEN_STEPS or finding.severity != "note" or share < CRITICAL_SHARE:
         return finding
     steps = _all_steps(evidence)
     step_ms = float(steps.length_us[steps.measured | steps.interrupted].mean()) / 1e3
     return replace(
-        finding, id="slow-steps", severity="warning", advice=_ADVICE, cost_ms_per_step=share * step_ms, step_ms=step_ms
+        finding,
+        id=FindingId.SLOW_STEPS,
+        severity="warning",
+        advice=_ADVICE,
+        cost_ms_per_step=share * step_ms,
+        step_ms=step_ms,
     )
 
 
@@ -70,7 +76,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         summary += " For much of that time, ranks wait for each other or for transfers."
         advice = _ADVICE
     yield Finding(
-        id="between-steps",
+        id=FindingId.BETWEEN_STEPS,
         severity="warning" if waits_much else "note",
         summary=summary,
         evidence=[

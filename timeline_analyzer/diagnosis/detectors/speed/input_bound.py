@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import format_ms
 from ....recording.profile import Profile
@@ -28,7 +29,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
 def _before_the_forward_pass(profile: Profile) -> Finding:
     idle_ms = min(entry.input_wait_ms or 0 for entry in profile.ranks)
     return Finding(
-        id="input-bound",
+        id=FindingId.INPUT_BOUND,
         severity="note",
         summary="The GPUs stand idle before each forward pass, while the CPU fetches input or does other work.",
         evidence=[f"in each step, that takes {format_ms(idle_ms)} or more, mostly outside any DataLoader"],
@@ -41,7 +42,7 @@ def _in_a_loader(profile: Profile) -> Finding:
     waits_ms = [entry.loader_ms or 0 for entry in profile.ranks]
     device = "the GPU stands idle" if profile.on_gpu else "a rank waits"
     return Finding(
-        id="input-bound",
+        id=FindingId.INPUT_BOUND,
         severity="note",
         summary="The ranks wait for their DataLoader.",
         evidence=[f"in each step, {device} for {format_ms(min(waits_ms))} or more while the next batch is fetched"],

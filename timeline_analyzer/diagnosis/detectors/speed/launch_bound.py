@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import format_ms
 from ....replay.model import Estimate
@@ -22,7 +23,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         return
     idle_ms = min(entry.launch_ms or 0 for entry in profile.ranks)
     finding = Finding(
-        id="launch-bound",
+        id=FindingId.LAUNCH_BOUND,
         severity="note",
         summary="The GPU waits for the CPU to launch its kernels.",
         evidence=[f"in each step, the GPU has nothing queued for {format_ms(idle_ms)} or more"],

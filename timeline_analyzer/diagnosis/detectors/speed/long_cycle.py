@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_ms
@@ -28,7 +29,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     length, is_suspicion = format_ms(table.cycle.length_us / 1e3), table.cycle.source == "period"
     waits = round(len(table.segments().step) / len(table.steps))
     finding = Finding(
-        id="long-cycle",
+        id=FindingId.LONG_CYCLE,
         severity="note",
         summary=f"Horovod {'seems to look' if is_suspicion else 'looks'} for new tensors only every {length}.",
         evidence=[

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_ms, format_names, format_ranks
@@ -39,7 +40,7 @@ _TAKING_TURNS_ADVICE = (
     "system under the input pipeline, more busy threads than cores."
 )
 _HIDDEN = Finding(
-    id="negotiation-delay",
+    id=FindingId.NEGOTIATION_DELAY,
     severity="note",
     summary="The slow transfers could also hide a late rank.",
     evidence=["ranks finish a slow transfer at different times, and that looks like a late rank"],
@@ -60,7 +61,9 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         if cost.high_ms >= WARNING_SHARE * replay.step(without(Loss.LINK)).ms:
             yield priced(_HIDDEN, cost, replay)
         return
-    finding = Finding(id="negotiation-delay", severity="note", summary="", evidence=_when(replay, cost), advice="")
+    finding = Finding(
+        id=FindingId.NEGOTIATION_DELAY, severity="note", summary="", evidence=_when(replay, cost), advice=""
+    )
     finding = _with_culprit(finding, evidence, replay, cost)
     if evidence.context.rank0_on_one_core and (0 in finding.ranks or not finding.ranks):
         finding.evidence.append(
@@ -81,7 +84,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
 
 def _in_a_profile(profile: Profile, replay: Replay, cost: Estimate) -> Iterator[Finding]:
     """Every rank's own time is measured there, so a late rank shows even behind a slow link."""
-    finding = Finding(id="negotiation-delay", severity="note", summary=_TAKING_TURNS, evidence=[], advice="")
+    finding = Finding(id=FindingId.NEGOTIATION_DELAY, severity="note", summary=_TAKING_TURNS, evidence=[], advice="")
     delay_ms = cost.ms
     if is_large(cost.ms, replay):
         finding.evidence.extend(_when(replay, cost))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import format_bytes, format_gbit_s, format_ms
 from ....recording.collective_kinds import ALLGATHER, OPERATIONS
@@ -56,7 +57,7 @@ def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Fi
         )
         advice = "`hvd-timeline scale` measures the whole loss, by running each host alone."
     return Finding(
-        id="slow-transfer",
+        id=FindingId.SLOW_TRANSFER,
         severity="note",
         summary=summary,
         evidence=lines,

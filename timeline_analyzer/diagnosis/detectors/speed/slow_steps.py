@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import format_ms
 from ....recording.steps import find_pauses
@@ -40,7 +41,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if period := period_of(steps.number[slow]):
         lines.append(f"they come every {period} steps, as a checkpoint or an evaluation does")
     finding = Finding(
-        id="slow-steps",
+        id=FindingId.SLOW_STEPS,
         severity="note",
         summary=f"{len(slow)} of {len(steps)} steps {'is' if len(slow) == 1 else 'are'} much slower than the rest.",
         evidence=lines,

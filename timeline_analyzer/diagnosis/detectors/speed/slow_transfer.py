@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_ms, format_names
@@ -59,7 +60,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         if number == 0 and has_backlog(replay.table, fault):
             yield _queue_stall(finding, replay.table, recording)
         elif fault.cause == "peer":
-            yield replace(finding, id="slow-peer", summary="Transfers wait for another rank's slow device.")
+            yield replace(finding, id=FindingId.SLOW_PEER, summary="Transfers wait for another rank's slow device.")
         elif fault.cause is None:
             yield finding
 
@@ -84,7 +85,7 @@ def _describe(fault: TransferFault, evidence: Evidence, replay: Replay) -> Findi
     else:
         lines.append("in every step, the same collectives take far longer than their size needs")
     return Finding(
-        id="slow-transfer",
+        id=FindingId.SLOW_TRANSFER,
         severity="note",
         summary="The program waits for its transfers. The timeline does not show whether the link or another "
         "rank is slow.",
@@ -108,7 +109,7 @@ def _queue_stall(transfers: Finding, table: StepTable, recording: Recording) -> 
     labelled = recording.activities.get("QUEUE")
     if labelled and labelled.busy_ms < recording.steps.queue_wait_us.sum() / 2e3:
         wait += "; a trace viewer shows this as a gap before QUEUE"
-    stall = replace(transfers, id="queue-stall", summary=_QUEUE_SUMMARIES[transfers.cause])
+    stall = replace(transfers, id=FindingId.QUEUE_STALL, summary=_QUEUE_SUMMARIES[transfers.cause])
     if transfers.cause != "link":
         return replace(stall, evidence=[*transfers.evidence, wait])
     advice = "The queue is only a symptom. It will go when the transfers are faster. More streams will not shorten it."

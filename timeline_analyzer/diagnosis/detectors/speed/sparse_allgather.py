@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import format_bytes
 from ....recording.collective_kinds import ALLGATHER
@@ -22,7 +23,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     rows = replay.table.own
     gathered_bytes = rows.bytes[rows.is_gradient & (rows.operation == ALLGATHER)].sum() / len(replay.table.steps)
     finding = Finding(
-        id="sparse-allgather",
+        id=FindingId.SPARSE_ALLGATHER,
         severity="note",
         summary="Sparse gradients travel by allgather, whose size grows with every rank that is added.",
         evidence=[

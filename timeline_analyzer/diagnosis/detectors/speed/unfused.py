@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_bytes
@@ -50,7 +51,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if not is_pytorch:
         lines.append(f"{(rows.tensors == 1).mean():.0%} of them hold a single tensor")
     finding = Finding(
-        id="unfused",
+        id=FindingId.UNFUSED,
         severity="note",
         summary=summary,
         evidence=lines,

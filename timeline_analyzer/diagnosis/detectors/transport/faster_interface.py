@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.units import format_gbit_s
 from ....hosts.networks import Network, shared_networks
@@ -39,7 +40,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     advice = interface_advice(fastest, settings, context)
     is_faster, runs_at = ("is faster", "is rated at") if is_rated else ("may be faster", "reaches only")
     finding = Finding(
-        id="faster-interface",
+        id=FindingId.FASTER_INTERFACE,
         severity="warning" if not replay else "note",
         summary=f"The job uses {slowest}, but its hosts also share {fastest}, which {is_faster}.",
         evidence=[

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_ms, format_names
@@ -34,7 +35,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     names = [name for _, name, _, _ in short]
     advice, settings = _cure(evidence, alike)
     finding = Finding(
-        id="idle-ports",
+        id=FindingId.IDLE_PORTS,
         severity="warning" if factor >= _WARNING_FACTOR and not replay else "note",
         summary=f"On {format_names(names)}, the job uses only {len(used)} of {len(alike)} equal RDMA ports.",
         evidence=[f"in use: {format_names(used, 8)}; idle: {format_names([n for n in alike if n not in used], 8)}"],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....logs.facts import Kind, LogFacts, quotes
@@ -23,7 +24,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         return
     advice, settings = _cure(facts, is_partial=bool(transport.gpudirect))
     yield Finding(
-        id="partial-gpudirect" if transport.gpudirect else "no-gpudirect",
+        id=FindingId.PARTIAL_GPUDIRECT if transport.gpudirect else FindingId.NO_GPUDIRECT,
         severity="note",
         summary="Only some connections use GPUDirect: the others are RDMA too, but staged through host memory."
         if transport.gpudirect

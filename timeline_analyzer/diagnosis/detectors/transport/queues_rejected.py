@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....logs.facts import Kind, quotes
 from ...evidence import Evidence
@@ -15,7 +16,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     harmless = transport.verdict in ("single-host", "rdma")
     if lines := facts[Kind.QUEUES_REJECTED]:
         yield Finding(
-            id="queues-rejected",
+            id=FindingId.QUEUES_REJECTED,
             severity="note" if harmless or transport.carrier == "nccl" else "warning",
             summary="Open MPI rejected its receive queues and switched openib off.",
             evidence=quotes(lines),

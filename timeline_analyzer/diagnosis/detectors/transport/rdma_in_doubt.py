@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....logs.facts import Kind, quotes
 from ...causes.fallback import find_cause
@@ -19,7 +20,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if transport.carrier != "nccl" or not facts[Kind.NCCL_SEEN]:
         if lines := facts[Kind.PROVIDER_MISSING]:
             yield Finding(
-                id="libibverbs-missing",
+                id=FindingId.LIBIBVERBS_MISSING,
                 severity="warning",
                 summary="There is an RDMA device, but libibverbs lacks its provider, so no library can use it.",
                 evidence=quotes(lines, 1),
@@ -29,7 +30,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     cause = find_cause(facts, context, "nccl", evidence.hosts)
     if cause and cause.evidence:
         yield Finding(
-            id="rdma-in-doubt",
+            id=FindingId.RDMA_IN_DOUBT,
             severity="warning" if rdma_expected(facts, context) else "note",
             summary=f"NCCL may not be using RDMA: {cause.clause}. The log does not show what it chose.",
             evidence=cause.evidence,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_names
@@ -25,7 +26,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if transport.basis == "bandwidth":
         advice, settings = way_to_find_out(evidence)
         yield Finding(
-            id="tcp-fallback",
+            id=FindingId.TCP_FALLBACK,
             severity="warning",
             summary="The job may have fallen back from RDMA to TCP. Only its log can prove that.",
             evidence=transport.evidence,
@@ -49,7 +50,7 @@ def _tcp(evidence: Evidence) -> Finding:
     cause = cause or _unknown_cause(evidence)
     expected = [line for line in rdma_expected(facts, context) if not line.endswith(tuple(cause.evidence))]
     finding = Finding(
-        id="tcp-fallback",
+        id=FindingId.TCP_FALLBACK,
         severity="critical",
         summary=f"{library} fell back from RDMA to TCP{because}.",
         evidence=list(dict.fromkeys(transport.evidence + cause.evidence + expected[:2])),
@@ -71,11 +72,11 @@ def _tcp(evidence: Evidence) -> Finding:
     if transport.fallback is False:
         summary = f"{library} sends the gradients over TCP; these hosts have no RDMA card."
         return replace(
-            finding, id="tcp-in-use", severity="note", summary=summary, advice="", settings=Settings(), hosts=[]
+            finding, id=FindingId.TCP_IN_USE, severity="note", summary=summary, advice="", settings=Settings(), hosts=[]
         )
     return replace(
         finding,
-        id="tcp-in-use",
+        id=FindingId.TCP_IN_USE,
         severity="note",
         summary=f"{library} sends the gradients over TCP{because}. Nothing shows whether these hosts have RDMA.",
         advice="On plain Ethernet this is normal. If they have InfiniBand, RoCE or EFA, it is a fallback. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....options.recording import PROOF_OF_NCCL
@@ -51,7 +52,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         )
         advice, settings = way_to_find_out(evidence)
     yield Finding(
-        id="transport-unknown",
+        id=FindingId.TRANSPORT_UNKNOWN,
         severity="note",
         summary=summary,
         evidence=transport.evidence,

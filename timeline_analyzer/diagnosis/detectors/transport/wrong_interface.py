@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ....core.finding_ids import FindingId
 from ....core.findings import Finding
 from ....core.settings import Settings
 from ....hosts.networks import shared_networks
@@ -30,7 +31,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         what = chosen[0].value if chosen else f"{refused[0].value} (Docker's bridge or loopback)"
         advice, settings = _cure(evidence, chosen)
         yield Finding(
-            id="wrong-interface",
+            id=FindingId.WRONG_INTERFACE,
             severity="warning" if several or refused else "note",
             summary=f"The job chose {what}, which does not lead to other hosts.",
             evidence=quotes(chosen + refused),
