@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from timeline_analyzer import analyze
-from timeline_analyzer.diagnosis.checks.hosts import host_findings
+from timeline_analyzer.diagnosis.checks.hosts import host_faults
 from timeline_analyzer.diagnosis.checks.links import Link, link_findings
 from timeline_analyzer.diagnosis.checks.properties import PROPERTIES, differences
 from timeline_analyzer.hosts.facts import read_host
@@ -66,7 +66,7 @@ class Tree:
         return output.hosts[0] | {"name": "a", "libibverbs": True, "memlock_bytes": -1} | overrides
 
     def findings(self, **overrides):
-        return [(found.id, found.severity) for found in host_findings([read_host(self.raw(**overrides))])]
+        return [(found.id, found.severity) for found in host_faults([read_host(self.raw(**overrides))])]
 
 
 @pytest.fixture
@@ -165,7 +165,7 @@ def test_the_memlock_limit_that_applies_is_the_soft_one(tree, capabilities, user
 
 def test_a_host_that_lacks_the_device_which_the_others_have(tree):
     bare = read_host(tree.raw(name="b"))
-    [found] = host_findings([read_host(tree.rdma().raw()), bare])
+    [found] = host_faults([read_host(tree.rdma().raw()), bare])
     assert (found.id, found.hosts) == ("rdma-device-missing", ["b"])
 
 

@@ -29,7 +29,6 @@ from .diagnosis.figures import (
     timeline_figures,
 )
 from .diagnosis.history.attempts import EarlierAttempt, about_earlier_attempts
-from .diagnosis.history.uncounted import first_unknown_step, without_unknown_steps
 from .hosts.facts import HostFacts, with_host_facts
 from .hosts.load import HostLoad
 from .hosts.samples import Samples, read_samples
@@ -129,7 +128,6 @@ def study(
     if recording and not recording.profile:
         history = _history_of(recording, inputs, samples, notes)
         recording.job_bytes = float(history.steps.bytes.sum())
-    first_unknown, whole_history = first_unknown_step(recording), history
     if steps:
         recording, history = _chosen_steps(steps, recording, history)
     diagnosis = diagnose(
@@ -147,7 +145,7 @@ def study(
         notes.append(
             plain_note(FindingId.METRIC_NOT_FOUND, f"No line of the log matches --metric {metric!r} with a number.")
         )
-    findings = [without_unknown_steps(found, first_unknown, whole_history) for found in diagnosis.findings]
+    findings = diagnosis.findings
     if inputs.earlier_attempts and not steps:
         earlier = about_earlier_attempts([_earlier_attempt(folder, link_gbit_s) for folder in inputs.earlier_attempts])
         findings = [*findings, earlier] if earlier.severity == "note" else [earlier, *findings]

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..core.finding_ids import FindingId
-from ..core.findings import Finding
 from ..core.settings import Settings
 from ..core.units import format_ms
 from ..recording.table import StepTable
 from ..replay.model import Estimate, Replay
 from ..replay.scenario import Loss, Scenario, without
+from .evidence import Evidence
+from .faults import Fault, Price, Words
 from .kinds import kind_of
-from .pricing import FEW_STEPS, WARNING_SHARE, is_large, severity_of
+from .load.link_state import judge_loss, with_packet_loss
+from .pricing import FEW_STEPS, SUM_WARNING_SHARE, WARNING_SHARE, is_large, severity_of
 
-# Small losses earn a warning together when they add up to this share of the step.
-_SUM_WARNING_SHARE = 0.2
 # Horovod's own defaults are shorter than this.
 _HARMLESS_CYCLE_MS = 10
 # Of the unexplained time, parts from this share of the step are listed.
@@ -43,75 +43,63 @@ _PROFILE_ADVICE = "Check that the hosts have cores to spare, and look at one ste
 class Account:
     lost: Estimate  # against the step with no fault at all
     unexplained_ms: float
-    findings: list[Finding]  # those that were given, and what the account adds
 
 
-def settle_account(replay: Replay, findings: Sequence[Finding]) -> Account:
+def settle_account(evidence: Evidence, replay: Replay, faults: Sequence[Fault]) -> tuple[Account, Fault | None]:
+    """The account, and what must be said of the time that these faults leave."""
     missing_ms = max(replay.missing_ms, 0)
     saving = replay.saving(without(*Loss))
     lost = Estimate(saving.ms + missing_ms, saving.low_ms + missing_ms, saving.high_ms + missing_ms)
-    explained = without(*_NOT_COMMUNICATION, *(part for finding in findings for part in kind_of(finding).explains))
-    unexplained_ms = max(lost.ms - replay.saved_ms(explained), 0)
-
-    settled = list(findings)
-    if is_large(unexplained_ms, replay) or not replay.is_reliable:
-        settled.append(_unexplained_wait(replay, explained, unexplained_ms))
-    elif _is_all_compute(replay, findings):
-        settled.append(_cycle_unknown(replay.table) or _compute_bound(replay, lost))
-    if lost.ms >= _SUM_WARNING_SHARE * replay.table.mean_ms:
-        settled = _with_warning(settled)
-    return Account(lost, unexplained_ms, settled)
+    explained = without(*_NOT_COMMUNICATION, *(loss for fault in faults for loss in kind_of(fault).explains))
+    account = Account(lost, max(lost.ms - replay.saved_ms(explained), 0))
+    if is_large(account.unexplained_ms, replay) or not replay.is_reliable:
+        return account, _unexplained_wait(evidence, replay, explained, account.unexplained_ms)
+    if _is_all_compute(replay, faults):
+        return account, _cycle_unknown(replay.table) or _compute_bound(replay, lost)
+    return account, None
 
 
-def _is_all_compute(replay: Replay, findings: Sequence[Finding]) -> bool:
-    kinds = [kind_of(finding) for finding in findings]
-    waits_between_steps = any(
-        finding.id == FindingId.BETWEEN_STEPS and finding.severity != "note" for finding in findings
-    )
+def _is_all_compute(replay: Replay, faults: Sequence[Fault]) -> bool:
+    kinds = [kind_of(fault) for fault in faults]
+    waits_between_steps = any(fault.id == FindingId.BETWEEN_STEPS and fault.severity != "note" for fault in faults)
     has_fault = waits_between_steps or any(kind.explains or kind.is_fatal for kind in kinds)
     # A rank that never waits may be the one that the missing ranks wait for.
     return len(replay.table.steps) >= FEW_STEPS and not has_fault and not replay.table.lacks_ranks
 
 
-def _with_warning(findings: list[Finding]) -> list[Finding]:
-    """Makes the costliest finding a warning, if each one alone is too small for that."""
-    priced = [finding for finding in findings if finding.cost_ms_per_step is not None]
-    if not priced or any(finding.severity != "note" for finding in priced):
-        return findings
-    costliest = max(priced, key=lambda finding: finding.cost_ms_per_step or 0)
-    return [replace(finding, severity="warning") if finding is costliest else finding for finding in findings]
-
-
-def _cycle_unknown(table: StepTable) -> Finding | None:
+def _cycle_unknown(table: StepTable) -> Fault | None:
     """A steady program that waits for a long cycle can look just like one that computes."""
     cycle_ms = (table.cycle.longest_possible_us or 0) / 1e3
     most_ms = min(cycle_ms * len(table.own) / len(table.steps), table.mean_ms)
-    if cycle_ms < _HARMLESS_CYCLE_MS or most_ms < _SUM_WARNING_SHARE * table.mean_ms:
+    if cycle_ms < _HARMLESS_CYCLE_MS or most_ms < SUM_WARNING_SHARE * table.mean_ms:
         return None
-    return Finding(
+    return Fault(
         id=FindingId.CYCLE_UNKNOWN,
-        severity="note",
-        summary="The step's time goes to compute, or to waiting for a long cycle. This timeline does not show which.",
-        evidence=[f"Horovod's cycle could be as long as {format_ms(cycle_ms)}"],
-        advice="If the job does not set HOROVOD_CYCLE_TIME, it is compute. To be sure, record again with:",
-        settings=Settings(env={"HOROVOD_TIMELINE_MARK_CYCLES": "1"}),
+        words=Words(
+            summary="The step's time goes to compute, or to waiting for a long cycle. "
+            "This timeline does not show which.",
+            evidence=[f"Horovod's cycle could be as long as {format_ms(cycle_ms)}"],
+            advice="If the job does not set HOROVOD_CYCLE_TIME, it is compute. To be sure, record again with:",
+            settings=Settings(env={"HOROVOD_TIMELINE_MARK_CYCLES": "1"}),
+        ),
     )
 
 
-def _compute_bound(replay: Replay, lost: Estimate) -> Finding:
+def _compute_bound(replay: Replay, lost: Estimate) -> Fault:
     table = replay.table
     adds_ms = lost.ms - replay.saved_ms(without(Loss.INPUT, Loss.LAUNCHES)) if table.shows_work else lost.ms
     tool = "open a trace in Perfetto" if table.shows_work else "use the framework's profiler"
-    return Finding(
+    return Fault(
         id=FindingId.COMPUTE_BOUND,
-        severity="note",
-        summary="The step's time goes to compute or the input pipeline. Tuning the network will not help.",
-        evidence=[f"communication adds {format_ms(adds_ms)} to a step of {format_ms(table.mean_ms)}"],
-        advice=f"If the job is still too slow, {tool}, and try synthetic input.",
+        words=Words(
+            summary="The step's time goes to compute or the input pipeline. Tuning the network will not help.",
+            evidence=[f"communication adds {format_ms(adds_ms)} to a step of {format_ms(table.mean_ms)}"],
+            advice=f"If the job is still too slow, {tool}, and try synthetic input.",
+        ),
     )
 
 
-def _unexplained_wait(replay: Replay, explained: Scenario, unexplained_ms: float) -> Finding:
+def _unexplained_wait(evidence: Evidence, replay: Replay, explained: Scenario, unexplained_ms: float) -> Fault:
     step_ms = replay.table.mean_ms
     explained_ms = replay.saved_ms(explained)
     parts_ms = {
@@ -121,19 +109,20 @@ def _unexplained_wait(replay: Replay, explained: Scenario, unexplained_ms: float
     }
     parts_ms["are lost between a collective being ready and its start"] = replay.missing_ms
     largest_first = sorted(parts_ms.items(), key=lambda entry: -entry[1])
-    evidence = [f"{format_ms(ms)} {words}" for words, ms in largest_first if ms >= _LISTED_SHARE * step_ms]
+    lines = [f"{format_ms(ms)} {words}" for words, ms in largest_first if ms >= _LISTED_SHARE * step_ms]
     if not replay.is_reliable:
-        evidence.append(f"our model of the step is off by {replay.error:.0%} for this job, so no other cost is given")
+        lines.append(f"our model of the step is off by {replay.error:.0%} for this job, so no other cost is given")
     is_one_large_part = largest_first[0][1] >= WARNING_SHARE * step_ms or not replay.is_reliable
-    return Finding(
-        id=FindingId.UNEXPLAINED_WAIT,
-        severity=severity_of(max(unexplained_ms, abs(replay.missing_ms)), step_ms, suspicion=True)
-        if is_one_large_part
-        else "note",
-        summary="The job waits for communication, and no single known fault explains it."
-        if is_one_large_part
-        else "The job waits for communication in several small ways.",
-        evidence=evidence or ["several causes overlap, so removing one alone saves little"],
+    severity = severity_of(max(unexplained_ms, abs(replay.missing_ms)), step_ms, suspicion=True)
+    summary = "The job waits for communication, and no single known fault explains it."
+    if not is_one_large_part:
+        severity, summary = "note", "The job waits for communication in several small ways."
+    if judge_loss(evidence.load):
+        summary = "The job waits for its transfers."
+    words = Words(
+        summary=summary,
+        evidence=lines or ["several causes overlap, so removing one alone saves little"],
         advice=_PROFILE_ADVICE if replay.table.shows_work else _TIMELINE_ADVICE,
-        cost_ms_per_step=unexplained_ms,
     )
+    fault = Fault(id=FindingId.UNEXPLAINED_WAIT, severity=severity, words=words, price=Price(unexplained_ms))
+    return with_packet_loss(fault, evidence.load)

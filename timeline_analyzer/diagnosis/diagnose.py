@@ -1,4 +1,7 @@
-"""Runs every detector on the evidence: on the whole run, and on each stretch of it."""
+"""Evidence to findings. Each stretch of a run goes one way: its hosts' load, detect, merge, price.
+
+Then the stretches are joined, which dates each fault, and last each fault is worded.
+"""
 
 from __future__ import annotations
 
@@ -17,17 +20,20 @@ from ..recording.recording import Recording
 from ..recording.step_times import StepTimes
 from .accounting import Account, settle_account
 from .detectors import RUN_DETECTORS, STRETCH_DETECTORS, Detector
-from .detectors.speed.between_steps import as_a_pause
 from .evidence import Evidence
+from .faults import Fault
 from .gathering import during, gather, with_table
+from .history.between_steps import work_between_steps
 from .history.onsets import StretchResult, with_onsets
-from .history.pauses import pause_finding, time_the_run
+from .history.pauses import pause_fault, time_the_run
 from .history.slowdown import find_slowdown
 from .history.whole_run import with_whole_run, without_pauses
 from .level import Level, level_of
-from .load.refine import refined, with_hosts
-from .merge import by_importance, finding_groups, merge_findings
-from .pricing import FEW_STEPS, WARNING_SHARE
+from .load.starvation import with_starvation
+from .merge import merge_faults
+from .ordering import by_importance, finding_groups, in_order
+from .pricing import FEW_STEPS, WARNING_SHARE, price_all
+from .wording import Wording
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Judgement:
-    findings: list[Finding]
+    faults: list[Fault]  # priced, and in order
     account: Account | None
     level: Level | None
     steps: int
@@ -60,50 +66,83 @@ def diagnose(
     usual: Level | None = None,
 ) -> Diagnosis:
     """`history` may have more steps than the recording. `usual` is a faster level, from before all of them."""
-    if history is None and recording and not recording.profile:
-        history = StepHistory(recording.steps, recording.epoch_us)
-    evidence = Evidence(facts, context, Transport(), hosts, step_times, recording, history=history)
-    evidence = gather(replace(evidence, samples=samples or Samples()))
+    evidence = Evidence(facts, context, Transport(), hosts, step_times, recording, samples=samples or Samples())
+    recorded = StepHistory(recording.steps, recording.epoch_us) if recording else None
+    if history is None and not evidence.is_window:
+        history = recorded
+    evidence = gather(replace(evidence, history=history))
     lasting = _detect(RUN_DETECTORS, evidence)
-    detailed = StepHistory(recording.steps, recording.epoch_us) if recording and recording.profile else history
+    if between_steps := work_between_steps(evidence):
+        lasting.append(between_steps)
+
+    detailed = recorded if evidence.is_window else history
     stretch = detailed.whole() if detailed else None
     evidence = during(evidence, detailed, stretch)
     stretches = _stretches_of(history, as_one_stretch)
     timed = time_the_run(evidence, stretches, follows_a_level=usual is not None)
-    pauses = pause_finding(timed, evidence) if timed else None
+    pauses = pause_fault(timed, evidence) if timed else None
     if timed and pauses:
         stretches = without_pauses(stretches, timed, evidence)
         if not recording and len(stretches) == 1:
             stretch = stretches[0]
-    whole = _judge(evidence, lasting, stretch, usual if detailed is history else None)
-    findings, judgements, level = whole.findings, list[Judgement](), whole.level
 
-    if history and detailed is not history and (all_steps := history.whole()):
-        # A profile's findings are of its own few steps. The step times of the whole job add only their changes.
-        times_only = replace(evidence, recording=None, replay=None, transfer_faults=())
+    whole = _judge(evidence, lasting, stretch, None if evidence.is_window else usual)
+    faults, judgements, level = whole.faults, list[Judgement](), whole.level
+    if history and evidence.is_window and (all_steps := history.whole()):
+        # A window's faults are of its own few steps. The step times of the whole job add only their changes.
+        times_only = during(replace(with_table(evidence, None), recording=None), history, all_steps)
         if len(stretches) > 1:
             added, judgements = _by_stretch(times_only, [], [], history, stretches)
         else:
-            judged = _judge(during(times_only, history, all_steps), [], stretches[0], usual)
-            added, level = judged.findings, judged.level
-        findings = _with_added(findings, added)
-        evidence = replace(evidence, load=during(times_only, history, all_steps).load)
+            judged = _judge(times_only, [], stretches[0], usual)
+            added, level = judged.faults, judged.level
+        faults, evidence = _with_added(faults, added), replace(evidence, load=times_only.load)
     elif history and len(stretches) > 1:
-        findings, judgements = _by_stretch(evidence, lasting, whole.findings, history, stretches)
+        faults, judgements = _by_stretch(evidence, lasting, whole.faults, history, stretches)
     elif recording and recording.dropped_bytes and evidence.replay and level:
-        findings = _of_the_kept_steps(findings, evidence.replay.table.mean_ms, level.step_ms)
-    if not as_one_stretch:  # a part of a run does not show the share of rare work
-        findings = by_importance(finding_groups([as_a_pause(finding, evidence) for finding in findings]))
-    findings = with_whole_run(findings, pauses, timed, evidence, whole.account)
-    host_of_rank = (step_times.hosts if step_times else {}) | evidence.samples.host_of_rank
-    return Diagnosis(evidence, [with_hosts(f, host_of_rank) for f in findings], whole.account, level, judgements)
+        faults = _of_the_kept_steps(faults, evidence.replay.table.mean_ms, level.step_ms)
+    if between_steps and not as_one_stretch:  # a part of a run does not show the share of rare work
+        faults = _with_long_work_as_a_pause(faults, evidence)
+    faults = with_whole_run(faults, pauses, timed, evidence, whole.account)
+
+    wording = Wording(evidence.host_of_rank, recording.first_unknown_step if recording else None)
+    return Diagnosis(evidence, list(map(wording.finding, faults)), whole.account, level, judgements)
 
 
-def _of_the_kept_steps(findings: list[Finding], kept_ms: float, usual_ms: float) -> list[Finding]:
+def _judge(evidence: Evidence, lasting: list[Fault], stretch: Stretch | None, usual: Level | None) -> Judgement:
+    """The faults of one stretch, together with those of the whole run. `evidence` has the hosts' load during it."""
+    replay, account, level = evidence.replay, None, None
+    faults = _joined(_detect(STRETCH_DETECTORS, evidence), lasting)
+    if replay:
+        account, of_the_rest = settle_account(evidence, replay, faults)
+        faults += [of_the_rest] if of_the_rest else []
+    if stretch:
+        level = level_of(stretch, account.lost.ms if account else None, evidence.load)
+        if usual and (slowdown := find_slowdown(level, usual, evidence)):
+            faults = [fault for fault in faults if fault.id is not FindingId.COMPUTE_BOUND] + [slowdown]
+        before, faults = faults, with_starvation(faults, evidence, level, usual)
+        if account and FindingId.UNEXPLAINED_WAIT in _ids(before) - _ids(faults):  # the samples have explained it
+            account = replace(account, unexplained_ms=0)
+
+    faults = merge_faults(faults, evidence)
+    if replay and account:
+        faults = price_all(faults, replay, account.lost.ms)
+    elif level:  # the run's own figures do not have this stretch's step time
+        faults = [fault.of_steps_that_take(level.step_ms) for fault in faults]
+    return Judgement(in_order(faults), account, level, len(stretch.steps) if stretch else 0)
+
+
+def _of_the_kept_steps(faults: list[Fault], kept_ms: float, usual_ms: float) -> list[Fault]:
     """A bounded timeline's costs come from the steps that it kept. Where those are unusual, each cost names them."""
     if abs(kept_ms - usual_ms) < WARNING_SHARE * usual_ms:
-        return findings
-    return [replace(finding, step_ms=kept_ms) if finding.cost_ms_per_step else finding for finding in findings]
+        return faults
+    return [fault.of_steps_that_take(kept_ms) for fault in faults]
+
+
+def _with_long_work_as_a_pause(faults: list[Fault], evidence: Evidence) -> list[Fault]:
+    work = work_between_steps(evidence, may_be_a_pause=True)
+    swapped = [work if work and fault.id is FindingId.BETWEEN_STEPS else fault for fault in faults]
+    return by_importance(finding_groups(swapped))
 
 
 def _stretches_of(history: StepHistory | None, as_one_stretch: bool) -> list[Stretch]:
@@ -112,46 +151,27 @@ def _stretches_of(history: StepHistory | None, as_one_stretch: bool) -> list[Str
     return list(filter(None, [history.whole()])) if as_one_stretch else history.stretches()
 
 
-def _detect(detectors: Sequence[Detector], evidence: Evidence) -> list[Finding]:
-    findings: list[Finding] = []
+def _detect(detectors: Sequence[Detector], evidence: Evidence) -> list[Fault]:
+    faults: list[Fault] = []
     for detect in detectors:
-        findings = _joined(findings, list(detect(evidence)))
-    return findings
+        faults = _joined(faults, list(detect(evidence)))
+    return faults
 
 
-def _ids(findings: list[Finding]) -> set[str]:
-    return {finding.id for finding in findings}
+def _ids(faults: list[Fault]) -> set[FindingId]:
+    return {fault.id for fault in faults}
 
 
-def _joined(findings: list[Finding], later: list[Finding]) -> list[Finding]:
-    """The log and the hosts' facts can show the same fault. One detector's own findings are always distinct."""
-    known = {finding.id for finding in findings if finding.severity != "note"}
-    new = [finding for finding in later if finding.id not in known]
-    return [finding for finding in findings if finding.id not in _ids(new)] + new
-
-
-def _judge(evidence: Evidence, lasting: list[Finding], stretch: Stretch | None, usual: Level | None) -> Judgement:
-    """The findings of one stretch, together with those of the whole run."""
-    findings = _joined(_detect(STRETCH_DETECTORS, evidence), lasting)
-    account = settle_account(evidence.replay, findings) if evidence.replay else None
-    findings, level = account.findings if account else findings, None
-    if stretch:
-        level = level_of(stretch, account.lost.ms if account else None, evidence.load)
-        if usual and (slowdown := find_slowdown(level, usual, is_profiled=evidence.context.is_pytorch)):
-            findings = [finding for finding in findings if finding.id != FindingId.COMPUTE_BOUND] + [slowdown]
-        findings = refined(findings, evidence, level, usual)
-        if not account:  # then the run's own figures do not have this stretch's step time
-            findings = [replace(f, step_ms=level.step_ms) if f.cost_ms_per_step else f for f in findings]
-    if account and FindingId.UNEXPLAINED_WAIT in _ids(account.findings) - _ids(
-        findings
-    ):  # the samples have explained it
-        account = replace(account, unexplained_ms=0)
-    return Judgement(merge_findings(findings, evidence), account, level, len(stretch.steps) if stretch else 0)
+def _joined(faults: list[Fault], later: list[Fault]) -> list[Fault]:
+    """The log and the hosts' facts can show the same fault. One detector's own faults are always distinct."""
+    known = {fault.id for fault in faults if fault.severity != "note"}
+    new = [fault for fault in later if fault.id not in known]
+    return [fault for fault in faults if fault.id not in _ids(new)] + new
 
 
 def _by_stretch(
-    evidence: Evidence, lasting: list[Finding], whole: list[Finding], history: StepHistory, stretches: list[Stretch]
-) -> tuple[list[Finding], list[Judgement]]:
+    evidence: Evidence, lasting: list[Fault], whole: list[Fault], history: StepHistory, stretches: list[Stretch]
+) -> tuple[list[Fault], list[Judgement]]:
     judgements, results = list[Judgement](), list[StretchResult]()
     table = evidence.replay.table if evidence.replay else None
     for stretch in stretches:
@@ -160,12 +180,12 @@ def _by_stretch(
         own = during(with_table(evidence, own_table), history, stretch)
         earlier = [judgement.level for judgement in judgements if judgement.level]
         judgements.append(_judge(own, lasting, stretch, min(earlier, key=lambda level: level.step_ms, default=None)))
-        results.append(StretchResult(stretch, judgements[-1].findings, own.replay))
+        results.append(StretchResult(stretch, judgements[-1].faults, own.replay))
     return with_onsets(results, whole, _ids(lasting), history), judgements
 
 
-def _with_added(findings: list[Finding], added: list[Finding]) -> list[Finding]:
-    added = [finding for finding in added if finding.from_step or finding.id not in _ids(findings)]
-    if any(finding.severity != "note" and finding.cost_ms_per_step for finding in added):
-        findings = [finding for finding in findings if finding.id != FindingId.COMPUTE_BOUND]
-    return by_importance(finding_groups(findings) + finding_groups(added))
+def _with_added(faults: list[Fault], added: list[Fault]) -> list[Fault]:
+    added = [fault for fault in added if fault.onset.from_step or fault.id not in _ids(faults)]
+    if any(fault.severity != "note" and fault.cost_ms_per_step for fault in added):
+        faults = [fault for fault in faults if fault.id != FindingId.COMPUTE_BOUND]
+    return by_importance(finding_groups(faults) + finding_groups(added))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ..core.context import JobContext
 from ..core.transport import Transport
+from ..core.units import format_names, format_ranks
 from ..hosts.facts import HostFacts
 from ..hosts.load import HostLoad
 from ..hosts.samples import Samples
@@ -34,6 +36,26 @@ class Evidence:
     history: StepHistory | None = None
     samples: Samples = field(default_factory=Samples)
     load: Sequence[HostLoad] = ()  # during the steps that are being judged
+
+    @cached_property
+    def host_of_rank(self) -> dict[int, str]:
+        return (self.step_times.hosts if self.step_times else {}) | self.samples.host_of_rank
+
+    def with_hosts(self, ranks: Sequence[int], begins_sentence: bool = False) -> str:
+        """As in "rank 1 on node-b". The hosts are left out where they are not known."""
+        words = format_ranks(ranks).capitalize() if begins_sentence else format_ranks(ranks)
+        hosts = list(dict.fromkeys(filter(None, map(self.host_of_rank.get, ranks))))
+        return f"{words} on {format_names(hosts)}" if hosts else words
+
+    @property
+    def is_window(self) -> bool:
+        """Whether the recording holds only a few of the job's steps."""
+        return self.recording is not None and self.recording.is_window
+
+    @property
+    def times_whole_steps(self) -> bool:
+        """Whether most steps are known only by their length, as the CPU saw it."""
+        return self.is_window or (self.history is not None and self.history.is_counted)
 
     @property
     def profile(self) -> Profile | None:

@@ -12,7 +12,6 @@ from ..recording.steps import PHASES, Steps
 from ..recording.table import StepTable
 from ..replay.model import Replay
 from .diagnose import Diagnosis
-from .history.uncounted import first_unknown_step
 
 _MOST_DAMAGE_LISTED = 100
 # A rank counts as late in a step from this share of the step.
@@ -93,7 +92,7 @@ def timeline_figures(recording: Recording, ranks: int | None) -> TimelineFigures
         ],
         dropped_bytes=recording.dropped_bytes,
         detailed_steps=recording.kept_ranges() if recording.dropped_bytes else None,
-        first_unknown_step=first_unknown_step(recording),
+        first_unknown_step=recording.first_unknown_step,
     )
 
 

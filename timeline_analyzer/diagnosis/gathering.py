@@ -29,7 +29,7 @@ def during(evidence: Evidence, history: StepHistory | None, stretch: Stretch | N
     if not evidence.samples:
         return evidence
     spans = history.spans_s(stretch) if history and stretch else [evidence.samples.span]
-    if spans and evidence.recording and evidence.recording.profile:
+    if spans and evidence.is_window:
         first_s, last_s = spans[0][0], spans[-1][1]
         margin_s = max(_PROFILE_SPAN_S - (last_s - first_s), 0) / 2
         spans = [(first_s - margin_s, last_s + margin_s)]
@@ -73,7 +73,7 @@ def _profiler_ms(evidence: Evidence, table: StepTable) -> float:
 
 def _core_wait_ms(evidence: Evidence, table: StepTable) -> float | None:
     """The longest that a profiled rank waited for a core in a step. None without the hosts' samples."""
-    if not evidence.recording or not evidence.profile:
+    if not evidence.recording or not table.shows_work:
         return None
     window = StepHistory(table.steps, evidence.recording.epoch_us)
     shares = [rank.wait_share for host in during(evidence, window, window.whole()).load for rank in host.ranks]

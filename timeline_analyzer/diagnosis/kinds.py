@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding
 from ..replay.scenario import Loss
+from .faults import Fault
 
 
 @dataclass(frozen=True)
@@ -41,5 +42,5 @@ _KINDS: dict[str, FindingKind] = {
 }
 
 
-def kind_of(finding: Finding) -> FindingKind:
-    return _KINDS.get(finding.id, _PLAIN)
+def kind_of(found: Fault | Finding) -> FindingKind:
+    return _KINDS.get(found.id, _PLAIN)

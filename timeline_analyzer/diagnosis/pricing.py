@@ -1,14 +1,18 @@
-"""How a replay's result becomes a finding's cost and severity."""
+"""Gives each fault its cost, which is what the replay saves without it, and its severity."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from ..core.findings import Finding, Severity
+from ..core.finding_ids import FindingId
+from ..core.findings import SEVERITIES, Severity
 from ..replay.model import Estimate, Replay
+from .faults import Cure, Fault, Price
 
 # Shares of the mean step. Below the first, a loss is within what runs differ by anyway, and is not mentioned.
 NOTE_SHARE, WARNING_SHARE, CRITICAL_SHARE = 0.05, 0.10, 0.30
+# Small losses earn a warning together when they add up to this share of the step.
+SUM_WARNING_SHARE = 0.2
 # A narrower range than this share of the step is left out.
 _NARROW_SHARE = 0.03
 # Under this many measured steps, one odd step moves every figure.
@@ -30,13 +34,44 @@ def may_be_large(cost: Estimate, replay: Replay) -> bool:
     return is_large(cost.ms, replay) or cost.high_ms >= WARNING_SHARE * replay.table.mean_ms
 
 
-def priced(finding: Finding, cost: Estimate, replay: Replay, suspicion: bool = False) -> Finding:
-    """The finding with its cost and its severity. Where the replay misses the measured step, the cost is withheld."""
-    table = replay.table
-    suspicion = suspicion or len(table.steps) < FEW_STEPS or not replay.is_reliable
-    finding = replace(finding, severity=severity_of(cost.ms, table.mean_ms, suspicion))
+def price_all(faults: list[Fault], replay: Replay, lost_ms: float) -> list[Fault]:
+    """`lost_ms` is what the step loses to all faults together."""
+    faults = [priced(fault, replay) for fault in faults]
+    return _with_a_warning(faults) if lost_ms >= SUM_WARNING_SHARE * replay.table.mean_ms else faults
+
+
+def priced(fault: Fault, replay: Replay) -> Fault:
+    """Where the replay misses the measured step, the cost is withheld."""
+    cure, table = fault.cure, replay.table
+    if cure is None:
+        return fault
+    cost = _saving(cure, replay)
+    is_sure = not cure.is_suspicion and len(table.steps) >= FEW_STEPS and replay.is_reliable
+    severity = min(fault.severity, severity_of(cost.ms, table.mean_ms, not is_sure), key=SEVERITIES.index)
     if not replay.is_reliable:
-        return finding
+        return replace(fault, severity=severity)
     is_narrow = cost.high_ms - cost.low_ms < _NARROW_SHARE * table.mean_ms
-    limits_ms = None if is_narrow else [max(cost.low_ms, 0.0), cost.high_ms]
-    return replace(finding, cost_ms_per_step=max(cost.ms, 0.0), cost_range_ms=limits_ms)
+    price = Price(
+        ms=max(cost.ms, 0.0),
+        range_ms=None if is_narrow else (max(cost.low_ms, 0.0), cost.high_ms),
+        against_link_ms=max(replay.saved_ms(cure.at_link_rate), 0.0) if cure.at_link_rate else None,
+    )
+    return replace(fault, severity=severity, price=price)
+
+
+def _saving(cure: Cure, replay: Replay) -> Estimate:
+    saving = replay.saving(cure.scenario, cure.after)
+    if cure.profiler_ms is None:
+        return replace(saving, low_ms=0)
+    if not cure.profiler_ms:
+        return saving
+    return Estimate(*(max(ms - cure.profiler_ms, 0) for ms in (saving.ms, saving.low_ms, saving.high_ms)))
+
+
+def _with_a_warning(faults: list[Fault]) -> list[Fault]:
+    """Makes the costliest loss a warning, if each one alone is too small for that."""
+    losses = [fault for fault in faults if fault.price and fault.id not in (FindingId.SLOWDOWN, FindingId.TCP_FALLBACK)]
+    if not losses or any(fault.severity != "note" for fault in losses):
+        return faults
+    costliest = max(losses, key=lambda fault: (fault.cost_ms_per_step or 0, not fault.caused_by))
+    return [replace(fault, severity="warning") if fault is costliest else fault for fault in faults]

@@ -14,36 +14,44 @@ from .pricing import WARNING_SHARE, is_large, may_be_large
 # A cause is named if it accounts for at least this share of what the transfers cost.
 _MOST_SHARE = 0.5
 
+_Cause = Literal["link", "peer", "sporadic"] | None
+
 
 @dataclass(frozen=True)
 class TransferFault:
-    cause: Literal["link", "peer", "sporadic"] | None  # None: the recording cannot tell the link from a peer
+    cause: _Cause  # None: the recording cannot tell the link from a peer
+    cure: Scenario
     cost: Estimate
 
 
 def find_transfer_faults(replay: Replay) -> list[TransferFault]:
     """No fault, one, or a slow link beside a slow peer."""
     rows = replay.table.own
-    total = replay.saving(without(Loss.LINK, Loss.SLOW_PEER))
+    both = without(Loss.LINK, Loss.SLOW_PEER)
+    total = replay.saving(both)
+
+    def fault(cause: _Cause, cure: Scenario) -> TransferFault:
+        return TransferFault(cause, cure, replay.saving(cure))
+
     if rows.ranks.max() == 1 or not may_be_large(total, replay):
         return []
     if replay.table.lacks_ranks:
-        return [TransferFault(None, total)]
+        return [fault(None, both)]
     stalls_ms = replay.saved_ms(without(Loss.STALLS))
     if is_large(total.ms, replay) and stalls_ms > _MOST_SHARE * total.ms and not is_large(total.ms - stalls_ms, replay):
-        return [TransferFault("sporadic", replay.saving(without(Loss.STALLS)))]
+        return [fault("sporadic", without(Loss.STALLS))]
 
     is_mostly_peer = replay.saved_ms(without(Loss.SLOW_PEER)) > _MOST_SHARE * total.ms
     if not _link_is_proved(replay, total):
-        return [TransferFault("peer" if is_mostly_peer else None, total)]
-    faults = [TransferFault("link", replay.saving(without(Loss.LINK)))]
+        return [fault("peer" if is_mostly_peer else None, both)]
+    faults = [fault("link", without(Loss.LINK))]
     # The stages inside a host always take some time, so they count only where they cost most.
     if is_mostly_peer or replay.link.peer_wait_us.any():
-        faults.append(TransferFault("peer", replay.saving(without(Loss.SLOW_PEER))))
-    faults = [fault for fault in faults if may_be_large(fault.cost, replay)]
+        faults.append(fault("peer", without(Loss.SLOW_PEER)))
+    faults = [found for found in faults if may_be_large(found.cost, replay)]
     if len(faults) == 1 and faults[0].cause == "peer":
-        return [TransferFault("peer", total)]
-    return faults or [TransferFault(None, total)]
+        return [fault("peer", both)]
+    return faults or [fault(None, both)]
 
 
 def _link_is_proved(replay: Replay, total: Estimate) -> bool:

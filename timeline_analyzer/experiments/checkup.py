@@ -14,16 +14,18 @@ from ..core.findings import SEVERITIES, Finding
 from ..core.transport import Transport
 from ..core.units import format_names
 from ..diagnosis.causes.fallback import FINDING_OF_CAUSE
-from ..diagnosis.checks.hosts import host_findings
+from ..diagnosis.checks.hosts import host_faults
 from ..diagnosis.checks.interfaces import InterfaceRate, interface_findings
 from ..diagnosis.checks.links import Link, link_findings
 from ..diagnosis.checks.properties import differences
 from ..diagnosis.detectors.failure import no_transport
 from ..diagnosis.detectors.transport import tcp_fallback
 from ..diagnosis.evidence import Evidence
+from ..diagnosis.faults import Fault
 from ..diagnosis.merge import without_repeated_causes
 from ..diagnosis.transport.counters import judge_counters
 from ..diagnosis.transport.verdict import judge_transport
+from ..diagnosis.wording import Wording
 from ..hosts.facts import HostFacts, read_host, with_host_facts
 from ..hosts.probe_output import ProbeOutput
 from ..jobs.planning.plan import RecordOptions, plan_run
@@ -59,7 +61,7 @@ def check_this_host() -> Checkup:
     if not output.hosts:
         raise InputError(f"the probe gave no answer: {'; '.join(output.problems)}")
     hosts = list(map(read_host, output.hosts))
-    return Checkup(hosts, [], None, _gravest_first(host_findings(hosts)))
+    return Checkup(hosts, [], None, _gravest_first(list(map(Wording().finding, host_faults(hosts)))))
 
 
 def usual_timeout_s(launch: Launch) -> float:
@@ -101,10 +103,15 @@ def check_hosts(launch: Launch, timeout_s: float) -> Checkup:
     least_bytes = min((raw["bytes"] for raw in output.links), default=None)
     transport = judge_transport(facts, context, "mpi", judge_counters(hosts, least_bytes, len(hosts)))
     evidence = Evidence(facts, context, transport, hosts)
-    about_mpi = [finding for finding in tcp_fallback.detect(evidence) if finding.id == FindingId.TCP_FALLBACK]
-    findings = [*no_transport.detect(evidence), *(_about_mpi_only(finding, hosts) for finding in about_mpi)]
-    findings += [*host_findings(hosts), *link_findings(links, hosts), *interface_findings(rates, links, evidence)]
-    findings = _gravest_first(without_repeated_causes(findings))
+    about_mpi = [fault for fault in tcp_fallback.detect(evidence) if fault.id is FindingId.TCP_FALLBACK]
+    faults = [
+        *no_transport.detect(evidence),
+        *(_about_mpi_only(fault, hosts) for fault in about_mpi),
+        *host_faults(hosts),
+    ]
+    findings = list(map(Wording().finding, without_repeated_causes(faults)))
+    findings += [*link_findings(links, hosts), *interface_findings(rates, links, evidence)]
+    findings = _gravest_first(findings)
     silent = sorted(set(record.hosts)) if len(hosts) < len(record.hosts) else []
     if len(links) < len(hosts) * (len(hosts) - 1) or silent or not record.outcome.succeeded:
         findings.insert(0, _not_checked(output.problems[:1] or [record.outcome.reason, *last_words], silent, hosts))
@@ -123,12 +130,12 @@ def _gravest_first(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
-def _about_mpi_only(finding: Finding, hosts: list[HostFacts]) -> Finding:
+def _about_mpi_only(fault: Fault, hosts: list[HostFacts]) -> Fault:
     """A host's own fault keeps NCCL off RDMA too."""
-    if FINDING_OF_CAUSE.get(finding.cause or "") in {fault.id for fault in host_findings(hosts)}:
-        return finding
-    advice = f"This matters only if MPI carries your gradients. {finding.advice}"
-    return replace(finding, severity="warning", advice=advice)
+    if FINDING_OF_CAUSE.get(fault.cause or "") in {other.id for other in host_faults(hosts)}:
+        return fault
+    advice = f"This matters only if MPI carries your gradients. {fault.words.advice}"
+    return replace(fault, severity="warning", words=replace(fault.words, advice=advice))
 
 
 def _not_checked(evidence: list[str], expected: list[str], hosts: list[HostFacts]) -> Finding:

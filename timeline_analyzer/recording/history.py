@@ -41,13 +41,16 @@ class StepHistory:
     steps: Steps
     epoch_us: int | None  # the time of day at which the steps' clock was 0
     profiled: Steps = field(default_factory=Steps.none)  # those of its steps that ran under a profiler
+    is_counted: bool = False  # only whole steps were timed, on the CPU, and a row may stand for several
 
     def between(self, first: int, stop: float) -> StepHistory:
         steps, profiled = (part[(part.number >= first) & (part.number < stop)] for part in (self.steps, self.profiled))
         return replace(self, steps=steps, profiled=profiled)
 
     def counts_of(self, some: Steps) -> Array:
-        """For a PyTorch job, how many steps each of these rows stands for: all since the row before it."""
+        """How many steps each of these rows stands for. Where steps are counted, all since the row before it."""
+        if not self.is_counted:
+            return np.ones(len(some), np.int64)
         previous = np.searchsorted(self.steps.number, some.number) - 1
         follows_a_row = (previous >= 0) & ~self.steps.interrupted[previous]  # one that is set aside may be far earlier
         return np.where(follows_a_row, some.number - self.steps.number[previous], 1)

@@ -63,7 +63,8 @@ class Recording:
     profile: Profile | None = None  # only of profiler traces
     epoch_us: int | None = None  # the time of day at which its clock was 0
     dropped_bytes: int = 0  # by `run --max-timeline`
-    lost_at_us: int | None = None  # where bytes first failed to reach the run folder, with steps that nobody counted
+    first_unknown_step: int | None = None  # bytes were lost before it, with steps that nobody counted
+    is_window: bool = False  # it holds only a few of the job's steps; the others were at most timed
     job_bytes: float | None = None  # the gradients of the whole job, where `steps` holds only some of its steps
 
     def kept_ranges(self) -> list[tuple[int, int]]:

@@ -12,7 +12,7 @@ from ..comparison.ranking import Row
 from ..core.errors import InputError
 from ..core.findings import Finding
 from ..core.units import counted
-from ..diagnosis.merge import finding_groups
+from ..diagnosis.ordering import finding_groups
 from ..diagnosis.pricing import NOTE_SHARE
 from ..experiments.configurations.grid import values_of
 from ..experiments.configurations.safety import is_withheld

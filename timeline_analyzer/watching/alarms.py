@@ -8,9 +8,9 @@ from typing import Literal
 
 from ..core.finding_ids import FindingId
 from ..core.findings import SEVERITIES, Finding
-from ..diagnosis.history.onsets import SAME_COST_SHARE, FindingGroup, GroupKey, key_of
+from ..diagnosis.history.onsets import SAME_COST_SHARE, GroupKey, key_of
 from ..diagnosis.kinds import kind_of
-from ..diagnosis.merge import finding_groups, gravity
+from ..diagnosis.ordering import finding_groups, gravity
 from ..recording.bursts import SMALLEST_FACTOR
 from ..recording.levels import Change
 
@@ -25,6 +25,8 @@ _WITH_THE_CHANGE_S = 4
 # So did one that shows later, if it costs this share of the rise.
 _SHARE_OF_THE_RISE = 0.5
 _NOTE = SEVERITIES.index("note")
+
+FindingGroup = list[Finding]  # a cause, and then its effects
 
 
 @dataclass(frozen=True)

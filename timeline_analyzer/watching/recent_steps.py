@@ -15,7 +15,6 @@ from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
 from ..recording.bursts import SMALLEST_FACTOR
 from ..recording.columns import Array
-from ..recording.history import StepHistory
 from ..recording.steps import Steps
 from .window import Window
 
@@ -46,7 +45,7 @@ def judge(window: Window | None, first: int, stop: float, around: Around) -> Dia
         judged = replace(steps, measured=chosen, interrupted=steps.interrupted | (steps.measured & ~chosen))
         longest = around.longest_step[around.longest_step.number < steps.number.min(initial=1 << 62)]
         longest = replace(longest, measured=longest.measured & False, interrupted=longest.measured | True)
-        history = StepHistory(Steps.join([longest, judged]), window.history.epoch_us)
+        history = replace(window.history, steps=Steps.join([longest, judged]))
         if recording := window.recording:
             table = recording.table
             kept = np.isin(table.steps.number, steps.number[chosen]) if table else chosen

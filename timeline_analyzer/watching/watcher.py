@@ -15,13 +15,12 @@ from ..core.errors import InputError
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding
 from ..diagnosis.diagnose import Diagnosis
-from ..diagnosis.history.onsets import FindingGroup, steps_hit
-from ..diagnosis.history.uncounted import first_unknown_step, without_unknown_steps
+from ..diagnosis.history.onsets import steps_hit
 from ..diagnosis.level import Level
 from ..hosts.load import HostLoad
 from ..recording.levels import Change, LevelTracker
 from ..recording.steps import PHASES, Steps
-from .alarms import Alarms, News
+from .alarms import Alarms, FindingGroup, News
 from .recent_steps import Around, judge, may_be_rising
 from .sources import Source, TimelineSource
 from .window import Window
@@ -110,8 +109,8 @@ class Watcher:
         if window.is_first:
             self._begin_anew()
         self._window = window
-        if self._first_unknown is None:
-            self._first_unknown = first_unknown_step(window.recording)
+        if self._first_unknown is None and window.recording:
+            self._first_unknown = window.recording.first_unknown_step
         steps = Steps.join([self._longest_step, window.new_steps])
         steps = steps[steps.measured | steps.interrupted]
         self._longest_step = steps[np.argsort(steps.length_us)[-1:]]
@@ -129,7 +128,7 @@ class Watcher:
         return self._first_unknown is None or step < self._first_unknown
 
     def _without_unknown_steps(self, group: FindingGroup) -> FindingGroup:
-        return [without_unknown_steps(finding, self._first_unknown, None) for finding in group]
+        return [found if self._is_numbered(found.from_step or 0) else replace(found, from_step=None) for found in group]
 
     def _waits_for_samples(self, diagnosis: Diagnosis) -> bool:
         sampled_s = min((host.sampled_s for host in diagnosis.evidence.load), default=0)

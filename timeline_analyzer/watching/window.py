@@ -59,4 +59,4 @@ class StepLogWindows:
                 by_time = int(np.searchsorted(steps.end_us, steps.end_us[-1] - _US))
                 self._steps = steps[max(min(by_time, len(steps) - _STEPS), 0) :]
                 is_first, self._is_first = self._is_first, False
-                yield Window(StepHistory(steps, 0), new.steps, is_first=is_first)
+                yield Window(StepHistory(steps, 0, is_counted=True), new.steps, is_first=is_first)

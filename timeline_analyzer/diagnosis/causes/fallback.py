@@ -11,7 +11,7 @@ from ...core.transport import Carrier
 from ...core.units import format_names
 from ...hosts.facts import HostFacts
 from ...logs.facts import LogFacts
-from ..checks.hosts import host_findings
+from ..checks.hosts import host_faults
 from ..transport.cures import Cause
 from .libfabric import libfabric_cause
 from .mpi import mpi_cause, ucx_not_chosen
@@ -57,14 +57,14 @@ def find_cause(
 
 
 def _host_causes(hosts: Sequence[HostFacts]) -> list[Cause]:
-    faults = host_findings(hosts)
+    faults = host_faults(hosts)
     return [
         Cause(
             name,
             "on" + fault.summary.removeprefix("On").removesuffix("."),
-            fault.advice,
-            fault.evidence[:2],
-            hosts=fault.hosts,
+            fault.words.advice,
+            list(fault.words.evidence[:2]),
+            hosts=list(fault.hosts),
         )
         for name, finding_id in FINDING_OF_CAUSE.items()
         for fault in faults

@@ -1,15 +1,16 @@
-"""Findings about hosts: RDMA that cannot work, limits, builds and PCIe links."""
+"""Faults of hosts: RDMA that cannot work, limits, builds and PCIe links."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 from ...core.finding_ids import FindingId
-from ...core.findings import Finding, Severity
+from ...core.findings import Severity
 from ...core.units import format_bytes, format_names
 from ...hosts.facts import HostFacts
 from ...hosts.pcie import Card
+from ..faults import Fault, Words
 from ..transport.cures import CLOSED_ADVICE, MEMLOCK_ADVICE, PORT_ADVICE, PROVIDER_ADVICE, VERBS_ADVICE
 from .properties import PROPERTIES
 
@@ -17,37 +18,40 @@ from .properties import PROPERTIES
 _ENOUGH_MEMLOCK_BYTES = 1 << 30
 # One generation behind halves a link, and is common in servers that work well.
 _PCIE_NOTE_SHARE, _PCIE_WARNING_SHARE = 0.75, 0.3
+_LINES_SHOWN = 6
 
 
-def host_findings(hosts: Sequence[HostFacts]) -> list[Finding]:
-    """One finding for each fault, naming all the hosts that have it."""
-    found: dict[tuple[str, str, Severity], tuple[Finding, list[str], list[str]]] = {}
+class _Seen(NamedTuple):
+    """A fault on one host."""
+
+    id: FindingId
+    severity: Severity
+    clause: str  # the end of a sentence that begins with the hosts
+    evidence: str
+    advice: str
+
+
+def host_faults(hosts: Sequence[HostFacts]) -> list[Fault]:
+    """One for each fault, naming all the hosts that have it."""
+    alike: dict[tuple[FindingId, Severity, str], list[tuple[str, _Seen]]] = {}
     with_device = [host.name for host in hosts if host.rdma_ports]
     for host in hosts:
-        for finding in (
-            *_rdma_device(host, with_device),
-            *_rdma_access(host),
-            *_set_up(host),
-            *(f for card in host.cards or [] for f in _pcie(card, host.virtual)),
-        ):
-            _, names, evidence = found.setdefault((finding.id, finding.summary, finding.severity), (finding, [], []))
-            if host.name not in names:
-                names.append(host.name)
-            evidence += [f"{host.name}: {line}" for line in finding.evidence]
-    return [
-        replace(finding, summary=f"On {format_names(names)}, {finding.summary}", evidence=evidence[:6], hosts=names)
-        for finding, names, evidence in found.values()
-    ]
+        of_cards = [seen for card in host.cards or [] for seen in _pcie(card, host.virtual)]
+        for seen in (*_rdma_device(host, with_device), *_rdma_access(host), *_set_up(host), *of_cards):
+            alike.setdefault((seen.id, seen.severity, seen.clause), []).append((host.name, seen))
+    faults = []
+    for (name, severity, clause), found in alike.items():
+        names = list(dict.fromkeys(host for host, _ in found))
+        lines = [f"{host}: {seen.evidence}" for host, seen in found[:_LINES_SHOWN]]
+        words = Words(f"On {format_names(names)}, {clause}", lines, found[0][1].advice)
+        faults.append(Fault(id=name, severity=severity, words=words, hosts=names))
+    return faults
 
 
-def _fault(name: FindingId, severity: Severity, summary: str, evidence: str, advice: str) -> Finding:
-    return Finding(id=name, severity=severity, summary=summary, evidence=[evidence], advice=advice)
-
-
-def _rdma_device(host: HostFacts, hosts_with_device: list[str]) -> Iterator[Finding]:
+def _rdma_device(host: HostFacts, hosts_with_device: list[str]) -> Iterator[_Seen]:
     cards = host.cards_of("rdma-nic")
     if cards and host.rdma_ports == []:
-        yield _fault(
+        yield _Seen(
             FindingId.RDMA_DRIVER_MISSING,
             "critical",
             "an RDMA card is on the PCI bus, but there is no RDMA device.",
@@ -56,7 +60,7 @@ def _rdma_device(host: HostFacts, hosts_with_device: list[str]) -> Iterator[Find
             "the EFA package. In a container, give it the host's RDMA devices.",
         )
     elif hosts_with_device and host.rdma_ports == []:
-        yield _fault(
+        yield _Seen(
             FindingId.RDMA_DEVICE_MISSING,
             "critical",
             "there is no RDMA device.",
@@ -66,29 +70,29 @@ def _rdma_device(host: HostFacts, hosts_with_device: list[str]) -> Iterator[Find
         )
 
 
-def _rdma_access(host: HostFacts) -> Iterator[Finding]:
+def _rdma_access(host: HostFacts) -> Iterator[_Seen]:
     if not host.rdma_ports:
         return
     ports = PROPERTIES["RDMA ports"](host)
     if not host.active_ports and all(port.state for port in host.rdma_ports):
-        yield _fault(FindingId.RDMA_PORT_DOWN, "critical", "no RDMA port is ACTIVE.", ports, PORT_ADVICE)
+        yield _Seen(FindingId.RDMA_PORT_DOWN, "critical", "no RDMA port is ACTIVE.", ports, PORT_ADVICE)
     if host.libibverbs is False:
-        yield _fault(FindingId.LIBIBVERBS_MISSING, "critical", "libibverbs does not load.", ports, VERBS_ADVICE)
+        yield _Seen(FindingId.LIBIBVERBS_MISSING, "critical", "libibverbs does not load.", ports, VERBS_ADVICE)
     if host.verbs_provider is False:
         summary = "libibverbs lacks the provider for the RDMA device."
-        yield _fault(FindingId.LIBIBVERBS_MISSING, "critical", summary, ports, PROVIDER_ADVICE)
+        yield _Seen(FindingId.LIBIBVERBS_MISSING, "critical", summary, ports, PROVIDER_ADVICE)
     if host.verbs_device_opens is False:
-        yield _fault(FindingId.RDMA_DEVICE_CLOSED, "critical", "/dev/infiniband does not open.", ports, CLOSED_ADVICE)
+        yield _Seen(FindingId.RDMA_DEVICE_CLOSED, "critical", "/dev/infiniband does not open.", ports, CLOSED_ADVICE)
     if host.memlock_bytes is not None and 0 <= host.memlock_bytes < _ENOUGH_MEMLOCK_BYTES:
         summary = "the locked-memory limit is too low for RDMA."
         limit = f"the limit is {format_bytes(host.memlock_bytes)}"
-        yield _fault(FindingId.MEMLOCK_LIMIT, "warning", summary, limit, MEMLOCK_ADVICE)
+        yield _Seen(FindingId.MEMLOCK_LIMIT, "warning", summary, limit, MEMLOCK_ADVICE)
 
 
-def _set_up(host: HostFacts) -> Iterator[Finding]:
+def _set_up(host: HostFacts) -> Iterator[_Seen]:
     if host.rank_cpus and host.cpus and host.rank_cpus <= min(2, host.cpus // 2):  # two threads of one core
         evidence = f"{host.rank_cpus} of {host.cpus} CPUs"
-        yield _fault(
+        yield _Seen(
             FindingId.BOUND_TO_ONE_CORE,
             "warning",
             "a rank may use only one core or two.",
@@ -98,10 +102,10 @@ def _set_up(host: HostFacts) -> Iterator[Finding]:
     if host.cards_of("gpu") and host.horovod_built is not None and "nccl" not in host.horovod_built:
         advice = "Reinstall it with HOROVOD_GPU_OPERATIONS=NCCL."
         build = PROPERTIES["Horovod"](host)
-        yield _fault(FindingId.BUILT_WITHOUT_NCCL, "warning", "there are GPUs, but Horovod lacks NCCL.", build, advice)
+        yield _Seen(FindingId.BUILT_WITHOUT_NCCL, "warning", "there are GPUs, but Horovod lacks NCCL.", build, advice)
 
 
-def _pcie(card: Card, virtual: bool) -> Iterator[Finding]:
+def _pcie(card: Card, virtual: bool) -> Iterator[_Seen]:
     """An idle GPU lowers its link, so a GPU is judged by limits alone. A NIC keeps its link up."""
     seen = [link for link in (card.allowed, None if card.kind == "gpu" else card.current) if link]
     if not card.capable or not seen:
@@ -110,7 +114,7 @@ def _pcie(card: Card, virtual: bool) -> Iterator[Finding]:
     share = link.gb_s / card.capable.gb_s
     if share <= _PCIE_NOTE_SHARE:
         what = "GPU" if card.kind == "gpu" else "NIC"
-        yield _fault(
+        yield _Seen(
             FindingId.SLOW_PCIE,
             "warning" if share <= _PCIE_WARNING_SHARE and not virtual else "note",
             f"a {what}'s PCIe link is slower than the card.",

@@ -1,55 +1,24 @@
-"""One module for each finding. A new detector is a module with `detect(evidence)`, and a line below."""
+"""Each module in these folders that has `detect(evidence)` or `detect_in_stretch(evidence)` is a detector.
+
+The first runs once for the whole run. The second runs for each stretch of its steps.
+Where two give the same id, the one with the lower `PRECEDENCE` counts. That is 0 unless its module says otherwise.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from importlib import import_module
+from pkgutil import walk_packages
 
-from ...core.findings import Finding
 from ..evidence import Evidence
+from ..faults import Fault
 
-Detector = Callable[[Evidence], Iterable[Finding]]
+Detector = Callable[[Evidence], Iterable[Fault]]
 
-# These judge the steps, and run once for each stretch of them.
-_OF_A_STRETCH = (
-    "speed.long_cycle",
-    "speed.slow_transfer",
-    "speed.negotiation_delay",
-    "speed.unfused",
-    "speed.sparse_allgather",
-    "speed.slow_steps",
-    "speed.input_bound",
-    "speed.launch_bound",
-    "transport.faster_interface",
-    "transport.idle_ports",
-    "hosts.pcie_under_load",
-)
-_OF_THE_RUN = (
-    "speed.between_steps",
-    "limits.missing_evidence",
-    "limits.profile_limits",
-    "limits.damaged_log",
-    "hangs.stalled_rank",
-    "hangs.no_progress",
-    "hosts.starved_start",
-    "failure.separate_jobs",
-    "transport.tcp_fallback",
-    "transport.rdma_in_doubt",
-    "transport.transport_unknown",
-    "transport.no_gpudirect",
-    "transport.wrong_interface",
-    "transport.queues_rejected",
-    "failure.no_transport",
-    "failure.job_failed",
-    "hosts.memlock_limit",
-    "hosts.built_without_nccl",
-    "hosts.bound_to_one_core",
-    "limits.timeline_not_written",
-    "limits.timeline_cut",
-    "limits.throughput_unknown",
-    "hosts.host_faults",
-)
-STRETCH_DETECTORS, RUN_DETECTORS = (
-    tuple[Detector, ...](import_module(f"{__name__}.{name}").detect for name in names)
-    for names in (_OF_A_STRETCH, _OF_THE_RUN)
-)
+_MODULES = [import_module(found.name) for found in walk_packages(__path__, f"{__name__}.")]
+_MODULES.sort(key=lambda module: getattr(module, "PRECEDENCE", 0))
+
+RUN_DETECTORS: list[Detector] = [module.detect for module in _MODULES if hasattr(module, "detect")]
+STRETCH_DETECTORS: list[Detector] = [
+    module.detect_in_stretch for module in _MODULES if hasattr(module, "detect_in_stretch")
+]

@@ -9,14 +9,13 @@ from itertools import takewhile
 import numpy as np
 
 from ...core.finding_ids import FindingId
-from ...core.findings import Finding
-from ...core.units import counted, format_ms
 from ...recording.bursts import SMALLEST_FACTOR
 from ...recording.history import StepHistory, Stretch
 from ...replay.model import Replay
 from ...replay.scenario import without
+from ..faults import Elsewhere, Fault, Found, Onset, Price
 from ..kinds import ALL_CLEAR, kind_of
-from ..merge import by_importance, finding_groups, gravity
+from ..ordering import by_importance, finding_groups, gravity
 from ..pricing import FEW_STEPS, NOTE_SHARE
 
 # A fault goes on in the next stretch if it costs at least this share as much there.
@@ -29,18 +28,18 @@ _HIT_SHARE = 0.2
 # One host, or one job, can have several of these at once. Their words do not change while the job runs.
 _TOLD_APART_BY_WORDS = (FindingId.NOT_PROFILED, FindingId.TRACES_LEFT_OUT, FindingId.SLOW_PCIE)
 
-FindingGroup = list[Finding]
+_Group = list[Fault]
 GroupKey = tuple[object, ...]
 
 
 @dataclass(frozen=True)
 class StretchResult:
     stretch: Stretch
-    findings: list[Finding]  # in order
+    faults: list[Fault]  # in order
     replay: Replay | None  # None if too few of its steps are there in detail
 
 
-def key_of(group: FindingGroup) -> GroupKey:
+def key_of(group: Sequence[Found]) -> GroupKey:
     """Equal for the same fault at different times. Faults in different places have different keys."""
     root = group[0]
     # Ranks imply their hosts, and those may become known only later.
@@ -50,12 +49,12 @@ def key_of(group: FindingGroup) -> GroupKey:
 
 
 def with_onsets(
-    results: Sequence[StretchResult], whole: list[Finding], lasting: set[str], history: StepHistory
-) -> list[Finding]:
+    results: Sequence[StretchResult], whole: list[Fault], lasting: set[FindingId], history: StepHistory
+) -> list[Fault]:
     """`whole` has the findings of all steps together. Those with an id in `lasting` are not of any one stretch."""
-    by_key: dict[GroupKey, dict[int, FindingGroup]] = {}
+    by_key: dict[GroupKey, dict[int, _Group]] = {}
     for place, result in enumerate(results):
-        for group in finding_groups(result.findings):
+        for group in finding_groups(result.faults):
             by_key.setdefault(key_of(group), {})[place] = group
     of_the_whole = {key_of(group): group for group in finding_groups(whole)}
     detailed = {place for place, result in enumerate(results) if result.replay}
@@ -76,15 +75,15 @@ def with_onsets(
     return by_importance(groups)
 
 
-def _cost_ms(group: FindingGroup) -> float:
+def _cost_ms(group: _Group) -> float:
     return group[0].cost_ms_per_step or 0
 
 
-def _lost_s(group: FindingGroup, result: StretchResult) -> float:
+def _lost_s(group: _Group, result: StretchResult) -> float:
     return _cost_ms(group) * len(result.stretch.steps) / 1e3
 
 
-def _run_around(worst: int, found: dict[int, FindingGroup], results: Sequence[StretchResult]) -> range:
+def _run_around(worst: int, found: dict[int, _Group], results: Sequence[StretchResult]) -> range:
     """The neighbouring stretches in which it costs about as much. A slower stretch in between may hide it."""
 
     def factor(place: int) -> float:
@@ -104,22 +103,23 @@ def _run_around(worst: int, found: dict[int, FindingGroup], results: Sequence[St
 
 
 def _dated(
-    found: dict[int, FindingGroup],
+    found: dict[int, _Group],
     worst: int,
     run: range,
     results: Sequence[StretchResult],
-    lasting: set[str],
+    lasting: set[FindingId],
     history: StepHistory,
-) -> FindingGroup:
+) -> _Group:
     stretch, last_stop = results[worst].stretch, max(result.stretch.stops[-1] for result in results)
     first = int(results[run[0]].stretch.firsts[0])
     stop = int(max(results[place].stretch.stops[-1] for place in run))
     hit_first, hit_stop = steps_hit(found[worst][0], results[worst].replay) if len(run) == 1 else (None, None)
     first, stop, is_there_at_first = hit_first or first, hit_stop or stop, not run[0] and not hit_first
     others = [place for place in found if place not in run and found[place][0].severity != "note"]
-    lines = [_also(found[place], results[place].stretch) for place in others[:_OTHERS_SHOWN]]
-    if len(stretch.firsts) > 1:
-        lines.insert(0, f"it comes and goes: {counted(len(stretch.steps), 'step')} in {len(stretch.firsts)} stretches")
+    elsewhere = [
+        Elsewhere(int(results[place].stretch.firsts[0]), int(results[place].stretch.stops[-1]), _cost_ms(found[place]))
+        for place in others[:_OTHERS_SHOWN]
+    ]
 
     lost_s = sum(_lost_s(group, results[place]) for place, group in found.items())
     lasted_s = sum(results[place].stretch.steps.length_us.sum() for place in found) / 1e6
@@ -133,38 +133,38 @@ def _dated(
     factor = len(detailed) / np.isin(detailed, own_steps.number).sum()
     step_ms = float(own_steps.length_us.mean()) / 1e3
 
-    def dated(finding: Finding) -> Finding:
-        if finding.cost_ms_per_step is not None:
-            finding = replace(_scaled(finding, float(factor), step_ms), step_ms=step_ms)
-        if finding.id in lasting:
-            return finding
-        return replace(
-            finding,
-            severity="note" if is_slight else finding.severity,
-            evidence=finding.evidence + lines if finding.id == found[worst][0].id else finding.evidence,
-            from_step=None if is_there_at_first else first,
-            from_time=None if is_there_at_first else history.time_of(first),
-            until_step=stop if stop < last_stop else None,
-            step_ms=step_ms,
-        )
-
-    return [dated(finding) for finding in found[worst]]
-
-
-def _scaled(finding: Finding, factor: float, step_ms: float) -> Finding:
-    if factor == 1:
-        return finding
-    return replace(
-        finding,
-        cost_ms_per_step=min((finding.cost_ms_per_step or 0) * factor, step_ms),
-        cost_range_ms=finding.cost_range_ms and [min(ms * factor, step_ms) for ms in finding.cost_range_ms],
-        cost_against_link_ms=finding.cost_against_link_ms and min(finding.cost_against_link_ms * factor, step_ms),
+    onset = Onset(
+        from_step=None if is_there_at_first else first,
+        from_time=None if is_there_at_first else history.time_of(first),
+        until_step=stop if stop < last_stop else None,
+        until_time=history.time_of(stop) if stop < last_stop else None,
+        step_ms=step_ms,
     )
+    of_the_cause = replace(onset, stretches=len(stretch.firsts), steps=len(stretch.steps), elsewhere=elsewhere)
+
+    def dated(fault: Fault) -> Fault:
+        price = fault.price and _in_its_own_steps(fault.price, float(factor), step_ms)
+        if fault.id in lasting:
+            return replace(fault, price=price)
+        severity = "note" if is_slight else fault.severity
+        return replace(fault, price=price, severity=severity, onset=onset if fault.caused_by else of_the_cause)
+
+    return [dated(fault) for fault in found[worst]]
 
 
-def steps_hit(finding: Finding, replay: Replay | None) -> tuple[int | None, int | None]:
+def _in_its_own_steps(price: Price, factor: float, step_ms: float) -> Price:
+    """The stretch has `factor` times as many steps as the fault."""
+
+    def scaled(ms: float) -> float:
+        return ms if factor == 1 else min(ms * factor, step_ms)
+
+    range_ms = price.range_ms and (scaled(price.range_ms[0]), scaled(price.range_ms[1]))
+    return Price(scaled(price.ms), range_ms, price.against_link_ms and scaled(price.against_link_ms), step_ms)
+
+
+def steps_hit(fault: Found, replay: Replay | None) -> tuple[int | None, int | None]:
     """A fault of a few steps does not begin with its stretch. This gives its own limits, where they are far inside."""
-    losses = kind_of(finding).explains
+    losses = kind_of(fault).explains
     if not replay or not losses:
         return None, None
     lost_us, numbers = np.maximum(replay.saved_us(without(*losses)), 0), replay.table.steps.number
@@ -174,8 +174,3 @@ def steps_hit(finding: Finding, replay: Replay | None) -> tuple[int | None, int 
     margin = max(FEW_STEPS, 2 * int(np.diff(hits).max(initial=0)))
     first = int(numbers[hits[0]]) if hits[0] > margin else None
     return first, int(numbers[hits[-1]]) + 1 if len(numbers) - hits[-1] > margin + 1 else None
-
-
-def _also(group: FindingGroup, stretch: Stretch) -> str:
-    steps = f"steps {stretch.firsts[0]:,} to {stretch.stops[-1] - 1:,}"
-    return f"in {steps}, it costs {format_ms(_cost_ms(group))}" if _cost_ms(group) else f"it also shows in {steps}"

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...core.finding_ids import FindingId
-from ...core.findings import Finding
 from ...core.units import counted, format_ms, format_names, format_ranks
 from ...recording.bursts import SMALLEST_FACTOR
 from ...recording.columns import Array, Columns
 from ...recording.history import StepHistory, Stretch
-from ...recording.profile import MOST_RARE_PAUSES, ProfiledPause
+from ...recording.profile import MOST_RARE_PAUSES, Profile, ProfiledPause
 from ...recording.steps import PHASES, Steps, find_pauses
 from ..evidence import Evidence
+from ..faults import Fault, Price, Words
 from ..pricing import NOTE_SHARE, severity_of
 from ..rhythm import period_of, rough_period_of
 
@@ -89,7 +89,7 @@ def time_the_run(evidence: Evidence, stretches: Sequence[Stretch], follows_a_lev
     history, table = evidence.history, evidence.replay.table if evidence.replay else None
     if history is None:
         return _of_the_profile_alone(evidence)
-    if not evidence.profile and table and len(table.steps) >= history.steps.measured.sum():
+    if not evidence.is_window and table and len(table.steps) >= history.steps.measured.sum():
         return None
     parts = [_timed(stretch.steps, history, evidence) for stretch in stretches]
     profiled = [_timed(history.profiled, history, evidence)] if len(history.profiled) else []
@@ -119,7 +119,7 @@ def _in_order(parts: list[Timed]) -> Timed:
 
 def _timed(steps: Steps, history: StepHistory, evidence: Evidence) -> Timed:
     """These steps are of one level."""
-    count = history.counts_of(steps) if evidence.context.is_pytorch else np.ones(len(steps), np.int64)
+    count = history.counts_of(steps)
     length_us, usual_us = steps.length_us * count, float(np.median(steps.length_us))
     pause_us = find_pauses(steps.length_us, usual_us, count) * (len(steps) >= _FEWEST_STEPS)
     if _may_run_ahead(evidence) and pause_us.any():
@@ -133,7 +133,7 @@ def _timed(steps: Steps, history: StepHistory, evidence: Evidence) -> Timed:
 
 def _may_run_ahead(evidence: Evidence) -> bool:
     """Steps are timed on the CPU, which does not wait for its GPU."""
-    return evidence.context.is_pytorch and evidence.may_use_gpus
+    return evidence.times_whole_steps and evidence.may_use_gpus
 
 
 def _gpu_step_us(evidence: Evidence) -> float:
@@ -165,7 +165,7 @@ def _is_priced_in_detail(timed: Timed, evidence: Evidence) -> Array:
     if evidence.replay is None:
         return np.zeros(len(timed), bool)
     is_like_those: Array = timed.pause_us <= _ALIKE_FACTOR * _pauses_in_detail_us(evidence).max(initial=0)
-    if evidence.profile:
+    if evidence.is_window:
         return is_like_those & profile_shows_frequent_pauses(evidence)
     is_in_communication: Array = is_like_those & ~timed.is_outside
     return is_in_communication
@@ -179,7 +179,7 @@ def _pauses_in_detail_us(evidence: Evidence) -> Array:
 
 
 def profile_shows_frequent_pauses(evidence: Evidence) -> bool:
-    return evidence.profile is not None and bool(np.count_nonzero(_pauses_in_detail_us(evidence)) > MOST_RARE_PAUSES)
+    return evidence.is_window and bool(np.count_nonzero(_pauses_in_detail_us(evidence)) > MOST_RARE_PAUSES)
 
 
 def _main_kind(pauses: Timed) -> Timed:
@@ -200,7 +200,7 @@ def _period(pauses: Timed) -> str | None:
     return f"about every {rough:,} steps" if rough else None
 
 
-def pause_finding(timed: Timed, evidence: Evidence) -> Finding | None:
+def pause_fault(timed: Timed, evidence: Evidence) -> Fault | None:
     if not timed.pause_ms or timed.pause_ms < NOTE_SHARE * timed.mean_ms:
         return None
     pauses = timed.pauses
@@ -210,25 +210,26 @@ def pause_finding(timed: Timed, evidence: Evidence) -> Finding | None:
     lines = [*_figures(timed, main), *map(_in_the_profile, profiled)]
     if is_doubtful:
         lines.append("these are the CPU's times: a step that reads a result also waits for earlier steps' kernels")
-    finding = Finding(
+    summary = _summary(main, period, int(timed.count.sum()))
+    advice, cause, ranks = _RHYTHM_ADVICE if period else _UNKNOWN_ADVICE, None, list[int]()
+    # A profiled pause speaks for the others only if they have one cause.
+    if evidence.profile and profiled and (period or len(profiled) == len(main)):
+        advice, cause, ranks = _profiled_cause(profiled, evidence.profile, advice)
+    elif evidence.times_whole_steps:
+        advice = f"{advice} {_how_to_profile(main)}" if period else advice
+    elif main.is_outside.mean() < 1 / 2:
+        lines.append("most of the extra time is spent in communication")
+        advice, cause = STALL_ADVICE, "sporadic"
+    if ranks:
+        summary += f" The others wait for {evidence.with_hosts(ranks)}."
+    return Fault(
         id=FindingId.SLOW_STEPS,
         severity=severity_of(timed.pause_ms, timed.mean_ms, suspicion=is_doubtful),
-        summary=_summary(main, period, int(timed.count.sum())),
-        evidence=lines,
-        advice=_RHYTHM_ADVICE if period else _UNKNOWN_ADVICE,
-        cost_ms_per_step=timed.pause_ms,
-        step_ms=timed.mean_ms,
+        words=Words(summary, lines, advice),
+        cause=cause,
+        ranks=ranks,
+        price=Price(timed.pause_ms, step_ms=timed.mean_ms),
     )
-    # A profiled pause speaks for the others only if they have one cause.
-    speaks_for_all = bool(profiled) and (bool(period) or len(profiled) == len(main))
-    if speaks_for_all:
-        return _with_profiled_cause(finding, profiled, evidence)
-    if evidence.context.is_pytorch:
-        return replace(finding, advice=f"{finding.advice} {_how_to_profile(main)}") if period else finding
-    if main.is_outside.mean() < 1 / 2:
-        lines = [*lines, "most of the extra time is spent in communication"]
-        return replace(finding, evidence=lines, advice=STALL_ADVICE, cause="sporadic")
-    return finding
 
 
 def _summary(main: Timed, period: str | None, steps: int) -> str:
@@ -257,20 +258,17 @@ def _in_the_profile(pause: ProfiledPause) -> str:
     return f"in step {pause.step}, the profiled ranks wait in a collective"
 
 
-def _with_profiled_cause(finding: Finding, profiled: list[ProfiledPause], evidence: Evidence) -> Finding:
-    profile = evidence.profile
-    if profile is None or profile.missing_ranks:  # a wait for a rank with no trace looks like a transfer
-        return replace(finding, advice=_UNKNOWN_ADVICE)
+def _profiled_cause(profiled: list[ProfiledPause], profile: Profile, advice: str) -> tuple[str, str | None, list[int]]:
+    """The advice, the cause, and the ranks that the others wait for."""
+    if profile.missing_ranks:  # a wait for a rank with no trace looks like a transfer
+        return _UNKNOWN_ADVICE, None, []
     if all(pause.phase == "transfer" for pause in profiled):
-        return replace(finding, advice=STALL_ADVICE, cause="sporadic")
+        return STALL_ADVICE, "sporadic", []
     if not all(pause.ranks for pause in profiled):
-        return finding
+        return advice, None, []
     ranks = profiled[0].ranks
     are_named = all(pause.ranks == ranks for pause in profiled) and 2 * len(ranks) <= len(profile.ranks)
-    finding = replace(finding, advice=PAUSE_ADVICE) if finding.advice == _UNKNOWN_ADVICE else finding
-    if not are_named:
-        return finding
-    return replace(finding, summary=f"{finding.summary} The others wait for {format_ranks(ranks)}.", ranks=ranks)
+    return PAUSE_ADVICE if advice == _UNKNOWN_ADVICE else advice, None, ranks if are_named else []
 
 
 def _how_to_profile(main: Timed) -> str:

@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.finding_ids import FindingId
-from ...core.findings import Finding
-from ...core.units import format_bytes, format_gbit_s, format_ms, format_ranks
+from ...core.units import format_bytes, format_gbit_s, format_ms
 from ...hosts.load import HostLoad
 from ...recording.steps import PHASES
+from ..evidence import Evidence
+from ..faults import Explanation, Fault, Price, Words
 from ..level import Level
 from ..load.late_reason import reasons, throttle_of
 from ..load.link_state import FULL_SHARE_OF_LIMIT, judge_loss, links_in_use
@@ -36,13 +37,13 @@ _PROFILE_ADVICE = "These steps were not profiled. If it happens again, profile t
 _DROPPED_ADVICE = "Only a summary of these steps was kept. To keep more, raise `run --max-timeline`."
 
 
-def find_slowdown(now: Level, usual: Level, is_profiled: bool) -> Finding | None:
+def find_slowdown(now: Level, usual: Level, evidence: Evidence) -> Fault | None:
     explained_ms = max(now.lost_ms - (usual.lost_ms or 0), 0) if now.lost_ms is not None else 0
     rise_ms = now.step_ms - usual.step_ms - explained_ms
     if rise_ms < WARNING_SHARE * usual.step_ms or rise_ms < WARNING_SHARE * explained_ms:
         return None
     lines = [f"steps {usual.first_step:,} to {usual.stop_step - 1:,} took {format_ms(usual.step_ms)} each"]
-    if is_profiled:
+    if evidence.times_whole_steps:
         advice = _PROFILE_ADVICE.format(now.first_step, now.first_step + 12)
     else:
         phase = PHASES[int(np.argmax(now.phase_ms - usual.phase_ms))] if now.lost_ms is None else "outside"
@@ -50,23 +51,16 @@ def find_slowdown(now: Level, usual: Level, is_profiled: bool) -> Finding | None
         advice = _OUTSIDE_ADVICE if phase == "outside" else _DROPPED_ADVICE
     if now.bytes > _MORE_BYTES_FACTOR * usual.bytes:
         lines.append(f"a step's gradients grew from {format_bytes(usual.bytes)} to {format_bytes(now.bytes)}")
-    finding = Finding(
-        id=FindingId.SLOWDOWN,
-        severity="warning",
-        summary=f"A step now takes {format_ms(now.step_ms)}, up from {format_ms(usual.step_ms)}.",
-        evidence=lines,
-        advice=advice,
-        cost_ms_per_step=rise_ms,
-    )
-    return next(_by_the_samples(finding, now, usual, rise_ms / now.step_ms), finding)
+    summary = f"A step now takes {format_ms(now.step_ms)}, up from {format_ms(usual.step_ms)}."
+    fault = Fault(id=FindingId.SLOWDOWN, severity="warning", words=Words(summary, lines, advice), price=Price(rise_ms))
+    return next(_by_the_samples(fault, now, usual, rise_ms / now.step_ms, evidence), fault)
 
 
-def _by_the_samples(finding: Finding, now: Level, usual: Level, share: float) -> Iterator[Finding]:
-    """The finding with each thing that changed on the hosts at the same time."""
+def _by_the_samples(fault: Fault, now: Level, usual: Level, share: float, evidence: Evidence) -> Iterator[Fault]:
+    """The fault with each thing that changed on the hosts at the same time."""
 
-    def because(cause: str, words: str, lines: list[str], advice: str) -> Finding:
-        summary, evidence = f"{finding.summary} {words}", [*lines, *finding.evidence]
-        return replace(finding, cause=cause, summary=summary, evidence=evidence, advice=advice)
+    def because(cause: str, words: str, lines: list[str], advice: str) -> Fault:
+        return replace(fault, cause=cause, explanation=Explanation(words, lines, advice))
 
     if now.lost_ms is None:  # else the link and single ranks have been judged, and priced, from the steps themselves
         if (loss := judge_loss(now.load)) and not judge_loss(usual.load):
@@ -80,7 +74,7 @@ def _by_the_samples(finding: Finding, now: Level, usual: Level, share: float) ->
         known = {(reason.cause, *reason.ranks) for reason in reasons(usual.load, share)}
         for reason in reasons(now.load, share):
             if (reason.cause, *reason.ranks) not in known:
-                words = f"{format_ranks(reason.ranks[:1]).capitalize()} {reason.words}."
+                words = f"{evidence.with_hosts(reason.ranks[:1], begins_sentence=True)} {reason.words}."
                 yield replace(because(reason.cause, words, [reason.evidence], reason.advice), ranks=reason.ranks[:1])
     if usual.load and _disk_share(now.load) - _disk_share(usual.load) >= _DISK_SHARE * share:
         line = f"they do so for {_disk_share(now.load):.0%} of the time, up from {_disk_share(usual.load):.0%}"

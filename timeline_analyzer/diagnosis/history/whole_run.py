@@ -9,16 +9,16 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.finding_ids import FindingId
-from ...core.findings import Finding, plain_note
 from ...core.units import format_ms
 from ...recording.bursts import SHORTEST_US
 from ...recording.history import Stretch
 from ..accounting import Account
-from ..detectors.speed.between_steps import share_between_steps
 from ..evidence import Evidence
+from ..faults import Fault, Price, Words, note
 from ..kinds import ALL_CLEAR
-from ..merge import by_importance, finding_groups
+from ..ordering import by_importance, finding_groups
 from ..pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
+from .between_steps import share_between_steps
 from .pauses import Timed, profile_shows_frequent_pauses
 
 # Two means differ beyond doubt from this many standard errors.
@@ -34,32 +34,30 @@ def without_pauses(stretches: Sequence[Stretch], timed: Timed, evidence: Evidenc
 
 
 def with_whole_run(
-    findings: list[Finding], pauses: Finding | None, timed: Timed | None, evidence: Evidence, account: Account | None
-) -> list[Finding]:
+    faults: list[Fault], pauses: Fault | None, timed: Timed | None, evidence: Evidence, account: Account | None
+) -> list[Fault]:
     """Adds what only the times of all steps show, and then takes back an all-clear that they do not carry."""
     added = []
     if pauses:
         added.append(pauses)
-        findings = [finding for finding in findings if not _is_a_sample_of(pauses, finding, evidence)]
-    has_slowed = any(finding.id == FindingId.SLOWDOWN and finding.severity != "note" for finding in findings)
-    if timed and evidence.profile and not has_slowed and (slower := _slower_than_profiled(timed, evidence)):
+        faults = [fault for fault in faults if not _is_a_sample_of(pauses, fault, evidence)]
+    has_slowed = any(fault.id == FindingId.SLOWDOWN and fault.severity != "note" for fault in faults)
+    if timed and evidence.is_window and not has_slowed and (slower := _slower_than_profiled(timed, evidence)):
         added.append(slower)
-    stayed_attached = any(
-        finding.id == FindingId.PROFILER_ATTACHED and finding.severity != "note" for finding in findings
-    )
+    stayed_attached = any(fault.id == FindingId.PROFILER_ATTACHED and fault.severity != "note" for fault in faults)
     has_other_work = share_between_steps(evidence) >= NOTE_SHARE
     if added or stayed_attached or has_other_work or _loses_much_without_the_profiler(evidence, account):
-        findings = [finding for finding in findings if finding.id not in ALL_CLEAR]
-    return by_importance(finding_groups([*findings, *added])) if added else findings
+        faults = [fault for fault in faults if fault.id not in ALL_CLEAR]
+    return by_importance(finding_groups([*faults, *added])) if added else faults
 
 
-def _is_a_sample_of(pauses: Finding, finding: Finding, evidence: Evidence) -> bool:
+def _is_a_sample_of(pauses: Fault, fault: Fault, evidence: Evidence) -> bool:
     """The steps in detail held a few of the same pauses. Frequent ones in a profile are another fault."""
-    is_alike = finding.id == pauses.id and finding.cause == pauses.cause and finding.step_ms is None
+    is_alike = fault.id == pauses.id and fault.cause == pauses.cause and not (fault.price and fault.price.step_ms)
     return is_alike and not profile_shows_frequent_pauses(evidence)
 
 
-def _slower_than_profiled(timed: Timed, evidence: Evidence) -> Finding | None:
+def _slower_than_profiled(timed: Timed, evidence: Evidence) -> Fault | None:
     """Too few steps precede the profiled ones to show a slowdown that begins just after them."""
     if evidence.replay is None:
         return None
@@ -79,17 +77,16 @@ def _slower_than_profiled(timed: Timed, evidence: Evidence) -> Finding | None:
     advice = f"Profile other steps too: `run --profile-steps {middle}:{middle + 12}`."
     figures = f"Over the run, a step takes {format_ms(run_ms)}. The profiled steps took {format_ms(table.mean_ms)}"
     if rise_ms < _STANDARD_ERRORS * error_ms or others.length_us.sum() < SHORTEST_US:
-        return plain_note(
-            FindingId.UNLIKE_THE_RUN, f"{figures}, so they do not show where all of its time goes.", advice
-        )
-    return Finding(
+        return note(FindingId.UNLIKE_THE_RUN, f"{figures}, so they do not show where all of its time goes.", advice)
+    return Fault(
         id=FindingId.SLOWDOWN,
         severity="warning",
-        summary=f"{figures}, and do not show why.",
-        evidence=[f"steps {table.steps.number[0]:,} to {table.steps.number[-1]:,} were profiled"],
-        advice=advice,
-        cost_ms_per_step=rise_ms,
-        step_ms=timed.mean_ms,
+        words=Words(
+            summary=f"{figures}, and do not show why.",
+            evidence=[f"steps {table.steps.number[0]:,} to {table.steps.number[-1]:,} were profiled"],
+            advice=advice,
+        ),
+        price=Price(rise_ms, step_ms=timed.mean_ms),
     )
 
 

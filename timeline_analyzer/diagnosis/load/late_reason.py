@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median_high, median_low
 
-from ...core.findings import Finding
-from ...core.settings import Settings
-from ...core.units import format_ranks
 from ...hosts.load import GpuLoad, HostLoad, RankLoad
+from ..faults import Explanation
 
 # A rank is singled out by a wait that exceeds the usual rank's by this share of the lateness, and of all time.
 _SHARE_OF_LATENESS, _LEAST_SHARE = 0.4, 0.08
@@ -62,30 +60,22 @@ _WORK = _Wait(
     "computes on the CPU",
     "Look for work that only it has: larger batches, logging, evaluation (`py-spy top --pid PID`).",
 )
+_NO_REASON = "the hosts' samples show no rank that differs in its CPU use, its waits for a core or a disk, or its GPU"
 
 
-def with_reason(finding: Finding, load: Sequence[HostLoad], step_ms: float) -> Finding:
-    """For a late rank or a slow peer."""
-    if finding.cost_ms_per_step is None or sum(len(host.ranks) for host in load) < 2:
-        return finding
-    found = reasons(load, finding.cost_ms_per_step / step_ms, finding.ranks)
-    reason = next((reason for reason in found if set(finding.ranks) <= set(reason.ranks)), None)
+def reason_for(load: Sequence[HostLoad], late_share: float, named: Sequence[int]) -> Reason | None:
+    """Why these ranks are late by that share of a step. With none named, it also says which ranks are."""
+    return next((reason for reason in reasons(load, late_share, named) if set(named) <= set(reason.ranks)), None)
+
+
+def explain_lateness(
+    load: Sequence[HostLoad], reason: Reason | None, ranks: Sequence[int], has_own_advice: bool
+) -> Explanation | None:
     if reason is None:
-        line = "the hosts' samples show no rank that differs in its CPU use, its waits for a core or a disk, or its GPU"
-        return replace(finding, evidence=[*finding.evidence, line])
-    summary = finding.summary
-    if not finding.ranks:
-        verb = "is" if len(reason.ranks) == 1 else "are"
-        summary = f"{format_ranks(reason.ranks).capitalize()} {verb} late, and the others wait."
-    return replace(
-        finding,
-        summary=f"{summary} {'It' if len(finding.ranks or reason.ranks) == 1 else 'Each'} {reason.words}.",
-        evidence=[reason.evidence, *finding.evidence],
-        advice=f"{reason.advice} Network options will not help." if not finding.cause else finding.advice,
-        settings=Settings(),
-        cause=finding.cause or reason.cause,
-        ranks=finding.ranks or reason.ranks,
-    )
+        return Explanation(evidence=[_NO_REASON]) if sum(len(host.ranks) for host in load) >= 2 else None
+    sentence = f"{'It' if len(ranks) == 1 else 'Each'} {reason.words}."
+    advice = "" if has_own_advice else f"{reason.advice} Network options will not help."
+    return Explanation(sentence, [reason.evidence], advice)
 
 
 def reasons(load: Sequence[HostLoad], late_share: float, named: Sequence[int] = ()) -> Iterator[Reason]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...core.findings import LinkState
 from ...core.units import counted, format_gbit_s
 from ...hosts.load import HostLoad, LinkLoad
 from ...recording.table import StepTable
+from ..faults import Explanation, Fault
 
 # A link that runs at this share of its rate is full: protocols take the rest.
 FULL_SHARE = 0.7
@@ -75,6 +76,15 @@ def judge_loss(load: Sequence[HostLoad]) -> Judged | None:
     ][:2]
     hosts = tuple(dict.fromkeys(host for host, _ in lossy))
     return Judged("lossy", f"The link loses {link.lost_share:.2%} of its packets.", evidence, LOSS_ADVICE, hosts)
+
+
+def with_packet_loss(fault: Fault, load: Sequence[HostLoad]) -> Fault:
+    """For a wait whose cause is not known. Loss makes transfers stall now and then, and end at different times."""
+    loss = judge_loss(load)
+    if loss is None:
+        return fault
+    explanation = Explanation(loss.words, loss.evidence, loss.advice)
+    return replace(fault, explanation=explanation, link_state=loss.state, hosts=loss.hosts)
 
 
 def judge_link(load: Sequence[HostLoad], table: StepTable, running_share: float = 1) -> Judged | None:

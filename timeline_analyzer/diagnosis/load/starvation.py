@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...core.finding_ids import FindingId
-from ...core.findings import Finding
-from ...core.units import format_duration, format_ms, format_names, format_ranks
+from ...core.units import format_duration, format_names, format_ranks
 from ...hosts.load import HostLoad
 from ...replay.scenario import without
 from ..evidence import Evidence
+from ..faults import Fault, LackOfCores, Price, Words
 from ..kinds import kind_of
 from ..level import Level
-from ..pricing import NOTE_SHARE, WARNING_SHARE, severity_of
+from ..pricing import NOTE_SHARE, WARNING_SHARE, priced, severity_of
 from .link_state import judge_link
 
 # A host is starved if it may keep a rank off its cores for this share of the time.
@@ -24,7 +24,7 @@ _STARVED_START_SHARE = 0.5
 _TURNS_A_COLLECTIVE = 5
 # The samples' shares are rough.
 _SLACK, _LEAST_RUNNING_SHARE = 1.3, 0.25
-_LOOK_ALIKE = {
+_LOOK_ALIKE: dict[FindingId, str] = {
     FindingId.SLOW_TRANSFER: "a slow link",
     FindingId.QUEUE_STALL: "a slow link",
     FindingId.SLOW_PEER: "a slow peer",
@@ -86,43 +86,43 @@ def _starved(load: Sequence[HostLoad]) -> list[_Starved]:
     return sorted(found, key=lambda starved: -starved.least_share - starved.most_share)
 
 
-def with_starvation(findings: list[Finding], evidence: Evidence, now: Level, usual: Level | None) -> list[Finding]:
+def with_starvation(faults: list[Fault], evidence: Evidence, now: Level, usual: Level | None) -> list[Fault]:
     """`cpu-starved` takes the place of each finding that it can explain. Beside a larger one, both are named."""
     starved, replay = _starved(evidence.load), evidence.replay
     if not starved:
-        return findings
+        return faults
     collectives = len(replay.table.own) / len(replay.table.steps) if replay else float("inf")
     most_ms = max(host.may_cost_ms(now.step_ms, collectives) for host in starved)
-    alike = [finding for finding in findings if _may_be_false(finding, starved, evidence)]
+    alike = [fault for fault in faults if _may_be_false(fault, starved, evidence)]
+    alone = {id(fault): priced(fault, replay) if replay else fault for fault in alike}  # were there no lack of cores
     # Where the counters show a link that could do more, each of its packets may have waited for a core.
-    if any(finding.link_state for finding in alike):
+    if any(fault.link_state for fault in alike):
         most_ms = max(most_ms, min(_SLACK * sum(host.most_share for host in starved), 1) * now.step_ms)
-    replaced = [finding for finding in alike if (finding.cost_ms_per_step or 0) <= most_ms]
+    replaced = [fault for fault in alike if (alone[id(fault)].cost_ms_per_step or 0) <= most_ms]
     replaced = [f for f in replaced if not f.caused_by or any(f.caused_by == other.id for other in replaced)]
 
     cost_ms = starved[0].least_share * now.step_ms
     if replay and replay.is_reliable:
         cost_ms = max(cost_ms, replay.saved_ms(without(*(part for f in replaced for part in kind_of(f).explains))))
-    cost_ms = max([cost_ms, *(finding.cost_ms_per_step or 0 for finding in replaced)])
+    cost_ms = max([cost_ms, *(alone[id(fault)].cost_ms_per_step or 0 for fault in replaced)])
     if usual and not _starved(usual.load) and len(replaced) == len(alike):  # the job itself shows the cost
         cost_ms = now.step_ms - usual.step_ms
     cost_ms = min(cost_ms, most_ms)
     if not replaced and not alike and cost_ms < NOTE_SHARE * now.step_ms:
-        return findings
+        return faults
 
-    finding = _describe(starved, replaced, cost_ms, most_ms, now.step_ms)
-    doubt = f"up to {format_ms(most_ms)} of this may come from the lack of cores on {format_names(finding.hosts)}"
+    fault = _describe(starved, [alone[id(other)] for other in replaced], cost_ms, most_ms, now.step_ms)
     if any(other.id == FindingId.SLOW_TRANSFER for other in replaced):  # then the interface is not what is slow
-        replaced += [other for other in findings if other.cause == "below-its-rate"]
+        replaced += [other for other in faults if other.cause == "below-its-rate"]
     kept = [
-        replace(other, evidence=[*other.evidence, doubt]) if other in alike else other
-        for other in findings
-        if other not in replaced and (other.id != FindingId.COMPUTE_BOUND or finding.severity == "note")
+        replace(other, lack_of_cores=LackOfCores(fault.hosts, most_ms)) if other in alike else other
+        for other in faults
+        if other not in replaced and (other.id != FindingId.COMPUTE_BOUND or fault.severity == "note")
     ]
-    return [*kept, finding]
+    return [*kept, fault]
 
 
-def starved_start(load: Sequence[HostLoad]) -> Finding | None:
+def starved_start(load: Sequence[HostLoad]) -> Fault | None:
     """For a job that has not reached a step. With no step to lengthen, the fault has no cost."""
     starved = [entry for entry in _starved(load) if entry.least_share >= _STARVED_START_SHARE]
     if not starved:
@@ -131,52 +131,53 @@ def starved_start(load: Sequence[HostLoad]) -> Finding | None:
     clause, advice = _CAUSES[worst.cause]
     stood_still = format_duration(worst.least_share * worst.host.sampled_s)
     lines = [f"on {names[0]}, a rank had no core for {stood_still} of {format_duration(worst.host.sampled_s)}"]
-    return Finding(
+    return Fault(
         id=FindingId.CPU_STARVED,
         severity="warning",
-        summary=f"On {format_names(names)}, {clause}. No step could be measured.",
-        evidence=[*lines, *_evidence(worst)],
-        advice=f"{advice} Then record again.",
+        words=Words(
+            summary=f"On {format_names(names)}, {clause}. No step could be measured.",
+            evidence=[*lines, *_evidence(worst)],
+            advice=f"{advice} Then record again.",
+        ),
         cause=worst.cause,
         ranks=sorted(rank.rank for entry in starved for rank in entry.host.ranks),
         hosts=names,
     )
 
 
-def _may_be_false(finding: Finding, starved: list[_Starved], evidence: Evidence) -> bool:
+def _may_be_false(fault: Fault, starved: list[_Starved], evidence: Evidence) -> bool:
     starved_ranks = {rank.rank for entry in starved for rank in entry.host.ranks}
-    if finding.id not in _LOOK_ALIKE or not set(finding.ranks) <= starved_ranks:
+    if fault.id not in _LOOK_ALIKE or not set(fault.ranks) <= starved_ranks:
         return False
-    if finding.id == FindingId.LONG_CYCLE:
+    if fault.id == FindingId.LONG_CYCLE:
         return "HOROVOD_CYCLE_TIME" not in evidence.context.settings.env
-    if finding.id in (FindingId.SLOW_TRANSFER, FindingId.QUEUE_STALL) and evidence.replay:
+    if fault.id in (FindingId.SLOW_TRANSFER, FindingId.QUEUE_STALL) and evidence.replay:
         running_share = max(1 - starved[0].most_share, _LEAST_RUNNING_SHARE)
         link = judge_link(evidence.load, evidence.replay.table, running_share)
         return link is None or link.state == "underused"
-    return finding.link_state is None
+    return fault.link_state is None
 
 
-def _describe(
-    starved: list[_Starved], replaced: list[Finding], cost_ms: float, most_ms: float, step_ms: float
-) -> Finding:
+def _describe(starved: list[_Starved], replaced: list[Fault], cost_ms: float, most_ms: float, step_ms: float) -> Fault:
     worst, names = starved[0], [entry.host.host for entry in starved]
     clause, advice = _CAUSES[worst.cause]
     lines = [line for entry in starved[:2] for line in _evidence(entry)]
-    if looks := [words for words in dict.fromkeys(_LOOK_ALIKE[finding.id] for finding in replaced) if words]:
+    if looks := [words for words in dict.fromkeys(_LOOK_ALIKE[fault.id] for fault in replaced) if words]:
         lines.append(f"the recording alone looks like {' and '.join(looks)}")
         advice += " Then record again: this fault can hide a real one of that kind."
     severity = severity_of(cost_ms, step_ms)
-    if severity == "note" and any(finding.severity != "note" for finding in replaced):
+    if severity == "note" and any(fault.severity != "note" for fault in replaced):
         severity = "warning"
     low_ms = min(worst.least_share * step_ms, cost_ms)
-    return Finding(
+    return Fault(
         id=FindingId.CPU_STARVED,
         severity=severity,
-        summary=f"On {format_names(names)}, {clause}.",
-        evidence=lines,
-        advice=f"{advice} Network options will not help.",
-        cost_ms_per_step=cost_ms,
-        cost_range_ms=[low_ms, most_ms] if most_ms - low_ms >= WARNING_SHARE * step_ms else None,
+        words=Words(
+            summary=f"On {format_names(names)}, {clause}.",
+            evidence=lines,
+            advice=f"{advice} Network options will not help.",
+        ),
+        price=Price(cost_ms, (low_ms, most_ms) if most_ms - low_ms >= WARNING_SHARE * step_ms else None),
         cause=worst.cause,
         ranks=sorted(rank.rank for entry in starved for rank in entry.host.ranks),
         hosts=names,

@@ -7,6 +7,7 @@ import os
 from ...core.context import JobContext
 from ...options.values import c_number
 from ...recording.recording import Recording
+from ...recording.steps import Steps
 from ...streams import Progress
 from .decoding.reader import read_trace
 from .decoding.trace import Trace
@@ -41,7 +42,7 @@ def recording_of(trace: Trace, division: Division, context: JobContext) -> Recor
         cut_off=trace.cut_off,
         epoch_us=trace.epoch_us,
         dropped_bytes=sum(gap.dropped_bytes for _, gap in trace.gaps),
-        lost_at_us=next((at_us for at_us, gap in trace.gaps if gap.lost_bytes), None),
+        first_unknown_step=_first_unknown_step(trace, division.steps),
     )
     if division.steps.measured.any():
         setting_ms = c_number(context.settings.env.get("HOROVOD_CYCLE_TIME", ""))
@@ -53,3 +54,11 @@ def recording_of(trace: Trace, division: Division, context: JobContext) -> Recor
         if not division.gradients.by_size:
             recording.costliest_tensors = costliest_tensors(trace, calls, table.own, len(table.steps))
     return recording
+
+
+def _first_unknown_step(trace: Trace, steps: Steps) -> int | None:
+    """The first step after a loss of bytes, as the steps that did arrive are counted."""
+    lost_at_us = next((at_us for at_us, gap in trace.gaps if gap.lost_bytes), None)
+    if lost_at_us is None:
+        return None
+    return int(steps.number[steps.end_us <= lost_at_us].max(initial=-1)) + 1

@@ -88,6 +88,7 @@ def read_traces(
         table=table,
         cut_off=any(trace.cut_off for trace in ranks.values()),
         profile=profile,
+        is_window=True,
         epoch_us=reference.epoch_us if reference.epoch_us + reference.begin_us > _YEAR_2001_US else None,
     )
 

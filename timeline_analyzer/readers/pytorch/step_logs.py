@@ -226,7 +226,7 @@ def _history(entries: list[_Steps]) -> StepHistory:
         queue_wait_us=zeros,
     )
     is_profiled = np.array([entry.state == "profiled" and entry.last > _WARM_UP_STEPS for entry in entries], bool)
-    return StepHistory(steps, 0 if has_times else None, steps[is_profiled])
+    return StepHistory(steps, 0 if has_times else None, steps[is_profiled], is_counted=True)
 
 
 def _median_s(steps: list[_Steps]) -> float:

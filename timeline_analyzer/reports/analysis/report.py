@@ -11,7 +11,7 @@ from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.transport import Transport
 from ...core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_range_ms
-from ...diagnosis.merge import finding_groups
+from ...diagnosis.ordering import finding_groups
 from ...diagnosis.pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
 from ...diagnosis.transport.libraries import library_name
 from ...logs.facts import Kind

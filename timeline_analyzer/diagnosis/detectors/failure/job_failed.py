@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding, plain_note
+from ....core.findings import Severity
 from ....core.settings import Settings
 from ....core.units import counted
 from ....logs.errors.record import LoggedError
@@ -16,10 +16,13 @@ from ...evidence import Evidence
 from ...failure.first_error import FirstError, first_error, is_alike
 from ...failure.places import failed_first, has_victims, place_of
 from ...failure.timeouts import read_timeouts
+from ...faults import Fault, Words, note
 from ...shown_settings import not_yet_set
 from ...silence import long_silence
 from ...transport.single_host import world_size
 
+# A hang and a missing transport have detectors of their own, which say more.
+PRECEDENCE = 1
 _SUMMARY_CHARACTERS = 120
 _UNKNOWN_ADVICE = (
     "This is no known fault of the network or the launcher. Start with this error, not with those after it."
@@ -34,7 +37,7 @@ _AT_START_ADVICE = (
 )
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     context = evidence.context
     errors = _in_view_of_the_end(evidence)
     has_died = bool(context.exit_code) or _proves_death(errors)
@@ -47,12 +50,11 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         yield _survived(survived, evidence)
     elif first:
         summary = "The log holds a line that looks like an error, and does not show whether the job went on."
-        yield replace(
-            _finding(first.error, evidence), id=FindingId.LOGGED_ERROR, severity="note", summary=summary, advice=""
-        )
+        words = Words(summary, [first.error.line.quote()], settings=_settings(first.error, evidence))
+        yield _fault(FindingId.LOGGED_ERROR, "note", words, first.error, evidence)
     elif context.was_stopped and not evidence.replay:
         advice = "If it hung, look at its ranks with `py-spy dump` before you stop it again."
-        yield plain_note(FindingId.JOB_STOPPED, "The job did not end by itself.", advice)
+        yield note(FindingId.JOB_STOPPED, "The job did not end by itself.", advice)
 
 
 def _proves_death(errors: list[LoggedError]) -> bool:
@@ -88,24 +90,24 @@ def _is_alive(evidence: Evidence) -> bool:
     return (context.is_running or was_making_steps) and not long_silence(evidence)
 
 
-def _finding(error: LoggedError, evidence: Evidence) -> Finding:
-    rule, place = error.rule, place_of(error, evidence.facts)
-    return Finding(
-        id=rule.finding,
-        severity="critical",
-        summary="",
-        evidence=[error.line.quote()],
-        advice=rule.cure or (_NO_REASON_ADVICE if rule.role is Role.FOLLOWS else _UNKNOWN_ADVICE),
-        settings=not_yet_set(Settings(env=rule.env), evidence.facts, evidence.context),
-        cause=rule.name or None,
-        ranks=[] if place.rank is None else [place.rank],
-        hosts=[place.host] if place.host else [],
-    )
+def _fault(name: FindingId, severity: Severity, words: Words, error: LoggedError, evidence: Evidence) -> Fault:
+    """It names the rank and the host that logged the error."""
+    place = place_of(error, evidence.facts)
+    ranks, hosts = [] if place.rank is None else [place.rank], [place.host] if place.host else []
+    return Fault(id=name, severity=severity, words=words, cause=error.rule.name or None, ranks=ranks, hosts=hosts)
 
 
-def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evidence: Evidence) -> Finding:
+def _advice(error: LoggedError) -> str:
+    return error.rule.cure or (_NO_REASON_ADVICE if error.rule.role is Role.FOLLOWS else _UNKNOWN_ADVICE)
+
+
+def _settings(error: LoggedError, evidence: Evidence) -> Settings:
+    return not_yet_set(Settings(env=error.rule.env), evidence.facts, evidence.context)
+
+
+def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evidence: Evidence) -> Fault:
     error, facts = first.error, evidence.facts
-    finding = _finding(error, evidence)
+    lines, advice = [error.line.quote()], _advice(error)
     doubt = _doubt(error, has_died, evidence)
     if doubt:
         summary = f"The log shows an error: {_meaning(error)} {doubt}"
@@ -114,26 +116,34 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
     else:
         summary = f"The job died: {_meaning(error)}"
     place, blamed = place_of(error, facts), failed_first(facts, error.line.file)
+    ranks, hosts = [] if place.rank is None else [place.rank], [place.host] if place.host else []
     is_anyones = not place and not _is_an_end(error) and has_victims(facts, error.line.file)
     if blamed and is_anyones and error.rule.role is not Role.FOLLOWS:
         summary += " The log does not show on which rank."
-        line = f"the first to exit was {blamed}, but that may be one of the ranks that failed as a result"
-        finding = replace(finding, evidence=[*finding.evidence, line], advice=f"{finding.advice} {_TAG_ADVICE}")
+        lines.append(f"the first to exit was {blamed}, but that may be one of the ranks that failed as a result")
+        advice += f" {_TAG_ADVICE}"
     elif place.rank is None and blamed and place.host in ("", blamed.host):
         summary += f" The first process to fail was {blamed}."
-        finding = replace(finding, ranks=[blamed.rank or 0], hosts=[blamed.host] if blamed.host else [])
+        ranks, hosts = [blamed.rank or 0], [blamed.host] if blamed.host else []
     elif place.rank is not None and error.rule.name and not _is_an_end(error):
         summary += f" That was logged by {place}."
     elif place:
         summary += f" That was {place}."
-    is_mild = bool(doubt) or error.rule.name == "cancelled"
-    finding = replace(
-        finding,
-        severity="warning" if is_mild else "critical",
-        summary=summary,
-        evidence=finding.evidence + _other_errors(first, errors),
+    if error.rule.name == "collective-timeout":
+        timed_out = [other for other in errors if other.rule.name == error.rule.name and not other.survived]
+        timeouts = read_timeouts(timed_out, world_size(facts, evidence.context))
+        lines[1:1] = timeouts.remarks
+        ranks, hosts = timeouts.suspects, []  # the rank that logs a timeout is its victim
+        if timeouts.is_at_start:
+            advice = f"{_AT_START_ADVICE} {advice}"
+    return Fault(
+        id=error.rule.finding,
+        severity="warning" if doubt or error.rule.name == "cancelled" else "critical",
+        words=Words(summary, lines + _other_errors(first, errors), advice, _settings(error, evidence)),
+        cause=error.rule.name or None,
+        ranks=ranks,
+        hosts=hosts,
     )
-    return _with_timeouts(finding, errors, evidence) if error.rule.name == "collective-timeout" else finding
 
 
 def _doubt(error: LoggedError, has_died: bool, evidence: Evidence) -> str:
@@ -180,31 +190,21 @@ def _other_errors(first: FirstError, errors: list[LoggedError]) -> list[str]:
     return lines
 
 
-def _with_timeouts(finding: Finding, errors: list[LoggedError], evidence: Evidence) -> Finding:
-    timed_out = [error for error in errors if error.rule.name == finding.cause and not error.survived]
-    timeouts = read_timeouts(timed_out, world_size(evidence.facts, evidence.context))
-    return replace(
-        finding,
-        evidence=[finding.evidence[0], *timeouts.remarks, *finding.evidence[1:]],
-        advice=f"{_AT_START_ADVICE} {finding.advice}" if timeouts.is_at_start else finding.advice,
-        ranks=timeouts.suspects,  # the rank that logs a timeout is its victim
-        hosts=[],
-    )
-
-
-def _silent_failure(exit_code: int) -> Finding:
+def _silent_failure(exit_code: int) -> Fault:
     rule = known_rules().of_signal(exit_code - 128)
-    return Finding(
+    return Fault(
         id=FindingId.JOB_FAILED,
         severity="critical",
-        summary=f"The job died: {rule.meaning}." if rule else "The job died, and the log does not say why.",
-        evidence=[f"the launcher exited with status {exit_code}"],
-        advice=rule.cure if rule else _NO_REASON_ADVICE,
+        words=Words(
+            summary=f"The job died: {rule.meaning}." if rule else "The job died, and the log does not say why.",
+            evidence=[f"the launcher exited with status {exit_code}"],
+            advice=rule.cure if rule else _NO_REASON_ADVICE,
+        ),
         cause=rule.name if rule else None,
     )
 
 
-def _survived(errors: list[LoggedError], evidence: Evidence) -> Finding:
+def _survived(errors: list[LoggedError], evidence: Evidence) -> Fault:
     serious = [error for error in errors if error.rule.serious]
     deaths = [error for error in errors if _is_an_end(error)]
     if deaths and evidence.context.exit_code is None:
@@ -212,15 +212,12 @@ def _survived(errors: list[LoggedError], evidence: Evidence) -> Finding:
         first = first_error(before, has_died=True)
         error = first.error if first else deaths[0]
         summary = f"A process died, but the log goes on, so the job may have been restarted: {_meaning(error)}"
-        return replace(_finding(error, evidence), severity="warning", summary=summary)
+        words = Words(summary, [error.line.quote()], _advice(error), _settings(error, evidence))
+        return _fault(error.rule.finding, "warning", words, error, evidence)
     error = (serious or errors)[0]
-    finding = _finding(error, evidence)
     outcome = "ended with status 0" if evidence.context.exit_code == 0 else "went on"
-    return replace(
-        finding,
-        id=FindingId.LOGGED_ERROR if finding.id == FindingId.JOB_FAILED or not serious else finding.id,
-        severity="warning" if serious else "note",
-        summary=f"The job {outcome} after an error: {_meaning(error)}",
-        advice=error.rule.cure if serious else "",
-        settings=Settings(),
-    )
+    summary, lines = f"The job {outcome} after an error: {_meaning(error)}", [error.line.quote()]
+    if not serious:
+        return _fault(FindingId.LOGGED_ERROR, "note", Words(summary, lines), error, evidence)
+    name = FindingId.LOGGED_ERROR if error.rule.finding is FindingId.JOB_FAILED else error.rule.finding
+    return _fault(name, "warning", Words(summary, lines, error.rule.cure), error, evidence)

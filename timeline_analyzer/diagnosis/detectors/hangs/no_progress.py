@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
-from ....core.units import format_ms, format_ranks
+from ....core.units import format_ms
 from ...evidence import Evidence
+from ...faults import Fault, Onset, Words
 from ...silence import long_silence
 from .stalled_rank import detect as detect_stall
 
@@ -23,9 +23,9 @@ _IDLE_ADVICE = (
 )
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     silence, history = long_silence(evidence), evidence.history
-    if not silence or any(finding.severity == "critical" for finding in detect_stall(evidence)):
+    if not silence or any(fault.severity == "critical" for fault in detect_stall(evidence)):
         return
     summary = f"The job {'has' if evidence.context.is_running else 'had'} made no progress for {format_ms(silence.ms)}."
     if silence.is_idle:
@@ -35,15 +35,18 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     else:
         summary += " It hangs, or this pause is longer than any before."
     reason, advice = silence.reason, _IDLE_ADVICE if silence.is_idle else _ADVICE
+    if reason:
+        summary += f" {evidence.with_hosts(reason.ranks[:1], begins_sentence=True)} {reason.words}."
     is_sure = silence.ms >= _SURELY_HUNG_MS and (silence.step or silence.is_idle)
-    yield Finding(
+    yield Fault(
         id=FindingId.NO_PROGRESS,
         severity="critical" if is_sure else "warning",
-        summary=summary + (f" {format_ranks(reason.ranks[:1]).capitalize()} {reason.words}." if reason else ""),
-        evidence=silence.evidence + ([reason.evidence] if reason else []),
-        advice=reason.advice if reason else advice,
+        words=Words(
+            summary=summary,
+            evidence=silence.evidence + ([reason.evidence] if reason else []),
+            advice=reason.advice if reason else advice,
+        ),
         cause=reason.cause if reason else None,
         ranks=reason.ranks[:1] if reason else [],
-        from_step=silence.step,
-        from_time=history.end_time() if history and silence.step else None,
+        onset=Onset(silence.step, history.end_time() if history and silence.step else None),
     )

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import counted, format_ms, format_ranks
 from ....logs.facts import Kind, LogFacts, quotes
 from ...evidence import Evidence
+from ...faults import Fault, Onset, Words
 from ...silence import WITHOUT_STEPS_MS, long_silence
 from ...transport.single_host import world_size
 
@@ -27,7 +25,7 @@ _DIFFERENT_ADVICE = (
 )
 
 
-def detect(evidence: Evidence) -> list[Finding]:
+def detect(evidence: Evidence) -> list[Fault]:
     facts, recording = evidence.facts, evidence.recording
     step_ms = evidence.replay.table.median_ms if evidence.replay else None
     world = world_size(facts, evidence.context)
@@ -61,28 +59,30 @@ def detect(evidence: Evidence) -> list[Finding]:
         return []
     if silence and silence.reason and set(ranks) <= set(silence.reason.ranks):
         ranks, lines = ranks or silence.reason.ranks, [silence.reason.evidence, *lines]
-    finding = Finding(
-        id=FindingId.STALLED_RANK,
-        severity="critical",
-        summary=f"The job stalled: {format_ranks(ranks) if ranks else 'a rank'} stopped submitting tensors, and the "
-        "others waited.",
-        evidence=lines,
-        advice=_ADVICE
-        if ranks
-        else f"Horovod names the rank in the job's log after 60 s: pass that to --log. {_ADVICE}",
-        ranks=ranks,
-        from_step=silence.step if silence else None,
-        from_time=evidence.history.end_time() if silence and evidence.history else None,
-    )
+    culprit = evidence.with_hosts(ranks) if ranks else "a rank"
+    summary, cause = f"The job stalled: {culprit} stopped submitting tensors, and the others waited.", None
+    advice = _ADVICE if ranks else f"Horovod names the rank in the job's log after 60 s: pass that to --log. {_ADVICE}"
     if _submit_different_tensors(groups, world):
-        finding = _with_the_odd_ranks(finding, groups)
+        summary = "The job stalled: its ranks submit different tensors, so each waits for the others."
+        advice, cause = _DIFFERENT_ADVICE, "different-tensors"
+        if odd := _odd_ranks(groups, len(ranks)):
+            summary, ranks = f"{summary} The one that differs is {evidence.with_hosts(odd)}.", odd
     warnings = [error for error in facts.errors if error.rule.finding == FindingId.STALLED_RANK]
     has_ended_well = evidence.context.exit_code == 0 and not facts[Kind.STALL_SHUTDOWN]
     goes_on = evidence.context.is_running and evidence.context.silent_s is not None and not silence
     went_on = not waiting and not silence and (has_ended_well or all(error.survived for error in warnings))
-    if warnings and (goes_on or went_on):
-        finding = replace(finding, severity="warning", summary=f"{finding.summary} Later the job went on.")
-    return [finding]
+    is_over = bool(warnings) and (goes_on or went_on)
+    onset = Onset(silence.step, evidence.history.end_time() if evidence.history else None) if silence else Onset()
+    return [
+        Fault(
+            id=FindingId.STALLED_RANK,
+            severity="warning" if is_over else "critical",
+            words=Words(f"{summary} Later the job went on." if is_over else summary, lines, advice),
+            cause=cause,
+            ranks=ranks,
+            onset=onset,
+        )
+    ]
 
 
 def _missing_groups(facts: LogFacts, world: int | None) -> list[frozenset[int]]:
@@ -109,27 +109,21 @@ def _submit_different_tensors(groups: list[frozenset[int]], world: int | None) -
     return len(groups) > 1 and len(missing) >= (world or max(missing) + 1)
 
 
-def _with_the_odd_ranks(finding: Finding, groups: list[frozenset[int]]) -> Finding:
+def _odd_ranks(groups: list[frozenset[int]], missing: int) -> list[int]:
+    """The one side that is a minority, if there is one."""
     smallest = min(groups, key=len)
-    is_minority = 2 * len(smallest) < len(finding.ranks) and sum(len(group) == len(smallest) for group in groups) == 1
-    odd = f" The one that differs is {format_ranks(sorted(smallest))}." if is_minority else ""
-    return replace(
-        finding,
-        summary=f"The job stalled: its ranks submit different tensors, so each waits for the others.{odd}",
-        advice=_DIFFERENT_ADVICE,
-        cause="different-tensors",
-        ranks=sorted(smallest) if is_minority else finding.ranks,
-    )
+    is_minority = 2 * len(smallest) < missing and sum(len(group) == len(smallest) for group in groups) == 1
+    return sorted(smallest) if is_minority else []
 
 
-def _ended_while_waiting(count: int, absent: list[int]) -> Finding:
-    return Finding(
+def _ended_while_waiting(count: int, absent: list[int]) -> Fault:
+    return Fault(
         id=FindingId.OPEN_NEGOTIATION,
-        severity="note",
-        summary=f"The timeline ends with {counted(count, 'negotiation')} open"
-        + (f", waiting for {format_ranks(absent)}" if absent else "")
-        + ". That happens if a job is stopped, and also if it hangs.",
-        evidence=[],
-        advice="If it hung, pass its log to --log, or record cycles, which show how long it waited:",
-        settings=Settings(env={"HOROVOD_TIMELINE_MARK_CYCLES": "1"}),
+        words=Words(
+            summary=f"The timeline ends with {counted(count, 'negotiation')} open"
+            + (f", waiting for {format_ranks(absent)}" if absent else "")
+            + ". That happens if a job is stopped, and also if it hangs.",
+            advice="If it hung, pass its log to --log, or record cycles, which show how long it waited:",
+            settings=Settings(env={"HOROVOD_TIMELINE_MARK_CYCLES": "1"}),
+        ),
     )

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....logs.facts import Kind, quotes
 from ...evidence import Evidence
+from ...faults import Fault, Words
 from ...transport.libraries import LIBRARY_NAMES
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     facts, context, transport = evidence.facts, evidence.context, evidence.transport
     if context.is_pytorch:
         yield from _gloo_on_gpus(evidence)
@@ -28,22 +28,26 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     else:
         summary = ""
     if summary:
-        yield Finding(
+        yield Fault(
             id=FindingId.BUILT_WITHOUT_NCCL,
             severity="warning" if on_gpus else "note",
-            summary=summary,
-            evidence=quotes(lines) + quotes(on_gpus, 1),
-            advice="Check `horovodrun --check-build`, and reinstall on every host: "
-            "`HOROVOD_GPU_OPERATIONS=NCCL pip install --no-cache-dir --force-reinstall --no-deps horovod`.",
+            words=Words(
+                summary=summary,
+                evidence=quotes(lines) + quotes(on_gpus, 1),
+                advice="Check `horovodrun --check-build`, and reinstall on every host: "
+                "`HOROVOD_GPU_OPERATIONS=NCCL pip install --no-cache-dir --force-reinstall --no-deps horovod`.",
+            ),
         )
 
 
-def _gloo_on_gpus(evidence: Evidence) -> Iterator[Finding]:
+def _gloo_on_gpus(evidence: Evidence) -> Iterator[Fault]:
     if evidence.profile and evidence.profile.on_gpu and evidence.transport.carrier == "gloo":
-        yield Finding(
+        yield Fault(
             id=FindingId.BUILT_WITHOUT_NCCL,
             severity="warning",
-            summary="The job trains on GPUs, but Gloo carries the gradients and NCCL is unused.",
-            evidence=["Gloo copies each gradient to the host's memory, and sends it by TCP"],
-            advice='Use init_process_group("nccl").',
+            words=Words(
+                summary="The job trains on GPUs, but Gloo carries the gradients and NCCL is unused.",
+                evidence=["Gloo copies each gradient to the host's memory, and sends it by TCP"],
+                advice='Use init_process_group("nccl").',
+            ),
         )

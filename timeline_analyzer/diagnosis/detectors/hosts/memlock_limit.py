@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....logs.facts import Kind, quotes
 from ...causes.verbs import hosts_of
 from ...evidence import Evidence
+from ...faults import Fault, Words
 from ...transport.cures import MEMLOCK_ADVICE
 
+# A job that died of the limit is told so by `job_failed`.
+PRECEDENCE = 2
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+
+def detect(evidence: Evidence) -> Iterator[Fault]:
     facts, transport = evidence.facts, evidence.transport
     harmless = transport.verdict in ("single-host", "rdma")
     if lines := facts[Kind.MEMLOCK]:
-        yield Finding(
+        yield Fault(
             id=FindingId.MEMLOCK_LIMIT,
             severity="note" if harmless else "warning",
-            summary="The locked-memory limit is too low for RDMA.",
-            evidence=quotes(lines),
+            words=Words(
+                summary="The locked-memory limit is too low for RDMA.", evidence=quotes(lines), advice=MEMLOCK_ADVICE
+            ),
             hosts=hosts_of(lines),
-            advice=MEMLOCK_ADVICE,
         )

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.units import counted, format_names
 from ....logs.facts import Damage
 from ...evidence import Evidence
+from ...faults import Fault, Words
 
 _FILES_SHOWN = 4
 _SLURM_OUTPUT = re.compile(r"slurm-(\d+)")
@@ -22,7 +22,7 @@ _WORDS = {
 }
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     facts = evidence.facts
     is_all_empty = set(facts.damage.values()) == {Damage.EMPTY} and len(facts.damage) == len(facts.files)
     # Many ranks write nothing, and some jobs do.
@@ -36,19 +36,21 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     ]
     if damaged:
         summary = f"The log {damaged[0]}." if len(damaged) == 1 else f"{counted(len(damaged), 'log')} are not whole."
-        yield Finding(
+        yield Fault(
             id=FindingId.DAMAGED_LOG,
-            severity="note",
-            summary=summary,
-            evidence=damaged[:_FILES_SHOWN] if len(damaged) > 1 else [],
-            advice="An error may be in the part that is missing. Copy the log again when the job has ended.",
+            words=Words(
+                summary=summary,
+                evidence=damaged[:_FILES_SHOWN] if len(damaged) > 1 else [],
+                advice="An error may be in the part that is missing. Copy the log again when the job has ended.",
+            ),
         )
     jobs = sorted({job for file in facts.files for job in _SLURM_OUTPUT.findall(file)})
     if len(jobs) > 1:
-        yield Finding(
+        yield Fault(
             id=FindingId.SEVERAL_JOBS,
-            severity="note",
-            summary=f"These logs were read as one job's, but their names are those of Slurm jobs {format_names(jobs)}.",
-            evidence=[],
-            advice="Give the logs of one job at a time.",
+            words=Words(
+                summary=f"These logs were read as one job's, "
+                f"but their names are those of Slurm jobs {format_names(jobs)}.",
+                advice="Give the logs of one job at a time.",
+            ),
         )

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding, plain_note
 from ....core.units import counted
 from ....recording.recording import Damage, Recording
 from ...evidence import Evidence
+from ...faults import Fault, Words, note
 from ...pricing import FEW_STEPS
 from ..hosts.starved_start import detect as detect_starved_start
 
@@ -22,25 +22,26 @@ _DAMAGE = {
 }
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     recording, ranks = evidence.recording, evidence.context.ranks
     if recording is None:
         return
     steps = recording.steps
     if recording.damage:
         lost = recording.damaged_records
-        yield Finding(
+        yield Fault(
             id=FindingId.DAMAGED_TIMELINE,
-            severity="note",
-            summary=f"The timeline is damaged in {counted(len(recording.damage), 'place')}"
-            + (f", and {counted(lost, 'record')} could not be read" if lost else "")
-            + ". Steps that this touches are left out.",
-            evidence=[_describe(place, recording) for place in _worst_first(recording.damage)[:_PLACES_SHOWN]],
-            advice="Record on a local disk, as hvd-mpirun does.",
+            words=Words(
+                summary=f"The timeline is damaged in {counted(len(recording.damage), 'place')}"
+                + (f", and {counted(lost, 'record')} could not be read" if lost else "")
+                + ". Steps that this touches are left out.",
+                evidence=[_describe(place, recording) for place in _worst_first(recording.damage)[:_PLACES_SHOWN]],
+                advice="Record on a local disk, as hvd-mpirun does.",
+            ),
         )
     measured = int(steps.measured.sum())
     if measured < FEW_STEPS:
-        if recording.profile:
+        if recording.is_window:
             summary, advice = _too_few_profiled(recording, measured)
         elif len(steps):
             summary = f"Only {counted(measured, 'step')} after warm-up could be measured: too few to trust a diagnosis."
@@ -49,10 +50,10 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             summary = "The timeline holds no whole training step, so nothing can be said about step time."
             advice = _advice_without_steps(evidence)
         held = [f"it holds {counted(recording.collectives, 'collective')}"]
-        yield Finding(id=FindingId.TOO_FEW_STEPS, severity="note", summary=summary, evidence=held, advice=advice)
+        yield Fault(id=FindingId.TOO_FEW_STEPS, words=Words(summary, held, advice))
     if measured and ranks is None:
         summary = "The timeline does not show how many ranks there were, so bandwidth is unknown."
-        yield plain_note(FindingId.RANKS_UNKNOWN, summary, "Give --ranks.")
+        yield note(FindingId.RANKS_UNKNOWN, summary, "Give --ranks.")
 
 
 def _advice_without_steps(evidence: Evidence) -> str:

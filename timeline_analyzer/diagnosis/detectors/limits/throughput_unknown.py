@@ -6,20 +6,21 @@ import shlex
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....logs.facts import Kind, LogFacts, quotes
 from ...evidence import Evidence
+from ...faults import Fault, Words
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     facts = evidence.facts
     if not facts.throughput and not evidence.replay and not evidence.step_times and (flag := suggested_metric(facts)):
-        yield Finding(
+        yield Fault(
             id=FindingId.THROUGHPUT_UNKNOWN,
-            severity="note",
-            summary="The log shows no throughput in a known form, but this line looks like one.",
-            evidence=quotes(facts[Kind.RATE_LINE], 1),
-            advice=f"To read it, add {flag}",
+            words=Words(
+                summary="The log shows no throughput in a known form, but this line looks like one.",
+                evidence=quotes(facts[Kind.RATE_LINE], 1),
+                advice=f"To read it, add {flag}",
+            ),
         )
 
 

@@ -5,32 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.units import format_ms
 from ....recording.profile import Profile
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
-from ...pricing import is_large, priced
+from ...faults import Cure, Fault, Words
+from ...pricing import is_large
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay, profile = evidence.replay, evidence.profile
     if replay is None or profile is None:
         return
-    cost = replay.saving(without(Loss.INPUT))
-    if not is_large(cost.ms, replay):
+    if not is_large(replay.saved_ms(without(Loss.INPUT)), replay):
         return
     in_loader_ms = sum(entry.loader_ms or 0 for entry in profile.ranks)
     all_input_ms = sum(entry.input_wait_ms or 0 for entry in profile.ranks)
-    finding = _in_a_loader(profile) if in_loader_ms >= all_input_ms / 2 else _before_the_forward_pass(profile)
-    yield priced(finding, cost, replay)
+    words = _in_a_loader(profile) if in_loader_ms >= all_input_ms / 2 else _before_the_forward_pass(profile)
+    yield Fault(id=FindingId.INPUT_BOUND, words=words, cure=Cure(without(Loss.INPUT)))
 
 
-def _before_the_forward_pass(profile: Profile) -> Finding:
+def _before_the_forward_pass(profile: Profile) -> Words:
     idle_ms = min(entry.input_wait_ms or 0 for entry in profile.ranks)
-    return Finding(
-        id=FindingId.INPUT_BOUND,
-        severity="note",
+    return Words(
         summary="The GPUs stand idle before each forward pass, while the CPU fetches input or does other work.",
         evidence=[f"in each step, that takes {format_ms(idle_ms)} or more, mostly outside any DataLoader"],
         advice="Look at what the script does between the optimizer and the next forward pass: reading data, "
@@ -38,12 +35,10 @@ def _before_the_forward_pass(profile: Profile) -> Finding:
     )
 
 
-def _in_a_loader(profile: Profile) -> Finding:
+def _in_a_loader(profile: Profile) -> Words:
     waits_ms = [entry.loader_ms or 0 for entry in profile.ranks]
     device = "the GPU stands idle" if profile.on_gpu else "a rank waits"
-    return Finding(
-        id=FindingId.INPUT_BOUND,
-        severity="note",
+    return Words(
         summary="The ranks wait for their DataLoader.",
         evidence=[f"in each step, {device} for {format_ms(min(waits_ms))} or more while the next batch is fetched"],
         advice="Raise the DataLoader's num_workers, and set persistent_workers=True"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass
 from statistics import fmean, median_low
 
-from ....core.findings import Finding
 from ....core.units import format_ms, format_names, format_ranks
 from ....recording.profile import WORK_PHASES, Profile, RankProfile
+from ...faults import Words
 
 # One phase is named if it holds this share of the delay. Otherwise the rank is slow in everything.
 _ONE_PHASE_SHARE = 0.6
@@ -31,7 +31,14 @@ _COMPUTE_ADVICE = (
 _GPU_CLOCKS = ", GPU clocks (`nvidia-smi -q -d PERFORMANCE`)"
 
 
-def describe_late_ranks(finding: Finding, ranks: list[int], profile: Profile) -> Finding:
+@dataclass(frozen=True)
+class LateWork:
+    words: Words
+    hosts: list[str]
+    phase: str | None  # None if no single phase is known to hold the delay
+
+
+def describe_late_ranks(ranks: list[int], profile: Profile) -> LateWork:
     late = [entry for entry in profile.ranks if entry.rank in ranks]
     others = [entry for entry in profile.ranks if entry.rank not in ranks]
     own_ms = {phase: fmean(_phase_ms(entry, phase) for entry in late) for phase in WORK_PHASES}
@@ -50,17 +57,15 @@ def describe_late_ranks(finding: Finding, ranks: list[int], profile: Profile) ->
         for phase in phases[: 1 if is_one_phase else 2]
     ]
     loader_ms = fmean(entry.loader_ms or 0 for entry in late) - median_low(entry.loader_ms or 0 for entry in others)
-    return replace(
-        finding,
+    words = Words(
         summary=f"{subject} {verb} {delay} more for each step than the other ranks, which wait. "
         f"{pronoun} the time {where}.",
-        evidence=[*finding.evidence, *lines],
+        evidence=lines,
         advice=f"{_advice(phases[0] if is_one_phase else None, loader_ms, extra_ms, profile)} "
         "Network options will not help.",
-        cause=phases[0] if is_one_phase and (profile.shows_forward or phases[0] != "input") else None,
-        ranks=ranks,
-        hosts=hosts,
     )
+    is_phase_known = is_one_phase and (profile.shows_forward or phases[0] != "input")
+    return LateWork(words, hosts, phases[0] if is_phase_known else None)
 
 
 def _phase_ms(entry: RankProfile, phase: str) -> float:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_ms
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
-from ...pricing import may_be_large, priced
+from ...faults import Cure, Fault, Words
+from ...pricing import may_be_large
 
 _EVIDENCE = {
     "marks": "the timeline's cycle marks are {} apart",
@@ -19,7 +19,7 @@ _EVIDENCE = {
 }
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay = evidence.replay
     if replay is None or replay.table.cycle.source not in _EVIDENCE:
         return
@@ -28,17 +28,18 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         return
     length, is_suspicion = format_ms(table.cycle.length_us / 1e3), table.cycle.source == "period"
     waits = round(len(table.segments().step) / len(table.steps))
-    finding = Finding(
+    yield Fault(
         id=FindingId.LONG_CYCLE,
-        severity="note",
-        summary=f"Horovod {'seems to look' if is_suspicion else 'looks'} for new tensors only every {length}.",
-        evidence=[
-            _EVIDENCE[table.cycle.source].format(length),
-            f"the program waits for Horovod {'once' if waits == 1 else f'{waits} times'} per step, "
-            "for up to a cycle each time",
-        ],
-        advice="Shorten the cycle (in ms). If it is that short already, then each cycle's messages are slow, "
-        "or Horovod's thread lacks a core.",
-        settings=Settings(env={"HOROVOD_CYCLE_TIME": "1"}),
+        words=Words(
+            summary=f"Horovod {'seems to look' if is_suspicion else 'looks'} for new tensors only every {length}.",
+            evidence=[
+                _EVIDENCE[table.cycle.source].format(length),
+                f"the program waits for Horovod {'once' if waits == 1 else f'{waits} times'} per step, "
+                "for up to a cycle each time",
+            ],
+            advice="Shorten the cycle (in ms). If it is that short already, then each cycle's messages are slow, "
+            "or Horovod's thread lacks a core.",
+            settings=Settings(env={"HOROVOD_CYCLE_TIME": "1"}),
+        ),
+        cure=Cure(without(Loss.CYCLE), is_suspicion=is_suspicion),
     )
-    yield priced(finding, cost, replay, is_suspicion)

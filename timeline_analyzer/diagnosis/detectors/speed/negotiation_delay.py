@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.settings import Settings
-from ....core.units import format_ms, format_names, format_ranks
+from ....core.units import format_ms, format_names
 from ....recording.profile import Profile
 from ....recording.table import RankDelays
 from ....replay.model import Estimate, Replay
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
-from ...pricing import WARNING_SHARE, is_large, priced
+from ...faults import Cure, Fault, Words
+from ...load.late_reason import Reason, explain_lateness, reason_for
+from ...pricing import WARNING_SHARE, is_large
 from ...rhythm import period_of
 from .late_work import describe_late_ranks
 
@@ -34,117 +34,134 @@ _RANK_0_ADVICE = (
     "which takes a whole core, so make sure that it has one to spare."
 )
 _ONE_CORE_ADVICE = "The recording itself may be the cause: record again with `--bind-to none` before looking further."
+_UNNAMED = "One rank is slower than the others, which wait for it. This timeline does not show which one."
+_UNNAMED_ADVICE = (
+    "To name the rank, record again with Horovod's response cache off: "
+    "`hvd-timeline run --name-late-ranks -- COMMAND`. Or add:"
+)
 _TAKING_TURNS = "Ranks wait for each other, but the late one changes from step to step."
 _TAKING_TURNS_ADVICE = (
     "Look for work that varies from rank to rank and step to step: batches of unequal size or length, a shared file "
     "system under the input pipeline, more busy threads than cores."
 )
-_HIDDEN = Finding(
-    id=FindingId.NEGOTIATION_DELAY,
-    severity="note",
+_HIDDEN = Words(
     summary="The slow transfers could also hide a late rank.",
     evidence=["ranks finish a slow transfer at different times, and that looks like a late rank"],
     advice="Record again once the transfers are faster.",
 )
+_UNPROVED = "This is uncertain: the ranks may only finish a slow transfer at different times."
+_ON_TIME = without(Loss.LATE_RANKS)
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay = evidence.replay
     if replay is None or not replay.table.operations.most_late_us.any():
         return
-    cost = replay.saving(without(Loss.LATE_RANKS))
-    if evidence.profile:
-        yield from _in_a_profile(evidence.profile, replay, cost)
-        return
-    if not is_large(cost.ms, replay):
-        # Its share is taken of the step that will be left once the link is cured.
-        if cost.high_ms >= WARNING_SHARE * replay.step(without(Loss.LINK)).ms:
-            yield priced(_HIDDEN, cost, replay)
-        return
-    finding = Finding(
-        id=FindingId.NEGOTIATION_DELAY, severity="note", summary="", evidence=_when(replay, cost), advice=""
-    )
-    finding = _with_culprit(finding, evidence, replay, cost)
-    if evidence.context.rank0_on_one_core and (0 in finding.ranks or not finding.ranks):
-        finding.evidence.append(
-            "rank 0 was bound to one core, and the thread that writes the timeline needs a whole core"
-        )
+    cost = replay.saving(_ON_TIME)
+    if replay.table.shows_work and evidence.profile:
+        yield from _by_measured_work(evidence, evidence.profile, replay, cost)
+    elif is_large(cost.ms, replay):
+        yield _by_arrivals(evidence, replay, cost)
+    # Its share is taken of the step that will be left once the link is cured.
+    elif cost.high_ms >= WARNING_SHARE * replay.step(without(Loss.LINK)).ms:
+        yield Fault(id=FindingId.NEGOTIATION_DELAY, words=_HIDDEN, cure=Cure(_ON_TIME))
 
-    operations = replay.table.operations
+
+def _by_arrivals(evidence: Evidence, replay: Replay, cost: Estimate) -> Fault:
+    operations, delays, lines = replay.table.operations, replay.table.rank_delays, _when(replay, cost)
+    group, members = _culprits(delays, cost.ms * 1e3 * len(replay.table.steps)) if delays else (0, [])
+    # Rank 0 is the first member of every process set that its timeline shows.
+    is_of_a_set = group < (evidence.context.ranks or 0) and members != [0]
+    ranks = [] if is_of_a_set else members
+    if evidence.context.rank0_on_one_core and (0 in ranks or not ranks):
+        lines.append("rank 0 was bound to one core, and the thread that writes the timeline needs a whole core")
+
+    reason = _reason(evidence, replay, cost, ranks)
+    ranks = ranks or (reason.ranks if reason else [])
+    summary, advice, settings = _TAKING_TURNS, _TAKING_TURNS_ADVICE, Settings()
+    if ranks:
+        summary, advice = _are_late(ranks, evidence), _RANK_0_ADVICE if ranks == [0] else _HOST_ADVICE
+        if 0 in ranks and evidence.context.rank0_on_one_core:
+            advice = _ONE_CORE_ADVICE
+    elif members:
+        summary, advice = _members_are_late(members, group)
+    elif delays is None:
+        summary, advice, settings = _UNNAMED, _UNNAMED_ADVICE, Settings(env={"HOROVOD_CACHE_CAPACITY": "0"})
+
     is_unproved = bool(operations.least_late_us.sum() < _PROVED_SHARE * operations.late_us.sum())
-    if is_unproved:
-        finding = replace(
-            finding,
-            summary=f"{finding.summary} This is uncertain: the ranks may only finish a slow transfer at "
-            "different times.",
-            advice=f"If the link is slow, fix that first, and record again. {finding.advice}",
-        )
-    yield priced(finding, cost, replay, suspicion=is_unproved)
+    if is_unproved and not reason:
+        summary, advice = f"{summary} {_UNPROVED}", f"If the link is slow, fix that first, and record again. {advice}"
+    return Fault(
+        id=FindingId.NEGOTIATION_DELAY,
+        words=Words(summary, lines, advice, settings),
+        cause=reason.cause if reason else None,
+        ranks=ranks,
+        explanation=explain_lateness(evidence.load, reason, ranks, has_own_advice=False),
+        cure=Cure(_ON_TIME, is_suspicion=is_unproved),
+    )
 
 
-def _in_a_profile(profile: Profile, replay: Replay, cost: Estimate) -> Iterator[Finding]:
-    """Every rank's own time is measured there, so a late rank shows even behind a slow link."""
-    finding = Finding(id=FindingId.NEGOTIATION_DELAY, severity="note", summary=_TAKING_TURNS, evidence=[], advice="")
-    delay_ms = cost.ms
+def _by_measured_work(evidence: Evidence, profile: Profile, replay: Replay, cost: Estimate) -> Iterator[Fault]:
+    """Every rank's own time is measured, so a late rank shows even behind a slow link."""
+    table, delay_ms = replay.table, cost.ms
     if is_large(cost.ms, replay):
-        finding.evidence.extend(_when(replay, cost))
+        lines = _when(replay, cost)
     else:
         fast_link = without(Loss.LINK)
         delay_ms = replay.saving(without(Loss.LINK, Loss.LATE_RANKS), after=fast_link).ms
         if delay_ms < WARNING_SHARE * replay.step(fast_link).ms:
             return
-        finding.evidence.append(
-            f"slow transfers hide this delay now; on a fast link it would cost {format_ms(delay_ms)}"
-        )
-    delays = replay.table.rank_delays
-    _, ranks = _culprits(delays, delay_ms * 1e3 * len(replay.table.steps)) if delays else (0, [])
-    if ranks and 2 * len(ranks) <= len(profile.ranks):
-        finding = describe_late_ranks(finding, ranks, profile)
+        lines = [f"slow transfers hide this delay now; on a fast link it would cost {format_ms(delay_ms)}"]
+    _, ranks = _culprits(table.rank_delays, delay_ms * 1e3 * len(table.steps)) if table.rank_delays else (0, [])
+    late = describe_late_ranks(ranks, profile) if ranks and 2 * len(ranks) <= len(profile.ranks) else None
+    lines += late.words.evidence if late else []
+    if table.lacks_ranks:
+        lines.append("a rank that has no trace may be even later")
+
+    reason = _reason(evidence, replay, cost, ranks if late else [])
+    if late:
+        summary, advice, phase = late.words.summary, late.words.advice, late.phase
     else:
-        finding = replace(finding, advice=_TAKING_TURNS_ADVICE)
-    if replay.table.lacks_ranks:
-        finding.evidence.append("a rank that has no trace may be even later")
-    yield priced(finding, cost, replay, suspicion=replay.table.lacks_ranks)
+        ranks, advice, phase = reason.ranks if reason else [], _TAKING_TURNS_ADVICE, None
+        summary = _are_late(ranks, evidence) if ranks else _TAKING_TURNS
+    yield Fault(
+        id=FindingId.NEGOTIATION_DELAY,
+        words=Words(summary, lines, advice),
+        cause=phase or (reason.cause if reason else None),
+        ranks=ranks,
+        hosts=late.hosts if late else [],
+        explanation=explain_lateness(evidence.load, reason, ranks, has_own_advice=phase is not None),
+        cure=Cure(_ON_TIME, is_suspicion=table.lacks_ranks),
+    )
+
+
+def _reason(evidence: Evidence, replay: Replay, cost: Estimate, ranks: list[int]) -> Reason | None:
+    return reason_for(evidence.load, max(cost.ms, 0) / replay.table.mean_ms, ranks) if replay.is_reliable else None
+
+
+def _are_late(ranks: list[int], evidence: Evidence) -> str:
+    verb = "is" if len(ranks) == 1 else "are"
+    return f"{evidence.with_hosts(ranks, begins_sentence=True)} {verb} late, and the others wait."
+
+
+def _members_are_late(members: list[int], group: int) -> tuple[str, str]:
+    """The summary and the advice."""
+    noun, verb = ("Member", "is") if len(members) == 1 else ("Members", "are")
+    return (
+        f"{noun} {format_names(members, 8)} of a process set of {group} ranks {verb} late, and the others wait.",
+        "The timeline does not give that member's rank in the job. Sort the set's ranks, and count from 0: "
+        f"`process_set.ranks[{members[0]}]`. {_HOST_ADVICE}",
+    )
 
 
 def _when(replay: Replay, cost: Estimate) -> list[str]:
-    lost_us = replay.saved_us(without(Loss.LATE_RANKS))
+    lost_us = replay.saved_us(_ON_TIME)
     is_late = lost_us >= cost.ms * 1e3 / 2
     wait = format_ms(lost_us[is_late].mean() / 1e3)
     lines = [f"in {is_late.sum()} of {len(lost_us)} steps, waiting for the last rank adds {wait}"]
     if period := period_of(replay.table.steps.number[is_late]):
         lines.append(f"it happens every {period} steps, as a checkpoint or an evaluation on one rank does")
     return lines
-
-
-def _with_culprit(finding: Finding, evidence: Evidence, replay: Replay, cost: Estimate) -> Finding:
-    delays = replay.table.rank_delays
-    if delays is None:
-        return replace(
-            finding,
-            summary="One rank is slower than the others, which wait for it. This timeline does not show which one.",
-            advice="To name the rank, record again with Horovod's response cache off: "
-            "`hvd-timeline run --name-late-ranks -- COMMAND`. Or add:",
-            settings=Settings(env={"HOROVOD_CACHE_CAPACITY": "0"}),
-        )
-    group, ranks = _culprits(delays, cost.ms * 1e3 * len(replay.table.steps))
-    if not ranks:
-        return replace(finding, summary=_TAKING_TURNS, advice=_TAKING_TURNS_ADVICE)
-    verb = "is" if len(ranks) == 1 else "are"
-    # Rank 0 is the first member of every process set that its timeline shows.
-    if group < (evidence.context.ranks or 0) and ranks != [0]:
-        members = f"{'Member' if len(ranks) == 1 else 'Members'} {format_names(ranks, 8)}"
-        return replace(
-            finding,
-            summary=f"{members} of a process set of {group} ranks {verb} late, and the others wait.",
-            advice="The timeline does not give that member's rank in the job. Sort the set's ranks, and count from 0: "
-            f"`process_set.ranks[{ranks[0]}]`. {_HOST_ADVICE}",
-        )
-    advice = _RANK_0_ADVICE if ranks == [0] else _HOST_ADVICE
-    if 0 in ranks and evidence.context.rank0_on_one_core:
-        advice = _ONE_CORE_ADVICE
-    summary = f"{format_ranks(ranks).capitalize()} {verb} late, and the others wait."
-    return replace(finding, summary=summary, advice=advice, ranks=ranks)
 
 
 def _culprits(delays: RankDelays, cost_us: float) -> tuple[int, list[int]]:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.units import format_bytes, format_gbit_s, format_ms
 from ....recording.collective_kinds import ALLGATHER, OPERATIONS
 from ....recording.collectives import PROBABLY_WAITS, WAITS
@@ -16,8 +15,10 @@ from ....replay.model import Estimate, Replay
 from ....replay.scenario import Scenario
 from ...bandwidth import is_hierarchical
 from ...evidence import Evidence
-from ...load.link_state import FULL_SHARE, judge_link
+from ...faults import Cure, Fault, Words
+from ...load.link_state import FULL_SHARE, Judged, judge_link
 from ...pricing import NOTE_SHARE, WARNING_SHARE, is_large
+from ...transfer_faults import TransferFault
 from ...transport.cures import link_meter
 from ...transport.paths import interfaces_in_use, ports_in_use
 
@@ -29,25 +30,24 @@ _TORCH_WORDS = (
 )
 
 
-def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Finding:
-    table = replay.table
+def describe_slow_link(transfer: TransferFault, evidence: Evidence, replay: Replay) -> Fault:
+    table, cost = replay.table, transfer.cost
     rated_gbit_s = _rated_gbit_s(evidence)
-    saving_ms = None
+    at_link_rate, saving_ms = None, None
     if rated_gbit_s and replay.link.gbit_s and replay.link.rate_is_known and replay.is_reliable:
-        saving_ms = max(replay.saved_ms(Scenario(bus_gbit_s=rated_gbit_s)), 0.0)
+        at_link_rate = Scenario(bus_gbit_s=rated_gbit_s)
+        saving_ms = max(replay.saved_ms(at_link_rate), 0.0)
     lines = [
         *_what_costs(table, replay),
         *_against_rate(evidence, replay, rated_gbit_s, saving_ms),
         *_doubts(cost, replay),
     ]
-    summary, advice = _summary(evidence, table), _link_advice(evidence, replay, rated_gbit_s)
     link = judge_link(evidence.load, table) if evidence.transport.verdict != "single-host" else None
+    summary, advice = _summary(evidence, table, link), _link_advice(evidence, replay, rated_gbit_s)
     if link:
         lines = [*link.evidence, *lines]
         if link.state == "lossy":
             summary = f"{summary} {link.words}"
-        else:
-            summary = summary.replace("The link is too slow", link.words)
         advice = link.advice or (_when_full if link.state == "full" else _when_underused)(evidence)
     advice = " ".join(filter(None, [advice, _fewer_bytes(evidence, replay)]))
     if not is_large(cost.ms, replay):
@@ -56,14 +56,11 @@ def describe_slow_link(cost: Estimate, evidence: Evidence, replay: Replay) -> Fi
             f"Transfers run for {share:.0%} of the step. They seem to overlap with compute, but may still cost time."
         )
         advice = "`hvd-timeline scale` measures the whole loss, by running each host alone."
-    return Finding(
+    return Fault(
         id=FindingId.SLOW_TRANSFER,
-        severity="note",
-        summary=summary,
-        evidence=lines,
-        advice=advice,
+        words=Words(summary, lines, advice),
         cause="link",
-        cost_against_link_ms=saving_ms,
+        cure=Cure(transfer.cure, at_link_rate=at_link_rate),
         link_state=link.state if link else None,
         hosts=list(link.hosts) if link else [],
     )
@@ -106,17 +103,19 @@ def _own_calls_ms(table: StepTable) -> tuple[str, float]:
     return OPERATIONS[int(np.argmax(times_us))].lower(), float(times_us.max()) / len(table.steps) / 1e3
 
 
-def _summary(evidence: Evidence, table: StepTable) -> str:
-    subject = "Transfers inside the host are" if evidence.transport.verdict == "single-host" else "The link is"
+def _summary(evidence: Evidence, table: StepTable, link: Judged | None) -> str:
+    verdict = link.words if link and link.state != "lossy" else "The link is too slow"
+    if evidence.transport.verdict == "single-host":
+        verdict = "Transfers inside the host are too slow"
     operation, own_ms = _own_calls_ms(table)
     if own_ms > table.per_step_ms(table.exposed_us()) / 2:
-        return f"{subject} too slow: the program waits {format_ms(own_ms)} per step for its own {operation} calls."
+        return f"{verdict}: the program waits {format_ms(own_ms)} per step for its own {operation} calls."
     size = format_bytes(float(table.steps.bytes.mean()))
     if not evidence.bandwidth:
-        return f"{subject} too slow for {size} of gradients per step."
+        return f"{verdict} for {size} of gradients per step."
     stage = " in the MPI stage" if is_hierarchical(table.own) else ""
     rate = format_gbit_s(evidence.bandwidth.link_gbit_s)
-    return f"{subject} too slow: in each step, {size} of gradients travel at {rate}{stage}."
+    return f"{verdict}: in each step, {size} of gradients travel at {rate}{stage}."
 
 
 def _what_costs(table: StepTable, replay: Replay) -> Iterator[str]:

@@ -7,20 +7,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.units import format_ms
 from ....recording.steps import find_pauses
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
+from ...faults import Cure, Fault, Words
 from ...history.pauses import PAUSE_ADVICE, STALL_ADVICE
-from ...pricing import is_large, priced
+from ...load.link_state import with_packet_loss
+from ...pricing import is_large
 from ...rhythm import period_of
 from .slow_transfer import has_backlog
 
 _STEPS_SHOWN = 4
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay = evidence.replay
     if replay is None:
         return
@@ -40,12 +41,14 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     ]
     if period := period_of(steps.number[slow]):
         lines.append(f"they come every {period} steps, as a checkpoint or an evaluation does")
-    finding = Finding(
+    fault = Fault(
         id=FindingId.SLOW_STEPS,
-        severity="note",
-        summary=f"{len(slow)} of {len(steps)} steps {'is' if len(slow) == 1 else 'are'} much slower than the rest.",
-        evidence=lines,
-        advice=PAUSE_ADVICE if is_pause else STALL_ADVICE,
+        words=Words(
+            summary=f"{len(slow)} of {len(steps)} steps {'is' if len(slow) == 1 else 'are'} much slower than the rest.",
+            evidence=lines,
+            advice=PAUSE_ADVICE if is_pause else STALL_ADVICE,
+        ),
         cause=None if is_pause else "sporadic",
+        cure=Cure(cure),
     )
-    yield priced(finding, replay.saving(cure), replay)
+    yield fault if is_pause else with_packet_loss(fault, evidence.load)

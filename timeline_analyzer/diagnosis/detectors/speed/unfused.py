@@ -7,14 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_bytes
 from ....recording.collectives import PROBABLY_WAITS
 from ....recording.table import StepTable
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
-from ...pricing import is_large, priced
+from ...faults import Cure, Fault, Words
+from ...pricing import is_large
 
 # Fewer collectives a step than this are not worth fusing further.
 _MANY_COLLECTIVES = 4
@@ -30,7 +30,7 @@ _FEWER_TORCH_CALLS = (
 _LARGER_BUCKETS = "Raise DistributedDataParallel's bucket_cap_mb. Its default is 25."
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay = evidence.replay
     if replay is None or evidence.context.ranks == 1:
         return
@@ -48,17 +48,11 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         summary = f"Gradients travel in {per_step:.0f} small collectives per step, not in a few fused ones."
         advice, settings = (_LARGER_BUCKETS, Settings()) if is_pytorch else _fusion_advice(table)
     lines = [f"the median collective holds {format_bytes(float(np.median(rows.bytes)))}"]
-    if not is_pytorch:
+    if table.cycle.source != "none":  # the library gathers tensors by itself
         lines.append(f"{(rows.tensors == 1).mean():.0%} of them hold a single tensor")
-    finding = Finding(
-        id=FindingId.UNFUSED,
-        severity="note",
-        summary=summary,
-        evidence=lines,
-        advice=advice,
-        settings=settings,
+    yield Fault(
+        id=FindingId.UNFUSED, words=Words(summary, lines, advice, settings), cure=Cure(fused, after=short_cycle)
     )
-    yield priced(finding, replay.saving(fused, after=short_cycle), replay)
 
 
 def _fusion_advice(table: StepTable) -> tuple[str, Settings]:

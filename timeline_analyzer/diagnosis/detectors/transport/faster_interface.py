@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.units import format_gbit_s
 from ....hosts.networks import Network, shared_networks
 from ....replay.scenario import Scenario
 from ...checks.links import FASTER_FACTOR
 from ...evidence import Evidence
-from ...pricing import is_large, priced
+from ...faults import Cure, Fault, Words
+from ...pricing import is_large
 from ...transport.cures import link_meter
 from ...transport.paths import interface_advice, interface_settings, interfaces_in_use
 
@@ -19,7 +19,7 @@ from ...transport.paths import interface_advice, interface_settings, interfaces_
 _BELIEVED_SHARE, _BELIEVED_GBIT_S = 0.1, 1.0
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     facts, context, transport, replay = evidence.facts, evidence.context, evidence.transport, evidence.replay
     if transport.fallback:
         return  # RDMA is the cure
@@ -39,9 +39,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     settings = interface_settings(fastest, transport.carrier, facts, context)
     advice = interface_advice(fastest, settings, context)
     is_faster, runs_at = ("is faster", "is rated at") if is_rated else ("may be faster", "reaches only")
-    finding = Finding(
-        id=FindingId.FASTER_INTERFACE,
-        severity="warning" if not replay else "note",
+    words = Words(
         summary=f"The job uses {slowest}, but its hosts also share {fastest}, which {is_faster}.",
         evidence=[
             f"{slowest} {runs_at} {format_gbit_s(slow_gbit_s)}",
@@ -49,17 +47,18 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         ],
         advice=advice if is_rated else f"{link_meter(context)} measures both. {advice}",
         settings=settings,
-        cause=None if is_rated else "below-its-rate",
     )
-    if not replay:
-        yield finding
-        return
-    cost = replay.saving(Scenario(bandwidth_factor=_rated_gbit_s(fastest) / slow_gbit_s))
-    if is_large(cost.ms, replay):
-        yield priced(finding, cost, replay, suspicion=not is_rated)
-    elif is_rated:
-        finding.evidence.append("in this recording, a faster link would hardly shorten the step")
-        yield finding
+    faster = Scenario(bandwidth_factor=_rated_gbit_s(fastest) / slow_gbit_s)
+    is_hidden = replay is not None and not is_large(replay.saved_ms(faster), replay)
+    if is_rated or not is_hidden:
+        yield Fault(
+            id=FindingId.FASTER_INTERFACE,
+            severity="note" if replay else "warning",
+            words=words,
+            cause=None if is_rated else "below-its-rate",
+            cure=Cure(faster, is_suspicion=not is_rated) if replay and not is_hidden else None,
+            is_hidden=is_hidden,
+        )
 
 
 def _rated_gbit_s(network: Network) -> float:

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.settings import Settings
 from ....core.units import format_ms, format_names
 from ....hosts.facts import HostFacts
 from ....logs.facts import Kind
 from ....replay.scenario import Scenario
 from ...evidence import Evidence
-from ...pricing import is_large, priced
+from ...faults import Cure, Fault, Words
+from ...pricing import is_large
 from ...transport.paths import ports_in_use
 
 # The job could use this many times the ports. Without a timeline to price that, the second figure earns a warning.
 _LEAST_FACTOR, _WARNING_FACTOR = 2, 4
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     hosts, replay = evidence.hosts, evidence.replay
     # One rank seldom fills more than one port.
     most_useful = (evidence.context.ranks or 0) // max(len(evidence.context.hosts or hosts), 1)
@@ -34,20 +34,23 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     factor, _, used, alike = max(short)
     names = [name for _, name, _, _ in short]
     advice, settings = _cure(evidence, alike)
-    finding = Finding(
+    lines = [f"in use: {format_names(used, 8)}; idle: {format_names([n for n in alike if n not in used], 8)}"]
+    faster, cure = Scenario(bandwidth_factor=factor), None
+    if replay and replay.link.rate_is_known and is_large(saved_ms := replay.saved_ms(faster), replay):
+        lines.append(f"with {factor:.3g} times the bandwidth, a step would be {format_ms(saved_ms)} shorter")
+        cure = Cure(faster, is_suspicion=True)
+    yield Fault(
         id=FindingId.IDLE_PORTS,
         severity="warning" if factor >= _WARNING_FACTOR and not replay else "note",
-        summary=f"On {format_names(names)}, the job uses only {len(used)} of {len(alike)} equal RDMA ports.",
-        evidence=[f"in use: {format_names(used, 8)}; idle: {format_names([n for n in alike if n not in used], 8)}"],
-        advice=f"Leave out any port that leads to another fabric, such as the storage's. {advice}",
-        settings=settings,
+        words=Words(
+            summary=f"On {format_names(names)}, the job uses only {len(used)} of {len(alike)} equal RDMA ports.",
+            evidence=lines,
+            advice=f"Leave out any port that leads to another fabric, such as the storage's. {advice}",
+            settings=settings,
+        ),
         hosts=names,
+        cure=cure,
     )
-    if replay and replay.link.rate_is_known and is_large(replay.saved_ms(Scenario(bandwidth_factor=factor)), replay):
-        cost = replay.saving(Scenario(bandwidth_factor=factor))
-        finding.evidence.append(f"with {factor:.3g} times the bandwidth, a step would be {format_ms(cost.ms)} shorter")
-        finding = priced(finding, cost, replay, suspicion=True)
-    yield finding
 
 
 def _alike(host: HostFacts, used: list[str]) -> list[str]:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.settings import Settings
 from ....logs.facts import Kind, LogFacts, quotes
 from ...evidence import Evidence
+from ...faults import Fault, Words
 from ...transport.fabrics import NVLINK
 from ...transport.libraries import is_rccl
 
 _MEASURE = "That can be faster or slower, so measure: `hvd-timeline sweep nccl --out DIR -- COMMAND`."
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     facts, transport = evidence.facts, evidence.transport
     staged = [fact for fact in facts[Kind.NCCL_VIA] if not fact.value.endswith("/GDRDMA")]
     if not facts[Kind.NCCL_VIA] and not facts[Kind.GPUDIRECT_ON] and transport.fabric != NVLINK:
@@ -23,15 +23,16 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if transport.verdict != "rdma" or transport.carrier != "nccl" or not staged:
         return
     advice, settings = _cure(facts, is_partial=bool(transport.gpudirect))
-    yield Finding(
+    yield Fault(
         id=FindingId.PARTIAL_GPUDIRECT if transport.gpudirect else FindingId.NO_GPUDIRECT,
-        severity="note",
-        summary="Only some connections use GPUDirect: the others are RDMA too, but staged through host memory."
-        if transport.gpudirect
-        else "GPUDirect is off: the gradients travel by RDMA, but are staged through host memory.",
-        evidence=list(dict.fromkeys(quotes(staged, 1) + quotes(facts[Kind.GPUDIRECT_OFF], 1))),
-        advice=advice,
-        settings=settings,
+        words=Words(
+            summary="Only some connections use GPUDirect: the others are RDMA too, but staged through host memory."
+            if transport.gpudirect
+            else "GPUDirect is off: the gradients travel by RDMA, but are staged through host memory.",
+            evidence=list(dict.fromkeys(quotes(staged, 1) + quotes(facts[Kind.GPUDIRECT_OFF], 1))),
+            advice=advice,
+            settings=settings,
+        ),
     )
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
-from ....core.settings import Settings
+from ....core.findings import Severity
 from ....core.units import format_names
 from ....logs.facts import Kind
 from ...causes.fallback import find_cause
 from ...evidence import Evidence
+from ...faults import Fault, Words
 from ...transport.cures import Cause, host_checker
 from ...transport.libraries import library_name
 from ...transport.rdma_expected import firm_signs, plugin_signs, rdma_expected
@@ -21,23 +21,25 @@ from .transport_unknown import way_to_find_out
 _NEED_A_CARD = ("efa-not-used", "plugin-failed", "plugin-missing")
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     transport = evidence.transport
     if transport.basis == "bandwidth":
         advice, settings = way_to_find_out(evidence)
-        yield Finding(
+        yield Fault(
             id=FindingId.TCP_FALLBACK,
             severity="warning",
-            summary="The job may have fallen back from RDMA to TCP. Only its log can prove that.",
-            evidence=transport.evidence,
-            advice=advice,
-            settings=settings,
+            words=Words(
+                summary="The job may have fallen back from RDMA to TCP. Only its log can prove that.",
+                evidence=transport.evidence,
+                advice=advice,
+                settings=settings,
+            ),
         )
     elif transport.verdict in ("tcp", "mixed") and not (transport.fabric and transport.fallback is False):
         yield _tcp(evidence)
 
 
-def _tcp(evidence: Evidence) -> Finding:
+def _tcp(evidence: Evidence) -> Fault:
     facts, context, transport = evidence.facts, evidence.context, evidence.transport
     library = library_name(transport, facts)
     on_tcp = [host for host, verdict in transport.hosts.items() if verdict in ("tcp", "mixed")]
@@ -49,39 +51,30 @@ def _tcp(evidence: Evidence) -> Finding:
     because = f", because {cause.clause}" if cause else ""
     cause = cause or _unknown_cause(evidence)
     expected = [line for line in rdma_expected(facts, context) if not line.endswith(tuple(cause.evidence))]
-    finding = Finding(
-        id=FindingId.TCP_FALLBACK,
-        severity="critical",
-        summary=f"{library} fell back from RDMA to TCP{because}.",
-        evidence=list(dict.fromkeys(transport.evidence + cause.evidence + expected[:2])),
-        advice=_advice(cause, evidence),
-        settings=cause.settings,
-        cause=cause.id or None,
-        hosts=cause.hosts,
-    )
+    lines, advice = list(dict.fromkeys(transport.evidence + cause.evidence + expected[:2])), _advice(cause, evidence)
+
+    def fault(name: FindingId, severity: Severity, summary: str, advice: str) -> Fault:
+        words = Words(summary, lines, advice, cause.settings)
+        return Fault(id=name, severity=severity, words=words, cause=cause.id or None, hosts=cause.hosts)
+
     if transport.verdict == "mixed":
         where = format_names(on_tcp) or "some hosts"
-        return replace(finding, summary=f"The hosts disagree: {library} uses RDMA, but TCP on {where}{because}.")
+        summary = f"The hosts disagree: {library} uses RDMA, but TCP on {where}{because}."
+        return fault(FindingId.TCP_FALLBACK, "critical", summary, advice)
     if transport.fallback and not rdma_expected(facts, replace(context, link_gbit_s=None)):
         summary = f"{library} uses TCP{because}. If the link given by --link is an RDMA fabric, that is a fallback."
-        advice = f"On plain Ethernet this is normal: then write the rate as in --link 25GbE. If not: {finding.advice}"
-        return replace(finding, severity="warning", summary=summary, advice=advice)
+        advice = f"On plain Ethernet this is normal: then write the rate as in --link 25GbE. If not: {advice}"
+        return fault(FindingId.TCP_FALLBACK, "warning", summary, advice)
     if transport.fallback:
         doubts = _doubts(evidence)
-        return replace(finding, severity="warning", summary=" ".join([finding.summary, *doubts])) if doubts else finding
+        summary = " ".join([f"{library} fell back from RDMA to TCP{because}.", *doubts])
+        return fault(FindingId.TCP_FALLBACK, "warning" if doubts else "critical", summary, advice)
     if transport.fallback is False:
         summary = f"{library} sends the gradients over TCP; these hosts have no RDMA card."
-        return replace(
-            finding, id=FindingId.TCP_IN_USE, severity="note", summary=summary, advice="", settings=Settings(), hosts=[]
-        )
-    return replace(
-        finding,
-        id=FindingId.TCP_IN_USE,
-        severity="note",
-        summary=f"{library} sends the gradients over TCP{because}. Nothing shows whether these hosts have RDMA.",
-        advice="On plain Ethernet this is normal. If they have InfiniBand, RoCE or EFA, it is a fallback. "
-        f"{finding.advice}",
-    )
+        return Fault(id=FindingId.TCP_IN_USE, words=Words(summary, lines), cause=cause.id or None)
+    summary = f"{library} sends the gradients over TCP{because}. Nothing shows whether these hosts have RDMA."
+    advice = f"On plain Ethernet this is normal. If they have InfiniBand, RoCE or EFA, it is a fallback. {advice}"
+    return fault(FindingId.TCP_IN_USE, "note", summary, advice)
 
 
 def _doubts(evidence: Evidence) -> list[str]:

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.settings import Settings
 from ....options.recording import PROOF_OF_NCCL
 from ...evidence import Evidence
+from ...faults import Fault, Words
 from ...shown_settings import not_yet_set
 from ...transport.fabrics import HCOLL
 from ...transport.libraries import proof_settings
@@ -25,7 +25,7 @@ _SCRIPT_ADVICE = (
 )
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     facts, transport = evidence.facts, evidence.transport
     if transport.verdict != "unknown" or transport.carrier in ("gloo", "ccl"):
         return
@@ -51,14 +51,7 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
             f"The {'log' if facts.files else 'timeline'} does not show whether the gradients travel by RDMA or TCP."
         )
         advice, settings = way_to_find_out(evidence)
-    yield Finding(
-        id=FindingId.TRANSPORT_UNKNOWN,
-        severity="note",
-        summary=summary,
-        evidence=transport.evidence,
-        advice=advice,
-        settings=settings,
-    )
+    yield Fault(id=FindingId.TRANSPORT_UNKNOWN, words=Words(summary, transport.evidence, advice, settings))
 
 
 def way_to_find_out(evidence: Evidence) -> tuple[str, Settings]:

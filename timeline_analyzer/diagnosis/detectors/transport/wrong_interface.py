@@ -6,17 +6,17 @@ import re
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
-from ....core.findings import Finding
 from ....core.settings import Settings
 from ....hosts.networks import shared_networks
 from ....logs.facts import Fact, Kind, quotes
 from ...evidence import Evidence
+from ...faults import Fault, Words
 
 _NOT_BETWEEN_HOSTS = re.compile(r"lo\d*$|docker\d|virbr\d")
 _DOCKER_ADDRESS = re.compile(r"172\.17\.0\.1$|127\.")
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def detect(evidence: Evidence) -> Iterator[Fault]:
     facts, transport = evidence.facts, evidence.transport
     if transport.verdict == "single-host":
         return
@@ -30,13 +30,15 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
     if chosen or refused:
         what = chosen[0].value if chosen else f"{refused[0].value} (Docker's bridge or loopback)"
         advice, settings = _cure(evidence, chosen)
-        yield Finding(
+        yield Fault(
             id=FindingId.WRONG_INTERFACE,
             severity="warning" if several or refused else "note",
-            summary=f"The job chose {what}, which does not lead to other hosts.",
-            evidence=quotes(chosen + refused),
-            advice=advice,
-            settings=settings,
+            words=Words(
+                summary=f"The job chose {what}, which does not lead to other hosts.",
+                evidence=quotes(chosen + refused),
+                advice=advice,
+                settings=settings,
+            ),
         )
 
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
-
-from ....core.finding_ids import FindingId
-from ....core.findings import Finding
-from ....core.units import counted, format_ms, format_names
-from ....recording.steps import PHASES, Steps
-from ...evidence import Evidence
-from ...pricing import CRITICAL_SHARE, WARNING_SHARE
-from ...rhythm import period_of
+from ...core.finding_ids import FindingId
+from ...core.units import counted, format_ms, format_names
+from ...recording.steps import PHASES, Steps
+from ..evidence import Evidence
+from ..faults import Fault, Price, Words
+from ..pricing import CRITICAL_SHARE, WARNING_SHARE
+from ..rhythm import period_of
 
 _ADVICE = (
     "Divide the validation among all ranks, and gather only its results. Write checkpoints in the background, "
@@ -30,23 +27,6 @@ def share_between_steps(evidence: Evidence) -> float:
     return float(extra_us / (training.length_us.sum() + interrupted.length_us.sum()))
 
 
-def as_a_pause(finding: Finding, evidence: Evidence) -> Finding:
-    """Validation is work that the user wants. But from a critical share of the run, it is priced like any pause."""
-    share = share_between_steps(evidence)
-    if finding.id != FindingId.BETWEEN_STEPS or finding.severity != "note" or share < CRITICAL_SHARE:
-        return finding
-    steps = _all_steps(evidence)
-    step_ms = float(steps.length_us[steps.measured | steps.interrupted].mean()) / 1e3
-    return replace(
-        finding,
-        id=FindingId.SLOW_STEPS,
-        severity="warning",
-        advice=_ADVICE,
-        cost_ms_per_step=share * step_ms,
-        step_ms=step_ms,
-    )
-
-
 def _all_steps(evidence: Evidence) -> Steps:
     recording, history = evidence.recording, evidence.history
     if recording is None:
@@ -54,10 +34,11 @@ def _all_steps(evidence: Evidence) -> Steps:
     return history.steps if history and recording.dropped_bytes else recording.steps
 
 
-def detect(evidence: Evidence) -> Iterator[Finding]:
+def work_between_steps(evidence: Evidence, may_be_a_pause: bool = False) -> Fault | None:
+    """Validation is work that the user wants. But from a critical share of the run, it may be priced like any pause."""
     share, steps = share_between_steps(evidence), _all_steps(evidence)
     if not share or evidence.replay is None:
-        return
+        return None
     training, interrupted = steps[steps.measured], steps[steps.interrupted]
     run_us = training.length_us.sum() + interrupted.length_us.sum()
     extra_us = interrupted.length_us.mean() - training.length_us.mean()
@@ -71,17 +52,16 @@ def detect(evidence: Evidence) -> Iterator[Finding]:
         f"{when}, the job does {format_ms(extra_us / 1e3)} of other work with collectives of its own, such as "
         f"validation. That is {share:.0%} of the run, and is left out of the step time."
     )
-    advice = ""
     if waits_much:
         summary += " For much of that time, ranks wait for each other or for transfers."
-        advice = _ADVICE
-    yield Finding(
-        id=FindingId.BETWEEN_STEPS,
-        severity="warning" if waits_much else "note",
-        summary=summary,
-        evidence=[
-            f"it comes before step {format_names(interrupted.number.tolist())}",
-            f"each time, {format_ms(waiting_us / 1e3)} of it are spent in communication",
-        ],
-        advice=advice,
-    )
+    lines = [
+        f"it comes before step {format_names(interrupted.number.tolist())}",
+        f"each time, {format_ms(waiting_us / 1e3)} of it are spent in communication",
+    ]
+    if waits_much:
+        return Fault(id=FindingId.BETWEEN_STEPS, severity="warning", words=Words(summary, lines, _ADVICE))
+    if not may_be_a_pause or share < CRITICAL_SHARE:
+        return Fault(id=FindingId.BETWEEN_STEPS, words=Words(summary, lines))
+    step_ms = float(run_us) / (len(training) + len(interrupted)) / 1e3
+    price = Price(share * step_ms, step_ms=step_ms)
+    return Fault(id=FindingId.SLOW_STEPS, severity="warning", words=Words(summary, lines, _ADVICE), price=price)
