@@ -365,3 +365,8 @@ def test_a_log_that_ends_with_a_fatal_line_is_always_critical(read, before, last
 def test_last_words_that_arrive_after_mpiruns_first_banner(read):
     summary = "mpirun detected that one or more processes exited with non-zero status, thus causing\n"
     assert "no such layer" in finding(read(ABORTED + "Error: no such layer\n" + summary), "job-failed").summary
+
+
+def test_last_words_after_mpiruns_banner_count_although_its_summary_is_lost(read):
+    log = f"{ABORTED}a non-zero exit code. Per user-direction, the job has been aborted.\nError: no such layer\n"
+    assert "no such layer" in finding(read(log), "job-failed").summary

@@ -45,7 +45,10 @@ def first_error(errors: Sequence[LoggedError], has_died: bool) -> FirstError | N
         first = _earliest(consequences)
         reason = _hint_just_before(first.error, hints + _with_role(standing, Role.CLUE))
         # mpirun can print its first banner before the rank's last words, and its summary after them.
-        return FirstError(reason or _hint_just_before(consequences[-1], hints) or first.error)
+        reason = reason or _hint_just_before(consequences[-1], hints)
+        # And it can lose that summary.
+        last_words = (hint for hint in hints if hint.ends_log and _is_soon_after(consequences[-1], hint))
+        return FirstError(reason or next(last_words, first.error))
     return FirstError(next((hint for hint in hints if hint.ends_log), hints[-1])) if hints else None
 
 
