@@ -29,20 +29,17 @@ from .diagnosis.figures import (
     timeline_figures,
 )
 from .diagnosis.history.attempts import EarlierAttempt, about_earlier_attempts
-from .hosts.facts import HostFacts, with_host_facts
+from .hosts.facts import HostFacts
 from .hosts.load import HostLoad
-from .hosts.samples import Samples, read_samples
 from .logs.facts import Damage, LogFacts
 from .logs.reader import read_logs
-from .readers.horovod.source import read_recording
-from .readers.inputs import Inputs, PathLike, find_inputs
-from .readers.pytorch.source import EmptyTracesError, read_traces
-from .readers.pytorch.step_logs import read_step_logs
+from .readers.inputs import find_inputs
+from .readers.job import read_job
+from .readers.sources import PathLike
 from .recording.history import StepHistory
 from .recording.profile import Profile
 from .recording.recording import Activity, Recording, TensorCost
 from .recording.step_times import StepTimes
-from .recording.summary import read_summary, with_summary
 from .store.live import Heartbeat
 from .store.run import RunRecord
 from .streams import Progress
@@ -99,35 +96,8 @@ def study(
     if not (inputs.timeline or inputs.traces or inputs.record):
         _require_a_readable_log(facts)
     context = replace(inputs.context, link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
-    step_times, history, other_traces = read_step_logs(inputs.step_logs, inputs.traces)
-    inputs.traces = [trace for trace in inputs.traces if trace not in other_traces]
-    if step_times:  # a launcher's count can be one of agents, each of which starts several ranks
-        context = replace(context, ranks=step_times.ranks)
-    hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
-    recording, notes = _read_timeline(inputs, hints, progress)
-    if inputs.step_logs and not step_times and not inputs.heartbeat:
-        notes.append(
-            plain_note(FindingId.INCOMPLETE_RUN, f"{inputs.step_logs[0]} is damaged, so pauses are not judged.")
-        )
-    if other_traces:
-        notes.append(_other_attempts_note(other_traces))
-    seen = recording.ranks if recording else None
-    if ranks and seen and ranks < seen:
-        raise InputError(f"--ranks is {ranks}, but {inputs.timeline or paths[0]} shows {seen} ranks: leave --ranks out")
-    # A timeline that holds only a process set's collectives shows fewer ranks than the launcher started.
-    context = replace(context, ranks=ranks or max(seen or 0, context.ranks or 0) or None)
-    if step_times and len(step_times.hosts) < step_times.ranks and len(context.hosts) == 1:
-        context = replace(context, hosts=())  # the script has joined ranks that the command did not start
-    context = replace(context, hosts=_hosts_of_the_ranks(recording, step_times, inputs.record, facts) or context.hosts)
-    context = with_host_facts(context, inputs.hosts)
-    samples = read_samples(inputs.samples)
-    if inputs.samples and not samples and not inputs.heartbeat:
-        notes.append(
-            plain_note(FindingId.INCOMPLETE_RUN, f"{inputs.samples[0]} is damaged, so the hosts' load is not judged.")
-        )
-    if recording and not recording.profile:
-        history = _history_of(recording, inputs, samples, notes)
-        recording.job_bytes = float(history.steps.bytes.sum())
+    job = read_job(inputs, context, facts, ranks, progress)
+    recording, history, step_times, context, notes = job.recording, job.history, job.step_times, job.context, job.notes
     if steps:
         recording, history = _chosen_steps(steps, recording, history)
     diagnosis = diagnose(
@@ -137,10 +107,10 @@ def study(
         inputs.hosts,
         step_times,
         history=history,
-        samples=samples,
+        samples=job.samples,
         as_one_stretch=bool(steps),
     )
-    source = recording if recording is None or recording.profile else history
+    source = recording if recording is None or recording.is_window else history
     if metric is not None and not facts.throughput:
         notes.append(
             plain_note(FindingId.METRIC_NOT_FOUND, f"No line of the log matches --metric {metric!r} with a number.")
@@ -178,26 +148,6 @@ def _earlier_attempt(folder: Path, link_gbit_s: float | None) -> EarlierAttempt:
     return EarlierAttempt(folder.name, analysis.steps.count if analysis.steps else 0, analysis.findings)
 
 
-def _other_attempts_note(traces: Sequence[PathLike]) -> Finding:
-    names = format_names([os.path.basename(trace) for trace in traces], 3)
-    summary = f"The job started more than once, and one attempt was read. These traces are of another: {names}."
-    return plain_note(FindingId.TRACES_LEFT_OUT, summary, "To read them, give them to `analyze` by name.")
-
-
-def _history_of(recording: Recording, inputs: Inputs, samples: Samples, notes: list[Finding]) -> StepHistory:
-    steps, epoch_us = recording.steps, recording.epoch_us
-    if inputs.summary and recording.dropped_bytes:
-        try:
-            steps = with_summary(steps, read_summary(inputs.summary))
-        except InputError as error:
-            notes.append(
-                plain_note(FindingId.INCOMPLETE_RUN, f"{error}. Only the steps that the timeline holds are judged.")
-            )
-    if epoch_us is None and samples.timeline_seen_s:
-        epoch_us = round(samples.timeline_seen_s * 1e6)
-    return StepHistory(steps, epoch_us)
-
-
 def _chosen_steps(
     steps: tuple[int, int | None], recording: Recording | None, history: StepHistory | None
 ) -> tuple[Recording | None, StepHistory | None]:
@@ -219,57 +169,7 @@ def as_list(names: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
     return [names] if isinstance(names, (str, os.PathLike)) else list(names or ())
 
 
-def _hosts_of_the_ranks(
-    recording: Recording | None, step_times: StepTimes | None, record: RunRecord | None, facts: LogFacts
-) -> tuple[str, ...]:
-    """Empty unless every rank has given its host."""
-    profile = recording.profile if recording else None
-    names: list[str | None] = []
-    if step_times and len(step_times.hosts) == step_times.ranks:
-        names = [*step_times.hosts.values()]
-    elif profile and recording and len(profile.ranks) == recording.ranks:
-        names = [entry.host for entry in profile.ranks]
-    hosts = tuple(dict.fromkeys(filter(None, names))) if all(names) else ()
-    # Containers on different hosts often have one name.
-    fewest = max(record.host_count or len(record.hosts) if record else 0, 2 if facts.nccl_spans_nodes else 0)
-    return hosts if len(hosts) >= fewest else ()
-
-
 def _require_a_readable_log(facts: LogFacts) -> None:
     if all(facts.damage.get(file) in (Damage.BINARY, Damage.UNREADABLE) for file in facts.files):
         what = "is a binary file, not a log" if facts.damage[facts.files[0]] is Damage.BINARY else "cannot be read"
         raise InputError(f"{facts.files[0]} {what}: give the text that the job printed")
-
-
-def _read_timeline(
-    inputs: Inputs, context: JobContext, progress: Progress | None
-) -> tuple[Recording | None, list[Finding]]:
-    """A run that left no usable timeline still has a log to diagnose."""
-    record = inputs.record
-    notes = [
-        plain_note(FindingId.INCOMPLETE_RUN, f"{note[0].upper()}{note[1:].rstrip('.')}.")
-        for note in (record.notes if record else [])
-    ]
-    if inputs.timeline is None and not inputs.traces:
-        return None, notes
-    try:
-        if inputs.timeline:
-            recording = read_recording(inputs.timeline, context, progress)
-        else:
-            recording = read_traces(inputs.traces, context, progress)
-    except InputError as error:
-        if isinstance(error, EmptyTracesError) and inputs.step_logs:
-            return None, [
-                *notes,
-                plain_note(FindingId.TOO_FEW_STEPS, "The profiler stopped before one whole step had ended."),
-            ]
-        if not record:
-            raise
-        problem = "The timeline holds no step yet." if inputs.heartbeat else f"{error}."
-        return None, [*notes, plain_note(FindingId.INCOMPLETE_RUN, problem)]
-    if record and record.outcome.succeeded and recording.cut_off:
-        summary = "The job ended well, but its timeline is cut off. The disk that it went to may have been full."
-        notes.append(
-            plain_note(FindingId.INCOMPLETE_RUN, summary, "Set HVD_TIMELINE_SCRATCH to a local folder with more room.")
-        )
-    return recording, notes

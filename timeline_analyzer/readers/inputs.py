@@ -20,9 +20,9 @@ from ..store.live import Heartbeat
 from ..store.run import RunRecord
 from ..store.run_parts import joined_quiet, joined_record, parts_in
 from ..streams import plain_or_compressed
-from .pytorch.files import is_trace_file, traces_in
+from .pytorch import source as recorders_source
+from .sources import PathLike, Source, files_in, source_of
 
-PathLike = str | os.PathLike[str]
 # Beside traces, only such files are taken for the job's output.
 _NAMED_LIKE_A_LOG = re.compile(r"(?:log|\.out|\.err)(?:\.\w+)?$")
 
@@ -31,7 +31,8 @@ _NAMED_LIKE_A_LOG = re.compile(r"(?:log|\.out|\.err)(?:\.\w+)?$")
 class Inputs:
     timeline: PathLike | None = None  # Horovod's
     logs: list[PathLike] = field(default_factory=list)
-    traces: list[PathLike] = field(default_factory=list)  # PyTorch's
+    traces: list[PathLike] = field(default_factory=list)  # those of any other source
+    source: Source | None = None  # of the traces
     step_logs: list[Path] = field(default_factory=list)
     record: RunRecord | None = None
     hosts: list[HostFacts] = field(default_factory=list)
@@ -51,7 +52,7 @@ class Inputs:
     def context(self) -> JobContext:
         record = self.record
         if record is None:
-            return JobContext(is_pytorch=bool(self.traces))
+            return JobContext(is_pytorch=bool(self.traces and self.source and self.source.IS_PYTORCH))
         was_recorded = bool(self.traces or self.step_logs)
         was_stopped = record.outcome.status in ("timeout", "interrupted", "wrapper-killed")
         quiet_s, is_idle = (record.silent_s, record.was_idle) if was_stopped else (None, False)
@@ -92,7 +93,7 @@ def is_timeline_or_run(path: str) -> bool:
         return (
             has_own_files
             or _is_attempt_of_a_run(Path(path))
-            or bool(parts_in(Path(path)) or _traces_beside_logs(Path(path)))
+            or bool(parts_in(Path(path)) or _traces_beside_logs(Path(path))[1])
         )
     is_empty_log = os.path.isfile(path) and not os.path.getsize(path) and not path.endswith(".json")
     return not is_empty_log and not is_log(path)
@@ -101,8 +102,8 @@ def is_timeline_or_run(path: str) -> bool:
 def _of_path(path: PathLike) -> Inputs:
     if os.path.isdir(path):
         return _of_folder(Path(path))
-    if is_trace_file(path):
-        return Inputs(traces=[path])
+    if source := source_of(path):
+        return Inputs(traces=[path], source=source)
     return Inputs(logs=[path]) if is_log(os.fspath(path)) else Inputs(timeline=path)
 
 
@@ -141,14 +142,16 @@ def _of_folder(folder: Path) -> Inputs:
         inputs.earlier_attempts = live.earlier_attempts(folder)
         if not inputs.timeline:
             inputs.traces = [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
+            inputs.source = recorders_source
             for place in (run_folder.TRACES, live.LIVE):  # of two copies, the later one counts
                 inputs.step_logs += sorted(folder.glob(f"{place}/[!.]*{run_folder.STEP_LOG}*"))
     elif parts := parts_in(folder):
         return _joined(parts)
-    elif not timeline or is_trace_file(timeline):
+    elif not timeline or source_of(timeline):
         if not log:
             _require_no_runs(folder)
-        inputs.timeline, inputs.traces = None, [*_traces_beside_logs(folder)]
+        inputs.source, traces = _traces_beside_logs(folder)
+        inputs.timeline, inputs.traces = None, [*traces]
         inputs.step_logs = sorted(folder.glob(f"[!.]*{run_folder.STEP_LOG}*"))
         if not log and (logs := logs_in(str(folder))):
             inputs.logs = [*filter(_NAMED_LIKE_A_LOG.search, logs)] if inputs.traces else [folder]
@@ -157,13 +160,13 @@ def _of_folder(folder: Path) -> Inputs:
     return inputs
 
 
-def _traces_beside_logs(folder: Path) -> list[Path]:
+def _traces_beside_logs(folder: Path) -> tuple[Source | None, list[Path]]:
     """A JAX job's logs can be read, although its traces cannot."""
     try:
-        return traces_in(folder)
+        return files_in(folder)
     except InputError:
         if logs_in(str(folder)):
-            return []
+            return None, []
         raise
 
 
@@ -173,7 +176,9 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
     records = {name: part.record for name, part in zip(names, parts, strict=True) if part.record}
     sizes = {(part.record.host_count, part.record.ranks) for part in parts if part.record}
     are_whole_runs = len(parts) > 1 and any(part.is_whole_run for part in parts)
-    if are_whole_runs or len(sizes) > 1 or any(part.timeline for part in parts):
+    sources = [part.source for part in parts if part.source]
+    is_mixed = any(source is not sources[0] for source in sources)
+    if are_whole_runs or is_mixed or len(sizes) > 1 or any(part.timeline for part in parts):
         raise InputError(
             f"{paths[0]} and {paths[1]} are no logs, and no parts of one PyTorch job: "
             "give one timeline or run, or use `rank`"
@@ -182,6 +187,7 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
     return Inputs(
         logs=[log for part in parts for log in part.logs],
         traces=[trace for part in parts for trace in part.traces],
+        source=next(iter(sources), None),
         step_logs=[log for part in parts for log in part.step_logs],
         record=joined_record(list(records.values()), list(records)) if records else None,
         hosts=[hosts[name] for name in sorted(hosts)],

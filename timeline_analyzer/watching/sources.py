@@ -17,7 +17,8 @@ from ..hosts.samples import Sample, Samples, parse_samples
 from ..logs.facts import LogFacts
 from ..logs.files import short_names
 from ..logs.reader import GrowingLogs
-from ..readers.inputs import Inputs, PathLike, find_inputs
+from ..readers.inputs import Inputs, find_inputs
+from ..readers.sources import PathLike
 from ..store.live import LIVE, STALE_S
 from ..streams import Pieces
 from .feeds import FileFeed, PartsFeed, TimelineFeed

@@ -32,16 +32,16 @@ def is_trace(head: bytes, name: str) -> bool:
     return b'"traceEvents"' in head and bool(_OF_PYTORCH.search(head))
 
 
-def is_trace_file(path: str | os.PathLike[str]) -> bool:
+def recognises(path: str | os.PathLike[str]) -> bool:
     """A pipe can be read only once, so it is not looked into."""
     return os.path.isfile(path) and is_trace(next(Source(path).blocks(HEAD_BYTES)), os.fspath(path))
 
 
-def traces_in(folder: Path) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
     """Those of the folder itself. If it has none, those of the nearest folders below it."""
     for depth in range(_DEEPEST + 1):
         paths = sorted(folder.glob("*/" * depth + "*"))
         named = [path for path in paths if _TRACE_NAME.fullmatch(path.name) or path.name.endswith(_XLA_FILE)]
-        if traces := [path for path in named if is_trace_file(path)]:
+        if traces := [path for path in named if recognises(path)]:
             return traces
     return []

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ...core.context import JobContext
-from ...core.errors import InputError
+from ...core.errors import EmptyRecordingError, InputError
 from ...core.transport import CARRIERS, Carrier
 from ...core.units import format_ranks
 from ...recording.collective_kinds import OPERATIONS
@@ -21,6 +21,7 @@ from ...recording.recording import Activity, Recording
 from ...recording.steps import Steps
 from ...streams import Progress
 from .choice import choose_traces
+from .files import files_in, recognises
 from .job.collectives import of_the_reference
 from .job.division import Division, divide
 from .job.matching import Match, is_of_another_attempt, match
@@ -29,24 +30,21 @@ from .job.tabulate import tabulate
 from .rank.collectives import Collectives
 from .rank.reduction import Rank, read_rank
 
+__all__ = ["IS_PYTORCH", "files_in", "read", "recognises"]
+
+IS_PYTORCH = True
 # An earlier time is no time of day, but counts from the host's start.
 _YEAR_2001_US = 10**15
 
 
-class EmptyTracesError(InputError):
-    """The traces are whole, but the profiler stopped before a step or a collective had ended."""
-
-
-def read_traces(
-    paths: Sequence[str | os.PathLike[str]], context: JobContext, progress: Progress | None = None
-) -> Recording:
+def read(paths: Sequence[str | os.PathLike[str]], context: JobContext, progress: Progress | None = None) -> Recording:
     """`context` gives the number of ranks, where the traces do not show it."""
     traces = [read_rank(path, context.ranks, progress) for path in paths]
     if all(not trace.end_us for trace in traces):
         name, advice = os.fspath(paths[0]), "profile a few training steps, as `hvd-timeline run` does"
         if traces[0].cut_off or traces[0].skipped:
             raise InputError(f"{name} is cut off or damaged: {advice}")
-        raise EmptyTracesError(f"{name} holds no step and no collective: {advice}")
+        raise EmptyRecordingError(f"{name} holds no step and no collective: {advice}")
     ranks, remarks = choose_traces(traces)
     matches = _match_all(list(ranks.values()), remarks)
     reference = matches[0].rank

@@ -21,6 +21,7 @@ from ...recording.history import StepHistory
 from ...recording.step_times import StepTimes
 from ...recording.steps import PHASES, Steps
 from ...streams import Source
+from ..sources import PathLike
 from .attempts import group_by_attempt
 
 # DDP rebuilds its buckets in the second step, and libraries choose their kernels.
@@ -41,8 +42,6 @@ _UNTIMED_SWITCH_S = 1
 # A killed rank can leave half a line, so its last step may be in an earlier one.
 _LAST_PLAIN_LINES = 3
 _ENDING = re.compile(r"\.(?:steps|json)(?:\.[a-z0-9]+)?$")
-
-PathLike = str | os.PathLike[str]
 
 
 class _Header(msgspec.Struct, tag="header", tag_field="is"):

@@ -1,0 +1,73 @@
+"""What docs/contributing.md says: a detector is one file, and a source is one folder."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from .real_hosts import ROOT
+from .synthetic import sample
+
+DETECTOR = """
+from ....core.finding_ids import FindingId
+from ....replay.scenario import Scenario
+from ...faults import Cure, Fault, Words
+
+
+def detect_in_stretch(evidence):
+    if evidence.replay:
+        cure = Cure(Scenario(bandwidth_factor=2))
+        yield Fault(id=FindingId.IDLE_PORTS, words=Words("Half of it is idle."), cure=cure)
+"""
+# Its files only name a Horovod timeline.
+SOURCE = """
+from pathlib import Path
+
+from ..horovod.source import read_recording
+
+IS_PYTORCH = False
+
+
+def recognises(path):
+    return str(path).endswith(".pointer")
+
+
+def files_in(folder):
+    return sorted(folder.glob("*.pointer"))
+
+
+def read(paths, context, progress):
+    return read_recording(Path(paths[0]).read_text(), context, progress)
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    return shutil.copytree(ROOT / "timeline_analyzer", tmp_path / "timeline_analyzer")
+
+
+def run(package, *arguments):
+    command = [sys.executable, "-m", "timeline_analyzer", *map(str, arguments), "--format=json"]
+    done = subprocess.run(command, cwd=package.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_new_detector_is_run_and_priced(package):
+    (package / "diagnosis/detectors/speed/new.py").write_text(DETECTOR)
+    report = run(package, "analyze", sample("slow-link"))
+    [found] = [found for found in report["findings"] if found["summary"] == "Half of it is idle."]
+    [answer] = run(package, "forecast", sample("slow-link"), "--bandwidth-factor=2")["scenarios"]
+    assert found["cost_ms_per_step"] == pytest.approx(report["steps"]["mean_ms"] - answer["step_ms"], rel=0.01)
+
+
+def test_a_new_source_is_read_from_a_file_and_from_a_folder(package, tmp_path):
+    (package / "readers/pointer").mkdir()
+    (package / "readers/pointer/__init__.py").touch()
+    (package / "readers/pointer/source.py").write_text(SOURCE)
+    (folder := tmp_path / "job").mkdir()
+    (folder / "a.pointer").write_text(str(sample("slow-link")))
+    for path in (folder, folder / "a.pointer"):
+        assert run(package, "analyze", path)["findings"][0]["id"] == "slow-transfer"
