@@ -25,7 +25,7 @@ from ..remote.survey import survey_hosts
 from ..shipping.fetch import Unfetched, fetch_timeline
 from ..shipping.fetch_traces import fetch_traces
 from ..shipping.live_steps import file_live_steps
-from ..shipping.monitor import Monitor
+from .monitor import Monitor
 from .relay import Relay
 
 _NO_STEP = (

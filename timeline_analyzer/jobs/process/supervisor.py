@@ -28,8 +28,8 @@ from ..remote.ownership import SCRIPT_MARKER
 from ..remote.recorder import install_here
 from ..remote.scratch import make_scratch, remove_scratch, try_in_the_container
 from ..remote.survey import counters_program
-from ..shipping.monitor import Monitor
 from .job import Job
+from .monitor import Monitor
 from .orders import Orders
 from .relay import JobLog
 

@@ -25,10 +25,10 @@ from ..remote.helpers import Remote
 from ..remote.ownership import MARKER
 from ..remote.recorder import OUT
 from ..remote.survey import sampler_program
-from .collector import Collector
-from .fetch import oldest_believed
-from .fetch_traces import fetch_traces
-from .progress import Progress
+from ..shipping.fetch import oldest_believed
+from ..shipping.fetch_traces import fetch_traces
+from ..shipping.following import Collector
+from ..shipping.progress import Progress
 
 # The job's own launcher goes first, so that ours never takes a port or a Slurm step that it needs.
 _HEAD_START_S, _SLURM_HEAD_START_S = 2.0, 4.0
