@@ -15,7 +15,7 @@ from timeline_analyzer.logs.errors.rules import known_rules
 from .real_hosts import JOBS, ROOT, STACK
 from .synthetic import SAMPLES
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language, pages=PAGES):
@@ -70,7 +70,7 @@ def ids_in_source(folder, pattern):
 def test_every_finding_and_cause_is_in_the_manual():
     causes = ids_in_source(".", r'Cause\(\s*"([a-z-]+)"')
     assert len(causes) > 10
-    assert causes | set(FindingId) <= set(re.findall(r"`([a-z-]+)`", (ROOT / "docs" / "findings.md").read_text()))
+    assert causes | set(FindingId) <= set(re.findall(r"`([a-z-]+)`", (ROOT / "docs/reference/findings.md").read_text()))
 
 
 def test_every_id_is_used_and_none_is_spelt_as_text():

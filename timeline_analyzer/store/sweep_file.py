@@ -88,4 +88,4 @@ def read_sweep_file(name: str) -> SweepFile:
             raise InputError(f"{name} has format {fields['format']}, from a newer hvd-timeline: upgrade to read it")
         return msgspec.convert(fields, SweepFile)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
-        raise InputError(f"{name} is not a valid sweep file: {error}. docs/sweep.md gives the layout") from error
+        raise InputError(f"{name} is not a valid sweep file: {error}. See docs/reference/sweep.md") from error
