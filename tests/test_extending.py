@@ -59,7 +59,7 @@ def test_a_new_detector_is_run_and_priced(package):
     (package / "diagnosis/detectors/speed/new.py").write_text(DETECTOR)
     report = run(package, "analyze", sample("slow-link"))
     [found] = [found for found in report["findings"] if found["summary"] == "Half of it is idle."]
-    [answer] = run(package, "forecast", sample("slow-link"), "--bandwidth-factor=2")["scenarios"]
+    [answer] = run(package, "forecast", sample("slow-link"), "--bandwidth=2x")["scenarios"]
     assert found["cost_ms_per_step"] == pytest.approx(report["steps"]["mean_ms"] - answer["step_ms"], rel=0.01)
 
 

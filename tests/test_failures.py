@@ -52,7 +52,7 @@ def test_every_rule_has_a_line_a_cure_and_a_place_in_the_manual():
     named = [rule for rule in known_rules().all if rule.name]
     assert {rule.name for rule in named} == LINES.keys()
     assert all(rule.meaning and rule.cure for rule in named)
-    manual = (ROOT / "docs" / "failures.md").read_text()
+    manual = (ROOT / "docs/reference/failures.md").read_text()
     assert [rule.name for rule in named if f"`{rule.name}`" not in manual] == []
 
 
@@ -85,7 +85,7 @@ PEER_GONE = "RuntimeError: Connection closed by peer [10.1.0.6]:4"
 NCCL_FAILED = "RuntimeError: NCCL error in: a.cpp:9, unhandled system error"
 GRAPH_FAILED = "tensorflow.python.framework.errors_impl.UnknownError: Graph execution error:"
 # For each: the logs, and then the cause, the ranks and some words of the first error.
-GROUPS = {
+STORIES = {
     "the other ranks speak first": (
         [traceback(PEER_GONE, "[rank0]: ") + traceback("KeyError: 'label'", "[rank3]: ") + EXITED],
         (None, [3], "KeyError"),
@@ -169,9 +169,9 @@ GROUPS = {
 }
 
 
-@pytest.mark.parametrize("story", GROUPS)
-def test_the_first_error_is_told_from_those_that_follow(read, group):
-    (*logs, last_log), (cause, ranks, words) = GROUPS[group]
+@pytest.mark.parametrize("story", STORIES)
+def test_the_first_error_is_told_from_those_that_follow(read, story):
+    (*logs, last_log), (cause, ranks, words) = STORIES[story]
     found = first_alarm(read(*logs, f"{last_log}\n{ABORTED}"))
     assert (found.id, found.severity, found.cause, found.ranks) == ("job-failed", "critical", cause, ranks)
     assert words in found.evidence[0]
