@@ -21,8 +21,9 @@ NAMES = ("node-a", "node-b")
 _HUNG_S = "900"
 # eth1 goes down with the RDMA port, so TCP is kept on eth0.
 ON_ETH0 = Settings({"btl_tcp_if_include": "eth0", "oob_tcp_if_include": "eth0"})
-# Only the sampler's order holds this text. A short job ends before its sampler has started, which is slow here.
-_WITHOUT_THE_SAMPLER = {"RDMA_HOSTS_LEAVE_OUT": '"recorder":'}
+# Only the sampler's and the shipper's orders hold this text.
+# A short job ends before they have started, which is slow here.
+_WITHOUT_THE_SAMPLER = {"RDMA_HOSTS_LEAVE_OUT": '"marker":'}
 
 
 @contextmanager

@@ -12,8 +12,9 @@ import pytest
 
 from timeline_analyzer import analyze
 from timeline_analyzer.jobs.shipping.archive import Archive
-from timeline_analyzer.jobs.shipping.fetch import fetch_timeline
 from timeline_analyzer.jobs.shipping.live_steps import file_live_steps
+from timeline_analyzer.jobs.shipping.shipper import bring_here
+from timeline_analyzer.jobs.shipping.source import TimelineSource
 from timeline_analyzer.store.live import LIVE, timeline_so_far
 from timeline_analyzer.store.run_parts import is_unfinished
 
@@ -74,6 +75,13 @@ def test_a_file_that_goes_astray_stays_on_its_host():
     assert "arrived damaged" in stored()["notes"][0] and list(Path("scratch").rglob("rank-1.*.steps"))
 
 
+def test_a_file_whose_name_goes_astray_stays_on_its_host():
+    Path("helper.sh").write_text(_THROUGH_A_FILTER.format(folder=".", filter="grep --line-buffered -v holds.*rank-1"))
+    Path("end").touch()
+    assert run(recorder_job()).returncode == 0
+    assert "arrived damaged" in stored()["notes"][0] and list(Path("scratch").rglob("rank-1.*.steps"))
+
+
 def test_step_times_are_fetched_beside_a_timeline():
     Path("end").touch()
     command = recorder_job()
@@ -105,7 +113,7 @@ def test_a_timeline_stays_where_it_is_if_its_copy_cannot_be_put_in_place():
     source, target = Job(steps=5).write("scratch"), Path("run/timeline.json").absolute()
     content = source.read_bytes()
     (target / "in the way").mkdir(parents=True)
-    assert fetch_timeline(None, str(source), target, is_ours=True, since=0).may_be_left
+    assert "could not be copied" in bring_here(TimelineSource(str(source), True, 0), target)
     assert source.read_bytes() == content
 
 

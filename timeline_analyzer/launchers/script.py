@@ -1,4 +1,4 @@
-"""A command that is no launcher, but may call one. That call is wrapped when it comes, by `jobs/stand_ins.py`."""
+"""A command that is no launcher, but may call one. `jobs/planning/stand_ins.py` wraps that call when it comes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What runs beside a job: a sampler on each host, and the timeline's shipper.
+"""What runs beside a job: a sampler on each host, and the shipper.
 
 All of it runs in threads and processes of its own. What fails there becomes a note, and the job never notices.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import threading
 import time
 from collections.abc import Callable
@@ -18,17 +17,15 @@ from ...core.errors import InputError
 from ...hosts.probe_output import Reports
 from ...hosts.thinning import MOST_SAMPLE_BYTES
 from ...store.live import LIVE, Heartbeat, write_heartbeat
-from ...store.run import LOG, SAMPLES, STEP_LOG, TIMELINE, TRACES
+from ...store.run import LOG, SAMPLES
 from ...store.samples import SampleLog
 from ..planning.plan import Plan
 from ..remote.helpers import Remote
 from ..remote.ownership import MARKER
 from ..remote.recorder import OUT
 from ..remote.survey import sampler_program
-from ..shipping.fetch import oldest_believed
-from ..shipping.fetch_traces import fetch_traces
-from ..shipping.following import Collector
 from ..shipping.progress import Progress
+from ..shipping.shipper import Shipper
 
 # The job's own launcher goes first, so that ours never takes a port or a Slurm step that it needs.
 _HEAD_START_S, _SLURM_HEAD_START_S = 2.0, 4.0
@@ -45,33 +42,31 @@ _FEWEST_SAMPLE_BYTES = 1_000_000
 # When rank 0 has written its trace, the other ranks get this long for theirs.
 _OTHER_TRACES_S = 5.0
 _HEARTBEAT_S = 1.0
-_STEP_LOG_NAME = re.compile(rf"rank-[\w.-]+{re.escape(STEP_LOG)}")
 
 
 class Monitor:
     def __init__(self, plan: Plan, started: float) -> None:
         self._plan, self._folder, self._began = plan, Path(plan.folder), time.monotonic()
-        self._not_before = oldest_believed(plan.our_timeline is not None, started)
         own_bytes = max(MOST_SAMPLE_BYTES // (plan.record.host_count or 1), _FEWEST_SAMPLE_BYTES)
         sample_bytes = min(_SAMPLES_SHARE * (plan.max_timeline_bytes or 1e18), own_bytes)
         self._samples, self._has_samples = SampleLog(self._folder / SAMPLES, int(sample_bytes)), False
         self._ended, self._ended_at = threading.Event(), 0.0
         self._problems: dict[str, str] = {}
-        self._pauses, self._profiled = 0, threading.Event()
         self._threads: list[threading.Thread] = []
         self.progress, self._log_bytes = Progress(), 0
-        is_users_in_place = plan.users_timeline and Path(plan.users_timeline).absolute() == self._folder / TIMELINE
-        is_copied = plan.is_live and plan.timeline and not is_users_in_place
-        self.collector = Collector(plan, self._not_before, self.progress) if is_copied else None
+        self.shipper = Shipper(plan, started, self.progress)
+        self._follower = self.shipper.follower
 
     def start(self) -> None:
         tasks: list[tuple[Callable[[], str | None], str]] = []
         if self._plan.survey:
             tasks.append((self._sample, "sampler"))
-        if self.collector:
-            tasks.append((self._collect, "shipper"))
+        if self._follower:
+            tasks.append((self._follow, "shipper"))
         if self._plan.is_live:
-            tasks += [(self._write_heartbeats, "heartbeat"), (self._fetch_traces, "traces")]
+            tasks.append((self._write_heartbeats, "heartbeat"))
+        if self._plan.is_live and self._plan.recorder:
+            tasks.append((self._copy_traces, "traces"))
         with contextlib.suppress(OSError, RuntimeError):  # a full disk, or no more threads
             if self._plan.is_live:
                 (self._folder / LIVE).mkdir(exist_ok=True)
@@ -84,7 +79,8 @@ class Monitor:
         """Open MPI's launchers share a folder, which the last to end removes. So none may start before this returns."""
         self._ended_at = time.monotonic()
         self._ended.set()
-        self._profiled.set()
+        if self._follower:
+            self._follower.has_profiled.set()
         for thread in self._threads:
             thread.join()
 
@@ -93,13 +89,13 @@ class Monitor:
         return self._ended_at
 
     def notes(self) -> list[str]:
-        notes = self.collector.notes() if self.collector else []
+        notes = self._follower.notes() if self._follower else []
         if self._ended_at - self._began < _SHORT_JOB_S:
             return notes
         if not self._has_samples and (problem := self._problems.get("sampler")):
             notes.append(f"the hosts were not sampled: {problem}")
-        if self.collector and self.collector.archive.is_empty and (problem := self._problems.get("shipper")):
-            notes.append(f"the timeline could not be followed or bounded while the job ran: {problem}")
+        if self._follower and not self._follower.has_heard and (problem := self._problems.get("shipper")):
+            notes.append(f"the recording could not be followed or bounded while the job ran: {problem}")
         return notes
 
     def _keep_trying(self, task: Callable[[], str | None], name: str) -> None:
@@ -123,54 +119,51 @@ class Monitor:
             "marker": MARKER,
             "run": plan.record.id,
             "timeline": plan.timeline,
-            "not_before": self._not_before,
+            "not_before": self.shipper.timeline and self.shipper.timeline.not_before,
             "recorder": plan.recorder and os.path.join(plan.recorder.folder, OUT),
         }
         remote = Remote(plan.user_launch(), _SILENCE_S, self._should_stop)
         is_local = remote.launch.runs_only_here()
         run = remote.run_here if is_local else remote.run
-        problem = run(sampler_program(remote.launch, order, is_local), Reports(self._take).take, is_transfer=True)
+        problem = run(
+            sampler_program(remote.launch, order, is_local), Reports(self._take_sample).take, is_transfer=True
+        )
         return problem or (None if self._plan.script else "no host showed a rank of the job to a Python 3.7 or later")
 
-    def _collect(self) -> str | None:
-        assert self.collector
-        while not self.collector.can_start:
+    def _follow(self) -> str | None:
+        assert self._follower
+        while not self._follower.can_start:
             if self._ended.wait(0.2):
                 return None
-        return self.collector.follow(self._should_stop, _SILENCE_S)
+        return self._follower.follow(self._should_stop, _SILENCE_S)
 
     def _write_heartbeats(self) -> None:
         while not self._ended.wait(_HEARTBEAT_S):
-            stamp = self.collector.archive.stamp if self.collector else 0
+            stamp = self._follower.archive.stamp if self._follower else 0
             quiet = self.progress.quiet(time.monotonic())
             with contextlib.suppress(OSError):
                 write_heartbeat(self._folder, Heartbeat(time.time(), quiet.seconds, stamp, quiet.is_idle))
 
-    def _fetch_traces(self) -> None:
-        self._profiled.wait()
-        if self._plan.recorder and not self._ended.wait(_OTHER_TRACES_S):
-            remote = Remote(self._plan.user_launch(), _SILENCE_S, self._should_stop)
-            is_here = not self._plan.scratch or remote.launch.runs_only_here()
-            fetch_traces(remote, self._plan.recorder.folder, self._folder / TRACES, is_here)
+    def _copy_traces(self) -> None:
+        assert self._follower
+        self._follower.has_profiled.wait()
+        if not self._ended.wait(_OTHER_TRACES_S):
+            self.shipper.copy_rank_files(Remote(self._plan.user_launch(), _SILENCE_S, self._should_stop))
         self._ended.wait()
 
-    def _take(self, report: dict[str, Any]) -> None:
-        with contextlib.suppress(OSError):  # a full disk
-            if report.pop("kind") == "steps":
-                self._take_steps(report["name"], report["offset"], report["text"].encode("latin-1"))
-            else:
-                self._take_sample(report)
-
     def _take_sample(self, sample: dict[str, Any]) -> None:
-        if self.collector and sample.get("has_timeline") and (not self.collector.host or "0" in sample["ranks"]):
-            self.collector.host = sample["host"]
+        del sample["kind"]
+        has_files = sample.pop("has_step_times", False) or sample.get("has_timeline")
+        if self._follower and has_files and (not self._follower.host or "0" in sample["ranks"]):
+            self._follower.host = sample["host"]
         # A script without ranks may only wait for a job that it has handed to a scheduler.
         is_the_job = bool(sample["ranks"]) or not self._plan.script
         has_printed, is_idle = self._has_printed(), sample.pop("is_idle", False)
         self.progress.hear_of_work(sample["host"], is_idle and is_the_job and not has_printed)
         if sample["ranks"]:
             self._has_samples = True
-            self._samples.add(sample | {"heard": round(time.time(), 3)})
+            with contextlib.suppress(OSError):  # a full disk
+                self._samples.add(sample | {"heard": round(time.time(), 3)})
 
     def _has_printed(self) -> bool:
         """Since the last call."""
@@ -178,13 +171,3 @@ class Monitor:
         with contextlib.suppress(OSError):
             self._log_bytes = (self._folder / LOG).stat().st_size
         return self._log_bytes != before
-
-    def _take_steps(self, name: str, offset: int, text: bytes) -> None:
-        self.progress.hear(has_grown=b'"steps"' in text)
-        if text and self._plan.is_live and _STEP_LOG_NAME.fullmatch(name):
-            with open(os.open(self._folder / LIVE / name, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-                file.seek(offset)
-                file.write(text)
-        self._pauses += text.count(b'"pause"')
-        if self._pauses >= 2:  # one at the profiler's start, and one at its end
-            self._profiled.set()

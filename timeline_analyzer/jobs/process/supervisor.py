@@ -72,7 +72,7 @@ def keep(plan: Plan, orders: Orders) -> Ended:
     if job:
         from .filing import file_run  # only now, to keep its imports out of the time before the job starts
 
-        record = file_run(plan, record, remote, job.relays, survey, monitor, started)
+        record = file_run(plan, record, remote, job.relays, survey, monitor)
     elif plan.scratch and were_reached:
         remove_scratch(plan.scratch, remote, with_recording=False)
     if log.error:

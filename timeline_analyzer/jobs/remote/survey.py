@@ -40,12 +40,12 @@ def links_program(launch: Launch) -> list[str]:
 
 def sampler_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:
     return _beside_the_job(
-        launch, ["processes", "activity", "limit", "cores", "network", "gpus", "main"], order, is_local
+        launch, ["processes", "activity", "limit", "cores", "network", "gpus", "step_logs", "main"], order, is_local
     )
 
 
 def shipper_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:
-    return _beside_the_job(launch, ["processes", "tail", "shipper"], order, is_local)
+    return _beside_the_job(launch, ["processes", "step_logs", "tail", "shipper"], order, is_local)
 
 
 def _beside_the_job(launch: Launch, parts: list[str], order: dict[str, object], is_local: bool) -> list[str]:

@@ -1,7 +1,11 @@
-"""Collects the timeline while the job runs, through a shipper on rank 0's host."""
+"""Follows the files that grow on rank 0's host: the timeline, and the recorder's step times."""
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,14 +13,17 @@ from typing import Any
 
 from ...core.units import format_bytes
 from ...hosts.probe_output import Reports
-from ...store.run import TIMELINE
+from ...payloads.sampler.step_logs import StepLogs
+from ...store.live import LIVE
+from ...store.run import STEP_LOG, TIMELINE
 from ..planning.plan import Plan
 from ..remote.helpers import Remote
 from ..remote.ownership import MARKER
+from ..remote.recorder import OUT
 from ..remote.survey import shipper_program
 from .archive import Archive
-from .fetch import is_here
 from .progress import Progress
+from .source import TimelineSource
 
 # A timeline that is written in the run folder itself keeps a quarter of the limit, and its copy gets the rest.
 _BESIDE_THE_ORIGINAL_SHARE = 0.7
@@ -24,18 +31,24 @@ _BESIDE_THE_ORIGINAL_SHARE = 0.7
 _BELIEVED_S = 5
 # The last fetch is made this often if pieces of it go astray.
 _LAST_TRIES = 3
+_STEP_LOG_NAME = re.compile(rf"rank-0\.[\w.-]+{re.escape(STEP_LOG)}")
 
 
-class Collector:
-    def __init__(self, plan: Plan, not_before: int, progress: Progress) -> None:
-        assert plan.timeline
-        self._plan, self._source, self._not_before, self._progress = plan, plan.timeline, not_before, progress
-        self._is_in_the_run_folder = Path(self._source).absolute() == Path(plan.folder, TIMELINE)
+class Follower:
+    """`payloads/sampler/shipper.py` is its other end. It only appends to the copies."""
+
+    def __init__(self, plan: Plan, timeline: TimelineSource | None, progress: Progress) -> None:
+        self._plan, self._timeline, self._progress = plan, timeline, progress
+        self._recorder = os.path.join(plan.recorder.folder, OUT) if plan.recorder else None
+        self._is_in_the_run_folder = bool(timeline and timeline.is_at(Path(plan.folder, TIMELINE)))
         limit_bytes = plan.max_timeline_bytes
         if limit_bytes and self._is_in_the_run_folder:
             limit_bytes = int(limit_bytes * _BESIDE_THE_ORIGINAL_SHARE)
         self.archive = Archive(Path(plan.folder), limit_bytes)
-        self.host: str | None = None  # where a sampler has seen the timeline
+        self.host: str | None = None  # where a sampler has seen the files
+        self.has_profiled = threading.Event()  # rank 0 has written its trace
+        self._step_bytes: dict[str, int] = {}  # that have arrived, by file
+        self._pauses = 0
         self._ending: tuple[bytes, float] | None = None
         self._write_error: str | None = None
         self._punch_error: str | None = None
@@ -45,6 +58,10 @@ class Collector:
     @property
     def can_start(self) -> bool:
         return self.host is not None or self._is_here()
+
+    @property
+    def has_heard(self) -> bool:
+        return bool(self._step_bytes) or not self.archive.is_empty
 
     def follow(self, should_stop: Callable[[], bool], limit_s: float) -> str | None:
         """Returns when the job has ended, or the shipper has failed. Then it says why.
@@ -73,16 +90,16 @@ class Collector:
             except OSError as error:
                 self._write_error = error.strerror
         if self._write_error:
-            return f"the timeline could not be copied from {self._source} on rank 0's host: {self._write_error}"
+            return f"the timeline could not be copied from {self._timeline} on rank 0's host: {self._write_error}"
         if not self._ending:
-            return f"the timeline's end is still at {self._source} on rank 0's host: {problem or 'it did not arrive'}"
+            return f"the timeline's end is still at {self._timeline} on rank 0's host: {problem or 'it did not arrive'}"
         return None
 
     def notes(self) -> list[str]:
         notes = []
         if self._punch_error:
             notes.append(
-                f"--max-timeline could not bound {self._source}, whose disk cannot free a part of a file "
+                f"--max-timeline could not bound {self._timeline}, whose disk cannot free a part of a file "
                 f"({self._punch_error}). Set HVD_TIMELINE_SCRATCH to a folder on ext4, XFS or tmpfs"
             )
         if lost_bytes := self.archive.lost_bytes:
@@ -90,7 +107,12 @@ class Collector:
         return notes
 
     def _is_here(self) -> bool:
-        return is_here(self._source, self._plan.our_timeline is not None, self._not_before)
+        if self._timeline and self._timeline.is_here():
+            return True
+        logs = StepLogs(self._recorder)
+        logs.refresh()
+        # If the job does not run on this host, another user may have made a folder of our name here.
+        return 0 in logs.ranks.values() and os.lstat(self._plan.scratch or self._plan.folder).st_uid == os.geteuid()
 
     def _run_shipper(self, remote: Remote, is_last: bool) -> str | None:
         is_local = self._is_here()
@@ -98,7 +120,10 @@ class Collector:
         order: dict[str, object] = {
             "marker": MARKER,
             "run": self._plan.record.id,
-            "timeline": self._source,
+            "timeline": self._timeline and self._timeline.path,
+            "not_before": self._timeline and self._timeline.not_before,
+            "recorder": None if is_last else self._recorder,
+            "step_bytes": self._step_bytes,
             "host": None if is_local else self.host,
             "stamp": self.archive.stamp,
             "offset": self.archive.offset,
@@ -112,7 +137,7 @@ class Collector:
 
     def _take(self, report: dict[str, Any]) -> None:
         data = report["text"].encode("latin-1")
-        self._progress.hear(has_grown=bool(data))
+        self._progress.hear(has_grown=bool(data) or any('"steps"' in text for text in report["steps"].values()))
         self._punch_error = report["problem"] or self._punch_error
         if self._needs_a_new_shipper or report["number"] < self._next_report:
             return
@@ -120,6 +145,10 @@ class Collector:
             self._needs_a_new_shipper = True
             return
         self._next_report += 1
+        for name, text in report["steps"].items():
+            self._take_steps(name, text.encode("latin-1"))
+        if report["stamp"] is None:  # there is no timeline
+            return
         if report["ending"] is not None:
             ending = report["ending"] if data or report["stamp"] == self.archive.stamp else ""
             self._ending = ending.encode("latin-1"), time.monotonic()
@@ -128,3 +157,16 @@ class Collector:
                 self.archive.add(report["stamp"], report["offset"], data)
             except OSError as error:  # the next shipper only keeps the other disk from filling
                 self._write_error, self._needs_a_new_shipper = error.strerror, True
+
+    def _take_steps(self, name: str, text: bytes) -> None:
+        offset = self._step_bytes.get(name, 0)
+        self._step_bytes[name] = offset + len(text)
+        self._pauses += text.count(b'"pause"')
+        if self._pauses >= 2:  # one at the profiler's start, and one at its end
+            self.has_profiled.set()
+        if self._plan.is_live and _STEP_LOG_NAME.fullmatch(name):
+            with contextlib.suppress(OSError):  # a full disk
+                descriptor = os.open(Path(self._plan.folder, LIVE, name), os.O_WRONLY | os.O_CREAT, 0o666)
+                with open(descriptor, "wb") as file:
+                    file.seek(offset)
+                    file.write(text)

@@ -14,7 +14,7 @@ _MOST_LINES, _LINE_S = 10_000, 2
 
 
 class StepLog:
-    """One line of JSON for each step. `timeline/kineto/step_logs.py` reads it."""
+    """One line of JSON for each step. `readers/pytorch/step_logs.py` reads it."""
 
     def __init__(self, torch: Any, folder: str) -> None:
         distributed = torch.distributed
