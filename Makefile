@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK_PYTHON ?= $(BIN)/python
 export PYTHON
 unexport PYTHONDONTWRITEBYTECODE
 
 # Real tests mostly wait, so more of them run at once than there are cores. A file's tests share their jobs.
-AT_ONCE := -n 4 --dist loadfile
+AT_ONCE := -n 5 --dist loadfile
 EVERYDAY := (everyday and not launchers)
 
 .PHONY: demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy
@@ -19,7 +20,7 @@ test: test-quick
 
 # It fails under the coverage floor in pyproject.toml.
 test-quick: .venv/dev-installed
-	$(BIN)/pytest -n 4 --dist worksteal --cov -m "not real"
+	$(QUICK_PYTHON) -m pytest -n 4 --dist worksteal --cov -m "not real"
 
 test-all: test test-more test-timing
 

@@ -110,7 +110,8 @@ def test_a_sweep_needs_no_throughput_line_and_profiles_only_its_diagnosed_runs(h
     need_torch()
     hosts.limit("40mbit")
     flags = ["--env", "GLOO_SOCKET_IFNAME=fast0", "--repeats", "3", "--out", "sweep", "--format", "json"]
-    done = hosts.run(TOOL, "sweep", *flags, "--", *through_mpirun(hosts))
+    job = [*hosts.mpirun(), "-x", "GLOO_SOCKET_IFNAME=slow0", TORCH / "python", TRAIN, f"master={hosts.a}"]
+    done = hosts.run(TOOL, "sweep", *flags, "--", *job)
     report = json.loads(done.stdout)
     best = report["configurations"][0]
     assert (report["metric"], best["name"]) == ("step-rate", "GLOO_SOCKET_IFNAME=fast0"), done.stderr
@@ -128,6 +129,8 @@ def test_a_ladder_of_mpirun_starting_torchrun(hosts):
     assert [(point["hosts"], point["ranks"]) for point in report["points"]] == [(1, 1), (1, 1), (2, 2)], done.stderr
     assert report["points"][-1]["efficiency"] < 0.6
     assert "slow-transfer" in [found["id"] for found in report["diagnosis"]["findings"]]
+    [profiled] = {path.parents[1] for path in Path("ladder/runs").glob("*/traces/*.json.gz")}
+    assert is_whole(hosts, profiled)
 
 
 def test_mpirun_starting_the_script_in_a_container_with_a_run_folder_that_the_other_host_cannot_see(hosts):
