@@ -108,6 +108,16 @@ def test_a_fault_that_shows_before_its_rise_is_proved_waits_for_its_onset():
     assert onsets_told(alarms, [STARVED], range(8, 20)) == [60]
 
 
+@pytest.mark.parametrize("before_the_last_rise", [None, [replace(STARVED, cost_ms_per_step=140)]])
+def test_a_fault_that_wobbles_before_it_is_judged_has_the_onset_of_its_first_rise(before_the_last_rise):
+    """The levels are those of a real job beside a CPU hog, which began at step 40."""
+    alarms = Alarms()
+    alarms.change_level(Change(40, 0, 150_000, 359_000), None, before=[])
+    alarms.change_level(Change(45, 0, 371_000, 294_000), None, before=None)
+    alarms.change_level(Change(53, 0, 296_000, 372_000), None, before=before_the_last_rise)
+    assert onsets_told(alarms, [replace(STARVED, cost_ms_per_step=180)], range(10, 20)) == [40]
+
+
 def test_a_rise_that_is_never_proved_does_not_hide_a_fault():
     assert onsets_told(Alarms(), [STARVED], range(1, 20), may_be_rising=True) == [None]
 

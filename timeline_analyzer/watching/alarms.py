@@ -24,6 +24,7 @@ _GONE_S, _GONE_AFTER_A_CHANGE_S = 30, 2
 _WITH_THE_CHANGE_S = 4
 # So did one that shows later, if it costs this share of the rise.
 _SHARE_OF_THE_RISE = 0.5
+_MOST_RISES = 20
 _NOTE = SEVERITIES.index("note")
 
 FindingGroup = list[Finding]  # a cause, and then its effects
@@ -33,6 +34,16 @@ FindingGroup = list[Finding]  # a cause, and then its effects
 class News:
     kind: Literal["finding", "cleared"]
     group: FindingGroup
+
+
+@dataclass(frozen=True)
+class _Rise:
+    """A slower level of the step time."""
+
+    onset: tuple[int, str | None]  # its first step, and that step's time of day
+    old_us: float
+    ms: float
+    costs_before_ms: dict[GroupKey, float]
 
 
 @dataclass
@@ -50,10 +61,8 @@ class Alarms:
     def __init__(self) -> None:
         self._standing: dict[GroupKey, _Standing] = {}
         self._told_notes: set[object] = set()
-        self._onset: tuple[int | None, str | None] = (None, None)
-        self._before_onset_us = self._rise_ms = 0.0
+        self._rises: list[_Rise] = []  # those that have not been undone
         self._judged_since: float | None = None
-        self._costs_before_ms: dict[GroupKey, float] = {}
 
     @property
     def groups(self) -> list[FindingGroup]:
@@ -68,11 +77,11 @@ class Alarms:
         self._judged_since = None
         if change.new_us > change.old_us:
             groups = self.groups if before is None else finding_groups(before)
-            self._costs_before_ms = {key_of(group): group[0].cost_ms_per_step or 0 for group in groups}
-            self._onset, self._before_onset_us = (change.step, time_of_day), change.old_us
-            self._rise_ms = (change.new_us - change.old_us) / 1e3
-        elif change.new_us < SMALLEST_FACTOR * self._before_onset_us:
-            self._onset = None, None
+            costs_ms = {key_of(group): group[0].cost_ms_per_step or 0 for group in groups}
+            rise = _Rise((change.step, time_of_day), change.old_us, (change.new_us - change.old_us) / 1e3, costs_ms)
+            self._rises = [*self._rises[-_MOST_RISES:], rise]
+        else:
+            self._rises = [rise for rise in self._rises if change.new_us >= SMALLEST_FACTOR * rise.old_us]
 
     def update(self, findings: list[Finding], now: float, has_steps: bool, may_be_rising: bool = False) -> list[News]:
         """Without steps that could be judged, a missing finding proves nothing.
@@ -100,18 +109,29 @@ class Alarms:
                 return standing.onset
         return finding.from_step, finding.from_time
 
-    def _began_with_the_level(self, group: FindingGroup, now: float) -> bool:
-        if self._onset[0] is None or self._judged_since is None:
-            return False
-        cost_ms, before_ms = group[0].cost_ms_per_step or 0, self._costs_before_ms.get(key_of(group), 0)
-        is_soon_after = now - self._judged_since < _WITH_THE_CHANGE_S
-        explains_the_rise = cost_ms - before_ms >= _SHARE_OF_THE_RISE * self._rise_ms
-        return before_ms < SAME_COST_SHARE * cost_ms and (is_soon_after or explains_the_rise)
+    def _rise_that_brought(self, group: FindingGroup, now: float, is_new: bool) -> _Rise | None:
+        """A fault can wobble between several levels before one lasts long enough to be judged.
+
+        So a new fault may have come with an earlier rise: the last large one before which it cost much less.
+        """
+        if self._judged_since is None:
+            return None
+        cost_ms, is_soon_after = group[0].cost_ms_per_step or 0, now - self._judged_since < _WITH_THE_CHANGE_S
+        for rise in reversed(self._rises if is_new else self._rises[-1:]):
+            before_ms = rise.costs_before_ms.get(key_of(group), 0)
+            is_too_small = (
+                is_new and rise is not self._rises[0] and rise.ms < _SHARE_OF_THE_RISE * (cost_ms - before_ms)
+            )
+            if before_ms < SAME_COST_SHARE * cost_ms and not is_too_small:
+                explains_the_rise = cost_ms - before_ms >= _SHARE_OF_THE_RISE * rise.ms
+                return rise if is_soon_after or explains_the_rise else None
+        return None
 
     def _see(self, group: FindingGroup, now: float, may_be_rising: bool) -> News | None:
         standing = self._standing.setdefault(key_of(group), _Standing(group, now, now, self._first_onset(group[0])))
-        if standing.onset != self._onset and self._began_with_the_level(group, now):
-            standing.onset, standing.since, standing.told_gravity = self._onset, now, None
+        rise = self._rise_that_brought(group, now, is_new=standing.told_gravity is None and standing.onset[0] is None)
+        if rise and standing.onset != rise.onset:
+            standing.onset, standing.since, standing.told_gravity = rise.onset, now, None
         standing.group, standing.seen = [_dated(finding, standing.onset) for finding in group], now
         awaits_its_onset = may_be_rising and group[0].cost_ms_per_step and standing.group[0].from_step is None
         settling_s = _WAIT_FOR_AN_ONSET_S if awaits_its_onset else _SETTLING_S
