@@ -7,6 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Real tests mostly wait, so more of them run at once than there are cores. A file's tests share their jobs.
 AT_ONCE := -n 5 --dist loadfile
 EVERYDAY := (everyday and not launchers)
+REAL_TESTS ?= $(EVERYDAY)
 
 .PHONY: demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy
 
@@ -16,7 +17,7 @@ demo: .venv/installed
 # Installs Open MPI and builds Horovod where it can; the tests that need what is missing skip, and say why.
 test: test-quick
 	tools/setup-stack base
-	$(BIN)/pytest $(AT_ONCE) -m "$(EVERYDAY)"
+	$(BIN)/pytest $(AT_ONCE) -m "$(REAL_TESTS)"
 
 # It fails under the coverage floor in pyproject.toml.
 test-quick: .venv/dev-installed
@@ -51,6 +52,7 @@ lint: .venv/dev-installed
 bench: .venv/dev-installed build/hta/ready
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/traces.py $(TRACES)
+	$(BIN)/python benchmarks/large_run.py
 	$(BIN)/python -m benchmarks.onsets
 	$(BIN)/python -m benchmarks.watching
 	$(BIN)/python -m benchmarks.search

@@ -160,7 +160,7 @@ def test_the_second_launch_alone_ends_a_jobs_strays_and_nothing_else(hosts):
     assert ours.stdout.readline() == other.stdout.readline() == "up\n"
     end = (
         "import sys; from timeline_analyzer.jobs.remote.ending import end_remote_processes as end; "
-        "from timeline_analyzer.jobs.remote import Remote; "
+        "from timeline_analyzer.jobs.remote.helpers import Remote; "
         "from timeline_analyzer.launchers.detect import parse_launch; "
         f"print(end('{run_id}', Remote(parse_launch(sys.argv[1:]))))"
     )
