@@ -89,7 +89,7 @@ def _obstacle(question: Question, evidence: Evidence, replay: Replay) -> str | N
     """Why the recording cannot answer the question, if it cannot."""
     if question.cycle_ms is not None and replay.table.cycle.source == "none":
         return "only Horovod has a cycle; leave --cycle-time out"
-    if question.hosts and not evidence.bandwidth and evidence.profile:
+    if question.hosts and not evidence.bandwidth and evidence.context.is_pytorch:
         return "the traces lack the gradients' sizes; profile with record_shapes=True"
     if (question.hosts or question.bus_gbit_s) and not evidence.context.ranks:
         return "the timeline does not show its number of ranks; give --ranks"

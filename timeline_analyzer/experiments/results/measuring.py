@@ -35,8 +35,8 @@ def available_measure(
         return "metric", ""
     rates = [result.analysis.throughput for result in studies if result.analysis.throughput]
     stepped = sum(bool(result.analysis.steps and result.analysis.steps.mean_ms) for result in studies) * allow_step_time
-    step_times = sum(bool(result.analysis.recorder and result.analysis.recorder.step_ms) for result in studies)
-    if step_times > len(rates):
+    counted = sum(bool(result.analysis.recorder and result.analysis.recorder.step_ms) for result in studies)
+    if counted > len(rates):
         return "step-rate", "steps/s" + PER_RANK
     if stepped:  # Keras rounds its times too much to rank by
         rates = [rate for rate in rates if rate.source != "Keras"]

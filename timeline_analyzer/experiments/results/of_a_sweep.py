@@ -120,8 +120,8 @@ def sweep_ranking(record: SweepRecord, trials: Trials) -> Ranking:
         of_a_search = [trial for trial in own if _is_of_a_search(record, trial.round)]
         in_rounds = [trial for trial in own if trial.round != DIAGNOSED and trial not in of_a_search]
         if index == BASELINE or in_rounds or not record.search:
-            step_times = [trial for trial in own if trial.status == "ok" or trial not in of_a_search]
-            compared.append(_entry_of(record, index, step_times, in_rounds))
+            counted = [trial for trial in own if trial.status == "ok" or trial not in of_a_search]
+            compared.append(_entry_of(record, index, counted, in_rounds))
         elif of_a_search or not record.tuning or index == record.search.pick:  # a cure's run has a table of its own
             searched.append(_entry_of(record, index, own, of_a_search))
     if _lacks_a_sample(record, trials):

@@ -17,11 +17,11 @@ _PROBLEMS_SHOWN = 3
 
 
 def detect(evidence: Evidence) -> Iterator[Fault]:
-    counted_steps, recording = evidence.step_times, evidence.recording
-    if counted_steps:
-        yield from _not_profiled(counted_steps.problems)
-    if counted_steps and counted_steps.is_slower_after_window and evidence.may_use_gpus:
-        yield _profiler_attached(counted_steps.before_window_ms or 0, counted_steps.after_window_ms or 0)
+    step_times, recording = evidence.step_times, evidence.recording
+    if step_times:
+        yield from _not_profiled(step_times.problems)
+    if step_times and step_times.is_slower_after_window and evidence.may_use_gpus:
+        yield _profiler_attached(step_times.before_window_ms or 0, step_times.after_window_ms or 0)
     if recording is None or recording.profile is None:
         return
     profile = recording.profile
@@ -37,7 +37,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield note(
             FindingId.DAMAGED_TIMELINE, summary, "Bad events come mostly from with_stack=True: record without it."
         )
-    if counted_steps and (counted_steps.overhead or 0) >= _LARGE_OVERHEAD:
+    if step_times and (step_times.overhead or 0) >= _LARGE_OVERHEAD:
         yield note(
             FindingId.PROFILER_OVERHEAD,
             "The profiler slows this job's compute, and more of each transfer can hide behind it. "

@@ -60,7 +60,7 @@ class NcclTestsParser(Parser):
             self._note_rank(line, match[1], match[2])
         elif any(sign in text for sign in _NCCL_TESTS_SIGNS):
             self._is_nccl_tests = True
-            # StepTimes from the right, since some collectives leave a leading column blank.
+            # Counted from the right, since some collectives leave a leading column blank.
             if "busbw" in (header := text.split()):
                 self._column = header.index("busbw") - len(header)
 

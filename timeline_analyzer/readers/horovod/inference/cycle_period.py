@@ -1,4 +1,4 @@
-"""Finds a long cycle that no mark or setting shows, from the period on which collectives start.
+"""Finds a long cycle that no mark or setting shows, from the period at which collectives start.
 
 Gaps of 200.1, 100.1, 300.2, 108.0 and 192.1 ms have a period of 100 ms. The last two come from one late poll.
 A steady program can fit a period by chance, so a fit alone is never enough.
@@ -22,7 +22,7 @@ from .queue_polls import SAME_POLL_US, QueuePolls
 SHORT_WAIT_US = (800, 2_500)
 # A shorter period cannot be told from the rhythm of a backward pass.
 _SHORTEST_PERIOD_US, _LONGEST_PERIOD_US = 4_000, 1_000_000
-# QueuePolls that find nothing leave no stamp, so even the shortest gaps can be this many cycles long.
+# Polls that find nothing leave no stamp, so even the shortest gaps can be this many cycles long.
 _MOST_EMPTY_POLLS = 6
 # People set the cycle in whole or half milliseconds, and each sleep lasts a little longer than it should.
 _SETTING_STEP_US, _OVERSLEEP_US = 500, 70
@@ -127,11 +127,11 @@ def _best_period(gaps: _Gaps) -> float | None:
         return None
     column_us = periods_us[:, None]
     fit = _Fit(gaps, column_us)
-    step_times = np.maximum(fit.counts.sum(axis=1), _FEWEST_GAPS)
+    counted = np.maximum(fit.counts.sum(axis=1), _FEWEST_GAPS)
     is_gap = fit.counts & (fit.cycles > 0)
     by_chance = np.minimum(2 * fit.tolerance_us / column_us, 1) * is_gap
-    exact_share = (fit.is_exact - by_chance).sum(axis=1) / step_times
-    rough_fit = (np.cos(2 * np.pi * fit.error_us / column_us) * is_gap).sum(axis=1) / step_times
+    exact_share = (fit.is_exact - by_chance).sum(axis=1) / counted
+    rough_fit = (np.cos(2 * np.pi * fit.error_us / column_us) * is_gap).sum(axis=1) / counted
     for score, least in ((exact_share, _EXACT_SHARE), (rough_fit, _ROUGH_FIT)):
         good_us = periods_us[score >= max(least, 0.8 * score.max())]
         if len(good_us):

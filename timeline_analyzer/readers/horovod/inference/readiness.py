@@ -103,8 +103,8 @@ def _by_pace(
 
     # The pace of the tensors before the last poll says when the last one came.
     previous = np.maximum(poll_first[last] - 1, first)
-    step_times = tensors_so_far[previous] - tensors_so_far[first]
-    spacing_us = (seen_us[previous] - seen_us[first]) / np.maximum(step_times, 1)
+    counted = tensors_so_far[previous] - tensors_so_far[first]
+    spacing_us = (seen_us[previous] - seen_us[first]) / np.maximum(counted, 1)
     paced_us = seen_us[previous] + spacing_us * (tensors_so_far[last] - tensors_so_far[previous])
     longest_us = seen_us[first] + _BACKWARD_FACTOR * (seen_us[first] - segments.begin_us)
     middle_us = (low_us + np.clip(longest_us, low_us, high_us)) / 2
@@ -112,7 +112,7 @@ def _by_pace(
     paced_us = np.clip(paced_us, low_us, high_us)
     if polls.cycle_us >= LONG_CYCLE_US:
         paced_us = (paced_us + middle_us) / 2  # a few polls give only a rough pace
-    last_us = np.where((step_times > 0) & is_wide, paced_us, middle_us)
+    last_us = np.where((counted > 0) & is_wide, paced_us, middle_us)
     last_us = np.where(_follows_call(calls, segments, unseen_us), _soon_after(segments.begin_us, high_us), last_us)
 
     # The other tensors lie evenly between the first and the last.
