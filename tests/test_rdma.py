@@ -13,6 +13,7 @@ import pytest
 from timeline_analyzer import analyze
 from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.configurations.grid import expand
+from timeline_analyzer.hosts.samples import read_samples
 from timeline_analyzer.store.sweep_file import read_sweep_file
 
 from .rdma_hosts import BUILT, NAMES, booted
@@ -232,7 +233,7 @@ def test_horovod_runs_on_roce_with_the_openib_sweeps_settings_and_its_timeline_i
     analysis = analyze("run")
     assert done.returncode == 0 and analysis.steps.bytes == 1_000_000, done.stderr
     assert (analysis.transport.verdict, analysis.transport.basis) == ("rdma", "counters")
-    assert {load.host for load in analysis.host_load} == set(NAMES)
+    assert set(read_samples([Path("run/samples.jsonl")]).host_of_rank.values()) == set(NAMES)
     # A guest also sees this machine's /tmp, where another run may have left its folder.
     scratch = Path(json.loads(Path("run/run.json").read_text())["added"]["env"]["HOROVOD_TIMELINE"]).parent
     assert scratch.name.startswith("hvd-timeline-")
