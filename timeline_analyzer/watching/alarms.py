@@ -53,6 +53,7 @@ class _Standing:
     seen: float
     onset: tuple[int | None, str | None] = (None, None)
     told_gravity: int | None = None
+    dated_after: _Rise | None = None  # the latest rise when it got its onset; only a later one can give it another
 
 
 class Alarms:
@@ -130,7 +131,8 @@ class Alarms:
     def _see(self, group: FindingGroup, now: float, may_be_rising: bool) -> News | None:
         standing = self._standing.setdefault(key_of(group), _Standing(group, now, now, self._first_onset(group[0])))
         rise = self._rise_that_brought(group, now, is_new=standing.told_gravity is None and standing.onset[0] is None)
-        if rise and standing.onset != rise.onset:
+        if rise and standing.onset != rise.onset and standing.dated_after is not self._rises[-1]:
+            standing.dated_after = self._rises[-1]
             standing.onset, standing.since, standing.told_gravity = rise.onset, now, None
         standing.group, standing.seen = [_dated(finding, standing.onset) for finding in group], now
         awaits_its_onset = may_be_rising and group[0].cost_ms_per_step and standing.group[0].from_step is None
