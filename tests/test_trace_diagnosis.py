@@ -53,6 +53,22 @@ def test_a_late_rank_is_named_with_its_host_and_its_phase(tmp_path, style, phase
     assert [rank.clock_offset_ms for rank in analysis.profile.ranks] == approx([0, 0, 7_200_000, -25], abs=0.01)
 
 
+def test_each_of_two_late_ranks_costs_what_its_cure_gains(tmp_path):
+    job = GpuJob(ranks=8, pause_ms={(step, 5): 40 for step in range(9)}, late_rank=2, late_ms={"forward": 100})
+    first, second = (found for found in analyze(job.write(tmp_path)).findings if found.id == "negotiation-delay")
+    assert [(found.ranks, found.cause) for found in (first, second)] == [([2], "forward"), ([5], "input")]
+    without_first = replace(job, late_rank=None)
+    assert holds(first, job, without_first) and holds(second, without_first, replace(without_first, pause_ms={}))
+
+
+def test_a_late_rank_is_not_charged_with_the_turns_that_the_others_take(tmp_path):
+    turns = {(step, step % 4): 30 for step in range(9)}
+    job = GpuJob(ranks=6, pause_ms=turns, late_rank=4, late_ms={"forward": 80})
+    late, rest = (found for found in analyze(job.write(tmp_path)).findings if found.id == "negotiation-delay")
+    assert (late.ranks, rest.ranks) == ([4], []) and "changes from step to step" in rest.summary
+    assert holds(late, job, replace(job, late_rank=None))
+
+
 def test_a_late_rank_beside_a_slow_link(tmp_path):
     job = GpuJob(gbit_s=10, late_rank=1, late_ms={"input": 60})
     analysis = analyze(job.write(tmp_path))

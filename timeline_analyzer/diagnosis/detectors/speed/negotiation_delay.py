@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
-from ....core.units import format_ms, format_names
+from ....core.units import format_ms, format_names, format_ranks
+from ....recording.grouped import group_max
 from ....recording.profile import Profile
-from ....recording.table import RankDelays
+from ....recording.table import RankDelays, StepTable
 from ....replay.model import Estimate, Replay
-from ....replay.scenario import Loss, without
+from ....replay.scenario import Loss, Scenario, without
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
 from ...load.late_reason import Reason, explain_lateness, reason_for
@@ -68,8 +70,8 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
 
 
 def _by_arrivals(evidence: Evidence, replay: Replay, cost: Estimate) -> Fault:
-    operations, delays, lines = replay.table.operations, replay.table.rank_delays, _when(replay, cost)
-    group, members = _culprits(delays, cost.ms * 1e3 * len(replay.table.steps)) if delays else (0, [])
+    operations, delays, lines = replay.table.operations, replay.table.rank_delays, _when(replay, Cure(_ON_TIME))
+    group, members = _culprits(delays, cost.ms, replay.table)
     # Rank 0 is the first member of every process set that its timeline shows.
     is_of_a_set = group < (evidence.context.ranks or 0) and members != [0]
     ranks = [] if is_of_a_set else members
@@ -103,35 +105,72 @@ def _by_arrivals(evidence: Evidence, replay: Replay, cost: Estimate) -> Fault:
 
 def _by_measured_work(evidence: Evidence, profile: Profile, replay: Replay, cost: Estimate) -> Iterator[Fault]:
     """Every rank's own time is measured, so a late rank shows even behind a slow link."""
-    table, delay_ms = replay.table, cost.ms
+    table = replay.table
     if is_large(cost.ms, replay):
-        lines = _when(replay, cost)
-    else:
-        fast_link = without(Loss.LINK)
-        delay_ms = replay.saving(without(Loss.LINK, Loss.LATE_RANKS), after=fast_link).ms
-        if delay_ms < WARNING_SHARE * replay.step(fast_link).ms:
+        for ranks, cure in _latest_first(replay, len(profile.ranks)):
+            yield _late_work(evidence, profile, replay, ranks, cure, _when(replay, cure))
+        return
+    fast_link = without(Loss.LINK)
+    delay_ms = replay.saving(without(Loss.LINK, Loss.LATE_RANKS), after=fast_link).ms
+    if delay_ms >= WARNING_SHARE * replay.step(fast_link).ms:
+        _, ranks = _culprits(table.rank_delays, delay_ms, table)
+        line = f"slow transfers hide this delay now; on a fast link it would cost {format_ms(delay_ms)}"
+        named = ranks if 2 * len(ranks) <= len(profile.ranks) else []
+        yield _late_work(evidence, profile, replay, named, Cure(_ON_TIME), [line])
+
+
+def _latest_first(replay: Replay, traced: int) -> Iterator[tuple[list[int], Cure]]:
+    """The latest ranks with their cure, then those that would be late once these are on time, and so on.
+
+    Say that rank 2 needs 100 ms more than a usual rank, and rank 5 needs 40 ms more.
+    Then rank 2 costs 60 ms, and rank 5 costs the 40 ms that are left. Ranks that take turns come last, with no names.
+    """
+    table, cured = replay.table, Scenario()
+    delays, named = table.rank_delays, frozenset[int]()
+    while True:
+        _, ranks = _culprits(delays, replay.saving(_ON_TIME, after=cured).ms, table)
+        named |= frozenset(ranks)
+        if delays is None or not ranks or 2 * len(named) > traced:
+            yield [], Cure(_ON_TIME, after=cured)
             return
-        lines = [f"slow transfers hide this delay now; on a fast link it would cost {format_ms(delay_ms)}"]
-    _, ranks = _culprits(table.rank_delays, delay_ms * 1e3 * len(table.steps)) if table.rank_delays else (0, [])
-    late = describe_late_ranks(ranks, profile) if ranks and 2 * len(ranks) <= len(profile.ranks) else None
-    lines += late.words.evidence if late else []
-    if table.lacks_ranks:
+        on_time = replace(_ON_TIME, ranks=named)
+        delays = delays[~np.isin(delays.rank, ranks)]
+        # A rank also arrives late after it has waited in another group. Only its own work makes it a further fault.
+        own_work_ms = table.per_step_ms(group_max(delays.step, delays.late_us, len(table.steps)))
+        if not is_large(min(replay.saving(_ON_TIME, after=on_time).ms, own_work_ms), replay):
+            yield ranks, Cure(_ON_TIME, after=cured)
+            return
+        yield ranks, Cure(on_time, after=cured)
+        cured = on_time
+
+
+def _late_work(
+    evidence: Evidence, profile: Profile, replay: Replay, ranks: list[int], cure: Cure, lines: list[str]
+) -> Fault:
+    late = describe_late_ranks(ranks, profile) if ranks else None
+    lines = [*lines, *(late.words.evidence if late else [])]
+    if cure.after.ranks:
+        lines.append(f"this cost shows only after the delay of {format_ranks(sorted(cure.after.ranks))} is cured")
+    if replay.table.lacks_ranks:
         lines.append("a rank that has no trace may be even later")
 
-    reason = _reason(evidence, replay, cost, ranks if late else [])
+    reason = _reason(evidence, replay, replay.saving(cure.scenario, cure.after), ranks)
+    if reason and cure.after.ranks and not ranks:  # the samples would single out the ranks that are named already
+        reason = None
     if late:
         summary, advice, phase = late.words.summary, late.words.advice, late.phase
     else:
         ranks, advice, phase = reason.ranks if reason else [], _TAKING_TURNS_ADVICE, None
         summary = _are_late(ranks, evidence) if ranks else _TAKING_TURNS
-    yield Fault(
+    explanation = explain_lateness(evidence.load, reason, ranks, has_own_advice=phase is not None)
+    return Fault(
         id=FindingId.NEGOTIATION_DELAY,
         words=Words(summary, lines, advice),
         cause=phase or (reason.cause if reason else None),
         ranks=ranks,
         hosts=late.hosts if late else [],
-        explanation=explain_lateness(evidence.load, reason, ranks, has_own_advice=phase is not None),
-        cure=Cure(_ON_TIME, is_suspicion=table.lacks_ranks),
+        explanation=explanation if reason or not cure.after.ranks else None,
+        cure=replace(cure, is_suspicion=replay.table.lacks_ranks),
     )
 
 
@@ -154,9 +193,9 @@ def _members_are_late(members: list[int], group: int) -> tuple[str, str]:
     )
 
 
-def _when(replay: Replay, cost: Estimate) -> list[str]:
-    lost_us = replay.saved_us(_ON_TIME)
-    is_late = lost_us >= cost.ms * 1e3 / 2
+def _when(replay: Replay, cure: Cure) -> list[str]:
+    lost_us = replay.saved_us(cure.scenario) - replay.saved_us(cure.after)
+    is_late = lost_us >= lost_us.mean() / 2
     wait = format_ms(lost_us[is_late].mean() / 1e3)
     lines = [f"in {is_late.sum()} of {len(lost_us)} steps, waiting for the last rank adds {wait}"]
     if period := period_of(replay.table.steps.number[is_late]):
@@ -164,13 +203,13 @@ def _when(replay: Replay, cost: Estimate) -> list[str]:
     return lines
 
 
-def _culprits(delays: RankDelays, cost_us: float) -> tuple[int, list[int]]:
+def _culprits(delays: RankDelays | None, cost_ms: float, table: StepTable) -> tuple[int, list[int]]:
     """The size of the group that waits most, and its late ranks. Where over half are as late, they take turns."""
-    if not len(delays):
+    if not delays:
         return 0, []
     group = int(np.argmax(np.bincount(delays.group, delays.late_us)))
     delays = delays[delays.group == group]
     total_us = np.bincount(delays.rank, delays.late_us)
     ranks: list[int] = np.flatnonzero(total_us >= _SHARE_OF_LATEST * total_us.max()).tolist()
-    is_clear = total_us.max() >= _SHARE_OF_COST * cost_us and 2 * len(ranks) <= group
+    is_clear = table.per_step_ms(total_us.max()) >= _SHARE_OF_COST * cost_ms and 2 * len(ranks) <= group
     return group, ranks if is_clear else []
