@@ -15,7 +15,7 @@ from pytest import approx
 from timeline_analyzer import InputError, analyze
 from timeline_analyzer.readers.pytorch.rank import events
 
-from .synthetic import alarms, finding
+from .synthetic import RECORDINGS, alarms, finding, own_step_ms
 from .synthetic_traces import GpuJob, write_traces
 
 LATE = GpuJob(ranks=2, steps=8, layers=3, late_rank=1, late_ms={"backward": 40})
@@ -72,6 +72,12 @@ def test_a_bad_event_is_skipped_and_counted(tmp_path, name):
     analysis = analyze(written(tmp_path, lambda text: text.replace(b"aten::mm", name, 3)))
     assert is_the_late_job(analysis) and analysis.timeline.damaged_records == 3
     assert "3 events" in finding(analysis, "damaged-timeline").summary
+
+
+def test_gradients_stay_in_their_step_although_their_span_ends_after_the_next_call_began():
+    analysis = analyze(RECORDINGS / "ddp-metrics")
+    assert alarms(analysis) == [] and finding(analysis, "compute-bound")
+    assert analysis.steps.median_ms == approx(own_step_ms("ddp-metrics"), rel=0.01)
 
 
 def test_a_lost_kernel_spoils_only_its_own_step_and_the_next(tmp_path):

@@ -28,6 +28,7 @@ class Matched(Columns):
     end_us: Array
     all_were_ready: Array
     waits: Array
+    updates: Array  # it carries gradients, and a rank waited for it
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _combine(participants: list[Participation], count: int) -> Matched:
     ready_us, start_us, end_us = (np.full(count, -_NEVER) for _ in range(3))
     level, is_drained = np.full(count, GOES_ON), np.ones(count, bool)
     owner, source, size = np.zeros((3, count), np.int64)
-    is_send = np.zeros(count, bool)
+    is_send, is_gradient = np.zeros((2, count), bool)
     for index, participant in reversed(list(enumerate(participants))):
         match, rows = participant.match, participant.collective
         own, waits = match.rank.collectives[participant.source], match.rank.waits
@@ -105,7 +106,7 @@ def _combine(participants: list[Participation], count: int) -> Matched:
         is_drained[rows] &= waits.is_drained[participant.source]
         seen[rows] += 1
         owner[rows], source[rows], size[rows] = index, participant.source, own.ranks
-        is_send[rows] = own.operation == SENDRECV
+        is_send[rows], is_gradient[rows] = own.operation == SENDRECV, own.is_gradient
     return Matched(
         owner=owner,
         source=source,
@@ -117,15 +118,20 @@ def _combine(participants: list[Participation], count: int) -> Matched:
         # With no sign of the job's size, the traces are taken to be those of all its ranks.
         all_were_ready=(seen >= np.where(size > 0, size, max(len(participants), 2))) & ~is_send,
         waits=np.where(is_drained, level, GOES_ON).astype(np.int8),
+        updates=is_gradient & (level > GOES_ON),
     )
 
 
 def _cut_into_steps(matched: Matched) -> Matched:
-    """A step ends with the last collective that it waits for. What it sends after that belongs to the next step."""
+    """A step ends with the last collective that it waits for. What it sends after that belongs to the next step.
+
+    A span can end late, after the next collective has begun. Gradients that were waited for still stay in their step.
+    """
     step = np.maximum.accumulate(matched.step)
     steps = np.unique(step)
     last = np.searchsorted(step, steps, "right") - 1
-    last_waiting = np.maximum.accumulate(np.where(matched.waits > GOES_ON, np.arange(len(matched)), -1))[last]
+    may_end = (matched.waits > GOES_ON) | matched.updates
+    last_waiting = np.maximum.accumulate(np.where(may_end, np.arange(len(matched)), -1))[last]
     ends = np.where((last_waiting >= 0) & (step[last_waiting] == steps), last_waiting, last)
     matched.waits[ends] = WAITS
     matched = matched[: ends.max(initial=-1) + 1]
