@@ -9,6 +9,7 @@ from .synthetic import alarms, finding, own_step_ms, recording
 
 HEALTHY = [
     *("plain", "accumulate", "gan", "groups", "alltoall", "features", "metrics", "validation", "keras"),
+    *("critic", "syncbn-tape"),
     *("cpu-torch-overlap", "emulated-gpu-fast", "emulated-gpu-fast-enough"),
 ]
 FAULTS = [
@@ -24,6 +25,8 @@ FAULTS = [
     ("syncbn-late", "syncbn", "negotiation-delay"),
     ("cycle", "plain", "long-cycle"),
     ("metrics-cycle", "metrics", "long-cycle"),
+    ("critic-cycle", "critic", "long-cycle"),
+    ("syncbn-tape-cycle", "syncbn-tape", "long-cycle"),
     ("cpu-no-fusion", "cpu-fusion", "unfused"),
     ("emulated-gpu-slow-2streams", "emulated-gpu-fast", "slow-transfer"),
     ("emulated-gpu-slow-gpu-on-rank1", "emulated-gpu-fast", "queue-stall"),
@@ -76,6 +79,11 @@ def test_a_long_cycle_or_a_slow_link_is_not_a_late_rank(name):
 def test_a_long_cycle_is_found_although_the_ranks_cycles_are_out_of_phase():
     cycle = finding(analyze(recording("by-hand-cycle-busy")), "long-cycle")
     assert "every 131 ms" in cycle.summary and cycle.severity == "warning"
+
+
+def test_stalls_in_some_steps_are_no_slow_link():
+    analysis = analyze(recording("features-stalls"))
+    assert alarms(analysis) == ["slow-steps"] and analysis.findings[0].cause == "sporadic"
 
 
 def test_a_steady_job_on_a_slow_link_has_no_long_cycle():

@@ -38,7 +38,8 @@ def find_transfer_faults(replay: Replay) -> list[TransferFault]:
     if replay.table.lacks_ranks:
         return [fault(None, both)]
     stalls_ms = replay.saved_ms(without(Loss.STALLS))
-    if is_large(total.ms, replay) and stalls_ms > _MOST_SHARE * total.ms and not is_large(total.ms - stalls_ms, replay):
+    is_slow_anyway = total.ms - stalls_ms >= WARNING_SHARE * replay.table.mean_ms
+    if is_large(total.ms, replay) and stalls_ms > _MOST_SHARE * total.ms and not is_slow_anyway:
         return [fault("sporadic", without(Loss.STALLS))]
 
     is_mostly_peer = replay.saved_ms(without(Loss.SLOW_PEER)) > _MOST_SHARE * total.ms

@@ -20,6 +20,8 @@ from .steps import Steps
 DEFAULT_CYCLE_US = 1_000
 # A busy host delays a poll of the queue, but up to this many cycles after one poll, no other has come between.
 LATEST_POLL_CYCLES = 1.5
+# From this length, a cycle hides much of what the program does.
+LONG_CYCLE_US = 10_000
 
 
 @dataclass
@@ -39,6 +41,11 @@ class Cycle:
     length_us: float
     source: Literal["marks", "setting", "period", "default", "none"]  # "none": the library starts work at once
     longest_possible_us: float | None = None  # where the default is only assumed, and nothing shows a short cycle
+
+    @property
+    def longest_wait_us(self) -> float:
+        """Of a tensor that every rank has. Under a long cycle, one rank can poll up to a cycle before the others."""
+        return (LATEST_POLL_CYCLES + (self.length_us >= LONG_CYCLE_US)) * self.length_us
 
 
 @dataclass

@@ -11,7 +11,7 @@ from ..recording.collectives import PROBABLY_GOES_ON, PROBABLY_WAITS, WAITS
 from ..recording.columns import Array, zeros
 from ..recording.graph import Graph
 from ..recording.intervals import Intervals
-from ..recording.table import DEFAULT_CYCLE_US, LATEST_POLL_CYCLES, StepTable
+from ..recording.table import DEFAULT_CYCLE_US, StepTable
 
 
 class Assumption(Enum):
@@ -67,9 +67,9 @@ def read(table: StepTable, assumption: Assumption) -> Reading:
 
 def _notice_us(table: StepTable, ready_at_us: Array) -> Array:
     """A tensor that came during a collective would have met the cycle at any point: halfway, on average."""
-    collectives = table.collectives
+    collectives, cycle = table.collectives, table.cycle
     free_at_us = np.append(0, np.maximum.accumulate(collectives.end_at_us)[:-1])
     came_next = collectives.noticed_at_us - free_at_us <= collectives.drain_us + DEFAULT_CYCLE_US
-    longest_us = np.where((ready_at_us < free_at_us) & came_next, 0.5, LATEST_POLL_CYCLES) * table.cycle.length_us
+    longest_us = np.where((ready_at_us < free_at_us) & came_next, cycle.length_us / 2, cycle.longest_wait_us)
     notice_us: Array = np.clip(collectives.noticed_at_us - ready_at_us, 0, longest_us).astype(np.float32)
     return notice_us

@@ -16,8 +16,6 @@ from ..decoding.collectives import Collectives
 # That takes up to this share of the collective, which is the last of the two phases of a ring of two.
 USUAL_EXIT_SHARE = 0.5
 
-# From this length, a cycle hides much of what the program does.
-LONG_CYCLE_US = 10_000
 # The stamps of one poll lie this close together.
 SAME_POLL_US = 100
 

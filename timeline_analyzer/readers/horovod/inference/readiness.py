@@ -16,11 +16,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....recording.columns import Array, changes
-from ....recording.grouped import group_quantile, running_max, running_sum
+from ....recording.grouped import group_count, group_max, group_quantile, running_max, running_sum
 from ....recording.segments import Segments
-from ....recording.table import DEFAULT_CYCLE_US, LATEST_POLL_CYCLES
+from ....recording.table import DEFAULT_CYCLE_US, LATEST_POLL_CYCLES, LONG_CYCLE_US
 from .calls import Calls
-from .queue_polls import LONG_CYCLE_US, SAME_POLL_US, QueuePolls
+from .queue_polls import SAME_POLL_US, QueuePolls
+from .waits import STATISTICS_BYTES
 
 # Other steps bound a time by these quantiles, not by their extremes: a few steps are always odd.
 LOW_QUANTILE, HIGH_QUANTILE = 0.2, 0.8
@@ -33,6 +34,10 @@ _TURNAROUND_US = 200
 _FIRST_POLL_US = 2_000
 # A backward pass takes about twice as long as its forward pass.
 _BACKWARD_FACTOR = 2
+# A long cycle puts ranks up to a poll apart by itself. From this many cycles, one of them is late.
+_CYCLES_OF_A_LATE_RANK = 2
+# A metric is a few numbers. A batch norm has some for each of its channels.
+_METRIC_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -56,20 +61,25 @@ def estimate_readiness(calls: Calls, segments: Segments, polls: QueuePolls) -> R
     # A poll from before the segment says nothing. Its first poll then came with the cycle's usual delay.
     is_stale = (unseen_us < begin_us) & (seen_us - begin_us > LATEST_POLL_CYCLES * polls.cycle_us)
     unseen_us = np.maximum(np.where(is_stale, seen_us - round(polls.cycle_us), unseen_us), begin_us)
-    ready_us, earliest_us, latest_us = _by_pace(calls, segments, polls, unseen_us, seen_us)
 
     # The first rank's requests are often plain to see, since the link is idle while it waits for the others.
     lead_us = running_max(segment, np.maximum(unseen_us - np.maximum(calls.requested_us, begin_us), 0))
+    missed_a_poll = _missed_a_poll(calls, polls, begin_us, seen_us, lead_us) & ~was_blocked
+    after_us = np.where(missed_a_poll, np.maximum(calls.last_requested_us - round(polls.cycle_us), begin_us), unseen_us)
+    before_us = np.where(missed_a_poll, calls.last_requested_us, seen_us)
+    ready_us, earliest_us, latest_us = _by_pace(calls, segments, polls, after_us, before_us)
+    latest_us = np.where(missed_a_poll, seen_us, latest_us)
     first_unseen_us, first_was_blocked = polls.before(calls.last_requested_us)
     by_first_rank_us = calls.last_requested_us + lead_us
     came_earlier = calls.last_requested_us <= unseen_us + SAME_POLL_US
     ready_us = np.where(came_earlier & was_blocked & ~first_was_blocked, by_first_rank_us, ready_us)
     # A tensor that only the first rank had at one poll came just after that poll on the other ranks.
     ready_us = np.where(came_earlier, np.minimum(ready_us, by_first_rank_us + DEFAULT_CYCLE_US), ready_us)
-    ready_us = np.clip(ready_us, unseen_us, seen_us)
+    ready_us = np.clip(ready_us, after_us, before_us)
     # A late rank can hold up Horovod's exchange. The others' requests are then stamped only with its own.
     previous_poll_us = np.append(0, calls.negotiated_us[:-1])
-    was_held = (np.abs(calls.last_requested_us - previous_poll_us) < SAME_POLL_US) & (polls.cycle_us < LONG_CYCLE_US)
+    may_be_held = (polls.cycle_us < LONG_CYCLE_US) | (lead_us > _CYCLES_OF_A_LATE_RANK * polls.cycle_us)
+    was_held = may_be_held & (np.abs(calls.last_requested_us - previous_poll_us) < SAME_POLL_US)
     first_ready_us = np.where(was_held, begin_us, np.maximum(first_unseen_us + polls.cycle_us / 2, begin_us))
     spread_us = np.clip(ready_us - first_ready_us, 0, lead_us)
 
@@ -88,6 +98,21 @@ def estimate_readiness(calls: Calls, segments: Segments, polls: QueuePolls) -> R
         spread_us=spread_us.astype(np.float32),
         was_blocked=was_blocked & ~waited,
     )
+
+
+def _missed_a_poll(calls: Calls, polls: QueuePolls, begin_us: Array, seen_us: Array, lead_us: Array) -> Array:
+    """The calls that began one poll after they were asked for, although no rank is shown to be late.
+
+    Each rank sleeps by its own clock, polls its queue, and then waits for the others. So their polls lie apart.
+    Under a cycle of 100 ms, rank 1 may poll at 40 and 140 ms, and rank 0 at 100 and 200 ms.
+    A tensor that both have at 70 ms is then asked for at 100 ms, and begins at 200 ms.
+    """
+    if polls.cycle_us < LONG_CYCLE_US:
+        return np.zeros(len(calls), bool)
+    waited_us = seen_us - calls.last_requested_us
+    is_next_poll = (waited_us > SAME_POLL_US) & (waited_us < LATEST_POLL_CYCLES * polls.cycle_us)
+    missed: Array = is_next_poll & (calls.last_requested_us > begin_us) & (lead_us < polls.cycle_us / 2)
+    return missed
 
 
 def _by_pace(
@@ -113,7 +138,12 @@ def _by_pace(
     if polls.cycle_us >= LONG_CYCLE_US:
         paced_us = (paced_us + middle_us) / 2  # a few polls give only a rough pace
     last_us = np.where((counted > 0) & is_wide, paced_us, middle_us)
-    last_us = np.where(_follows_call(calls, segments, unseen_us), _soon_after(segments.begin_us, high_us), last_us)
+    follows_call = _follows_call(calls, segments, unseen_us)
+    next_call_us = _soon_after(segments.begin_us, high_us)
+    if polls.cycle_us >= LONG_CYCLE_US:
+        after_a_layer_us = segments.begin_us + _layer_us(calls, segments, last_us - segments.begin_us)
+        next_call_us = np.maximum(next_call_us, np.minimum(after_a_layer_us, middle_us))
+    last_us = np.where(follows_call, next_call_us, last_us)
 
     # The other tensors lie evenly between the first and the last.
     first_us = np.minimum((unseen_us[first] + seen_us[first]) / 2, last_us)
@@ -152,6 +182,20 @@ def _follows_call(calls: Calls, segments: Segments, unseen_us: Array) -> Array:
     at_first_poll = is_one_call & (unseen_us[segments.last_row] - segments.begin_us < _FIRST_POLL_US)
     in_row: Array = at_first_poll & (np.append(False, is_one_call[:-1]) | np.append(at_first_poll[1:], False))
     return in_row
+
+
+def _layer_us(calls: Calls, segments: Segments, length_us: Array) -> Array:
+    """For a segment that ends with a batch norm's statistics, the likely time of the layer before it. Else 0.
+
+    A long cycle hides the forward pass between such calls. The step's longest segment is the backward pass.
+    If that takes 160 ms, the forward pass is taken to need 80 ms. Each of 8 calls then follows a layer of 10 ms.
+    """
+    step, size = segments.step, np.add.reduceat(calls.bytes, segments.first_row)
+    is_before_gradients = running_sum(step, size > STATISTICS_BYTES) == 0
+    is_statistics = is_before_gradients & (size > _METRIC_BYTES)
+    backward_us = group_max(step, length_us, int(step[-1]) + 1)[step]
+    layer_us: Array = is_statistics * backward_us / _BACKWARD_FACTOR / np.maximum(group_count(step, is_statistics), 1)
+    return layer_us
 
 
 def _soon_after(begin_us: Array, seen_us: Array) -> Array:

@@ -14,8 +14,9 @@ from ....recording.collectives import GOES_ON, PROBABLY_GOES_ON, PROBABLY_WAITS,
 from ....recording.columns import Array, changes
 from ....recording.grouped import deviation, group_count, group_deviation, group_quantile
 from ....recording.steps import Steps
+from ....recording.table import LONG_CYCLE_US
 from .calls import Calls
-from .queue_polls import LONG_CYCLE_US, USUAL_EXIT_SHARE, QueuePolls
+from .queue_polls import USUAL_EXIT_SHARE, QueuePolls
 
 # A habit of the program shows in at least this share of the steps.
 _HABIT_SHARE = 0.8
@@ -25,7 +26,7 @@ _STEADY_FACTOR, _LEAST_VARIATION_US = 2, 500
 # and this share of the time before the step's first gradient. From half of that share, it may be one.
 _PAUSE_SPACINGS, _PAUSE_SHARE = 3, 0.4
 # The statistics of a synchronised batch norm are no larger than this, and come in a row of at least this many.
-_STATISTICS_BYTES, _SHORTEST_RUN = 16 << 10, 3
+STATISTICS_BYTES, _SHORTEST_RUN = 16 << 10, 3
 # A call that follows the one before at once is seen within this many cycles.
 _AT_ONCE_CYCLES = 2.5
 
@@ -124,7 +125,7 @@ class _Pattern:
         """
         calls = self._calls
         alone = self.always_alone & (calls.gradient_tensors > 0)
-        blocks = _in_runs(alone & (calls.bytes <= _STATISTICS_BYTES))
+        blocks = _in_runs(alone & (calls.bytes <= STATISTICS_BYTES))
         usual_idle_us = self._usual(self._idle_us)
         # A few of an optimizer's gradients can come one cycle apart by chance, but not nearly all of them.
         at_once = alone & (usual_idle_us <= _AT_ONCE_CYCLES * self._polls.cycle_us)
