@@ -216,6 +216,24 @@ def test_a_pause_on_all_ranks(run):
     assert "step 8 " in analysis.findings[0].evidence[0]
 
 
+@pytest.mark.parametrize(
+    ("steps", "late_ms", "expected"),
+    [
+        (18, lambda step: 350 * (step == 9), "note"),
+        (18, lambda step: 25, "warning"),
+        (18, lambda step: 75 * (step % 3 == 0), "warning"),
+        (18, lambda step: 900 * (step == 9), "warning"),
+        (123, lambda step: 2800 * (step == 9), "warning"),
+    ],
+    ids=["once", "steady", "periodic", "once-and-large", "once-in-a-long-run"],
+)
+def test_a_small_loss_is_a_warning_only_beyond_the_noise_of_a_short_run(run, steps, late_ms, expected):
+    analysis = run(steps=steps, ticks=True, late=lambda step: {1: late_ms(step)})
+    late = finding(analysis, "negotiation-delay")
+    assert late.cost_ms_per_step > 0.1 * analysis.steps.mean_ms and late.ranks == [1]
+    assert late.severity == expected and "compute-bound" not in [found.id for found in analysis.findings]
+
+
 def with_allgather(job, dtype):
     """All tensors but the first are gathered, and the second has this type."""
     records = list(job.records())

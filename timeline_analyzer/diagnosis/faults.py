@@ -48,6 +48,7 @@ class Price:
     range_ms: tuple[float, float] | None = None
     against_link_ms: float | None = None
     step_ms: float | None = None  # the mean step that it is a part of, where that is not the recording's
+    may_be_noise: bool = False  # it varies so much between the few steps that it may be no lasting loss
 
 
 @dataclass(frozen=True)

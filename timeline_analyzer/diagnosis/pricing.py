@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from ..core.finding_ids import FindingId
 from ..core.findings import SEVERITIES, Severity
 from ..replay.model import Estimate, Replay
 from .faults import Cure, Fault, Price
+from .rhythm import period_of
 
 # Shares of the mean step. Below the first, a loss is within what runs differ by anyway, and is not mentioned.
 NOTE_SHARE, WARNING_SHARE, CRITICAL_SHARE = 0.05, 0.10, 0.30
@@ -17,6 +20,8 @@ SUM_WARNING_SHARE = 0.2
 _NARROW_SHARE = 0.03
 # Under this many measured steps, one odd step moves every figure.
 FEW_STEPS = 5
+# Fewer steps than this are only a sample of the job. Their cost must pass a warning's by this many standard errors.
+_SAMPLE_STEPS, _STANDARD_ERRORS = 50, 2
 
 
 def severity_of(cost_ms: float, step_ms: float, suspicion: bool = False) -> Severity:
@@ -47,7 +52,9 @@ def priced(fault: Fault, replay: Replay) -> Fault:
         return fault
     cost = _saving(cure, replay)
     is_sure = not cure.is_suspicion and len(table.steps) >= FEW_STEPS and replay.is_reliable
-    severity = min(fault.severity, severity_of(cost.ms, table.mean_ms, not is_sure), key=SEVERITIES.index)
+    may_be_noise = _may_be_noise(cure, cost, replay)
+    by_cost: Severity = "note" if may_be_noise else severity_of(cost.ms, table.mean_ms, not is_sure)
+    severity = min(fault.severity, by_cost, key=SEVERITIES.index)
     if not replay.is_reliable:
         return replace(fault, severity=severity)
     is_narrow = cost.high_ms - cost.low_ms < _NARROW_SHARE * table.mean_ms
@@ -55,8 +62,24 @@ def priced(fault: Fault, replay: Replay) -> Fault:
         ms=max(cost.ms, 0.0),
         range_ms=None if is_narrow else (max(cost.low_ms, 0.0), cost.high_ms),
         against_link_ms=max(replay.saved_ms(cure.at_link_rate), 0.0) if cure.at_link_rate else None,
+        may_be_noise=may_be_noise,
     )
     return replace(fault, severity=severity, price=price)
+
+
+def _may_be_noise(cure: Cure, cost: Estimate, replay: Replay) -> bool:
+    """Whether a cost passes a warning's share only within the noise of the steps.
+
+    Say that one of 15 steps of 100 ms loses 180 ms. That is 12 ms a step, but its standard error is 12 ms too.
+    A loss that may reach a fifth of the step, or that comes every so many steps, is never taken for noise.
+    """
+    steps, warning_ms = replay.table.steps, WARNING_SHARE * replay.table.mean_ms
+    is_sample = FEW_STEPS <= len(steps) < _SAMPLE_STEPS
+    if not is_sample or cost.ms < warning_ms or cost.high_ms >= SUM_WARNING_SHARE * replay.table.mean_ms:
+        return False
+    lost_ms = (replay.saved_us(cure.scenario) - replay.saved_us(cure.after)) / 1e3
+    error_ms = float(lost_ms.std(ddof=1) / np.sqrt(len(steps)))
+    return cost.ms - _STANDARD_ERRORS * error_ms < warning_ms and not period_of(steps.number[lost_ms > cost.ms])
 
 
 def _saving(cure: Cure, replay: Replay) -> Estimate:

@@ -159,7 +159,8 @@ def _in_its_own_steps(price: Price, factor: float, step_ms: float) -> Price:
         return ms if factor == 1 else min(ms * factor, step_ms)
 
     range_ms = price.range_ms and (scaled(price.range_ms[0]), scaled(price.range_ms[1]))
-    return Price(scaled(price.ms), range_ms, price.against_link_ms and scaled(price.against_link_ms), step_ms)
+    against_link_ms = price.against_link_ms and scaled(price.against_link_ms)
+    return replace(price, ms=scaled(price.ms), range_ms=range_ms, against_link_ms=against_link_ms, step_ms=step_ms)
 
 
 def steps_hit(fault: Found, replay: Replay | None) -> tuple[int | None, int | None]:
