@@ -46,14 +46,14 @@ def _line(verdict: Verdict) -> str:
     if verdict.is_false_all_clear:
         remarks.append("FALSE ALL-CLEAR")
     if verdict.twin_alarms:
-        remarks.append(f"twin: {', '.join(verdict.twin_alarms)}")
+        remarks.append(f"{'twin' if verdict.twin_is_healthy else 'uneven twin'}: {', '.join(verdict.twin_alarms)}")
     low_ms, high_ms = verdict.range_ms
     figures = f"step {verdict.step_ms:5.0f}  true {verdict.true_ms:5.0f}  said {verdict.cost_ms:5.0f}"
     return f"{verdict.pair.name:<48}{figures} ({low_ms:.0f} to {high_ms:.0f})  {'; '.join(remarks)}"
 
 
 def _share(name: str, flags: list[bool]) -> None:
-    print(f"{name:<58}{sum(flags):3} of {len(flags)} ({sum(flags) / max(len(flags), 1):.0%})")
+    print(f"{name:<60}{sum(flags):3} of {len(flags)} ({sum(flags) / max(len(flags), 1):.0%})")
 
 
 def _summarise(verdicts: list[Verdict]) -> bool:
@@ -67,6 +67,9 @@ def _summarise(verdicts: list[Verdict]) -> bool:
         "  of those, with a cause named only as possible", [v.is_only_suspected for v in verdicts if v.has_right_cause]
     )
     _share("All-clear on a job that loses a fifth of its step", [v.all_clear for v in large_losses])
+    _share("No warning on such a job", [not v.alarms for v in large_losses])
+    healthy = {repr(v.pair.twin): bool(v.twin_alarms) for v in verdicts if v.twin_is_healthy}
+    _share("Alarm on a twin with no late rank by the ranks' own clocks", list(healthy.values()))
     for name, is_real in _COMPUTE:
         twins = {repr(v.pair.twin): bool(v.twin_alarms) for v in verdicts if v.pair.twin.real_compute == is_real}
         _share(f"Alarm on a twin with {name}, and no injected fault", list(twins.values()))
@@ -109,18 +112,20 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
     parser.add_argument("--pairs", type=int, default=66, help="random Horovod pairs; 0 for none at all (default: 66)")
     parser.add_argument("--ddp-pairs", type=int, default=28, help="random pairs under torchrun (default: 28)")
+    parser.add_argument("--hosts", type=int, default=2, help="of each random pair, with one rank on each (default: 2)")
     parser.add_argument("--out", type=Path, help="where the recordings are kept (default: build/accuracy-SEED)")
     args = parser.parse_args()
     root = (args.out or Path("build") / f"accuracy-{args.seed}").resolve()
     print(f"Seed {args.seed}. The recordings go to {root}. Times are in ms.", flush=True)
     meets_goals = True
     if args.pairs:
-        meets_goals = _judge_all(
-            "Horovod", [*(random_pair(args.seed, n) for n in range(args.pairs)), *bench_pairs()], root
-        )
+        pairs = [random_pair(args.seed, number, args.hosts) for number in range(args.pairs)]
+        meets_goals = _judge_all("Horovod", pairs + bench_pairs() if args.hosts == 2 else pairs, root)
+    if args.pairs and args.hosts == 2:
         _judge_forecasts(args.seed, root)
     if args.ddp_pairs:
-        meets_goals &= _judge_all("PyTorch", [ddp_pair(args.seed, n) for n in range(args.ddp_pairs)], root)
+        pairs = [ddp_pair(args.seed, number, args.hosts) for number in range(args.ddp_pairs)]
+        meets_goals &= _judge_all("PyTorch", pairs, root)
     return 0 if meets_goals else 1
 
 

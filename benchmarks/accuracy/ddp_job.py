@@ -2,6 +2,7 @@
 
 usage: ddp_job.py JOB.json STEPS.json
 
+Beside STEPS.json, each rank writes how long it computed in each step.
 JOB.json holds the fields of `pairs.Job`. The file runs in PyTorch's environment, so it imports nothing of ours.
 """
 
@@ -27,16 +28,19 @@ _MATRIX, _PRODUCTS_PER_MS = torch.ones(384, 384), 0.8
 _ACCUMULATED_PASSES, _METRICS, _BUCKET_MB = 3, 6, 0.5
 
 JOB = SimpleNamespace(**json.loads(Path(sys.argv[1]).read_text()))
+COMPUTED_MS: list[float] = []
 
 
 def compute(ms: float, phase: str) -> None:
     if dist.get_rank() == JOB.late_rank and JOB.late_in == phase:
         ms *= JOB.slowdown
+    started = time.perf_counter()
     if JOB.real_compute:
         for _ in range(round(ms * _PRODUCTS_PER_MS)):
             torch.mm(_MATRIX, _MATRIX)
     else:
         time.sleep(ms / 1e3)
+    COMPUTED_MS[-1] += (time.perf_counter() - started) * 1e3
 
 
 class Work(torch.autograd.Function):
@@ -114,6 +118,7 @@ def main() -> None:
     extra = torch.ones(JOB.extra_bytes // 4 // dist.get_world_size() * dist.get_world_size())
     ends = [time.perf_counter()]
     for step in torch.utils.data.DataLoader(Batches()):
+        COMPUTED_MS.append(0)
         compute(random.Random(int(step)).uniform(0, JOB.jitter_ms), "")
         if JOB.loop == "alltoall":
             dist.all_to_all_single(torch.empty_like(extra), extra)
@@ -125,6 +130,7 @@ def main() -> None:
         for _ in range(_METRICS * (JOB.loop == "metrics")):
             dist.all_reduce(torch.ones(1))
         ends.append(time.perf_counter())
+    Path(sys.argv[2]).with_name(f"computed-{dist.get_rank()}.json").write_text(json.dumps(COMPUTED_MS))
     if dist.get_rank() == 0:
         Path(sys.argv[2]).write_text(json.dumps([1e3 * (end - begin) for begin, end in pairwise(ends)]))
     dist.barrier()

@@ -2,6 +2,7 @@
 
 usage: job.py JOB.json STEPS.json
 
+Beside STEPS.json, each rank writes how long it computed in each step.
 JOB.json holds the fields of `pairs.Job`. The file runs in the frameworks' environments, so it imports nothing of ours.
 """
 
@@ -32,6 +33,7 @@ class Framework:
 
     def __init__(self, job: SimpleNamespace) -> None:
         self.job = job
+        self.computed_ms: list[float] = []
 
     def ones(self, count: int) -> Any:
         raise NotImplementedError
@@ -45,10 +47,12 @@ class Framework:
     def compute(self, ms: float) -> None:
         if self.hvd.rank() == self.job.late_rank:
             ms *= self.job.slowdown
+        started = time.perf_counter()
         if self.job.real_compute:
             self.multiply(round(ms * _PRODUCTS_PER_MS))
         else:
             time.sleep(ms / 1e3)
+        self.computed_ms[-1] += (time.perf_counter() - started) * 1e3
 
     def forward(self, layers: int, share: float) -> None:
         job, hvd = self.job, self.hvd
@@ -157,31 +161,15 @@ class TensorFlow(Framework):
         return update
 
 
-def _cpu_time_ns() -> dict[int, int]:
-    return {
-        int(task.name): int((task / "schedstat").read_text().split()[0]) for task in Path("/proc/self/task").iterdir()
-    }
-
-
 def keep_to_one_core(rank: int) -> None:
-    """Real hosts do not share cores. If test hosts did, a rank that waits would speed the other one up.
-
-    The timeline's writer spins on rank 0, and needs a core of its own. Here it gets the cores' idle time.
-    """
+    """Real hosts do not share cores. If test hosts did, a rank that waits would speed the other one up."""
     cores = sorted(os.sched_getaffinity(0))
-    before = _cpu_time_ns()
-    time.sleep(0.3)
-    used_ns = {thread: now - before.get(thread, 0) for thread, now in _cpu_time_ns().items()}
-    writer = max(used_ns, key=used_ns.__getitem__) if rank == 0 else None
-    for thread in used_ns:
-        if thread == writer:
-            os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
-        else:
-            os.sched_setaffinity(thread, {cores[rank % len(cores)]})
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), {cores[rank % len(cores)]})
 
 
-def train(job: SimpleNamespace) -> tuple[int, list[float]]:
-    """This rank's number, and its step times in ms."""
+def train(job: SimpleNamespace) -> tuple[int, list[float], list[float]]:
+    """This rank's number, its step times in ms, and how long it computed in each step."""
     framework = {"torch": PyTorch, "tensorflow": TensorFlow}[job.framework](job)
     hvd = framework.hvd
     hvd.init()
@@ -195,6 +183,7 @@ def train(job: SimpleNamespace) -> tuple[int, list[float]]:
     step_ms = []
     for step in range(job.steps):
         started = time.perf_counter()
+        framework.computed_ms.append(0)
         time.sleep(jitter.uniform(0, job.jitter_ms) / 1e3)
         if hvd.rank() == job.late_rank and step % job.late_every == job.late_every - 1:
             time.sleep(job.late_ms / 1e3)
@@ -208,10 +197,11 @@ def train(job: SimpleNamespace) -> tuple[int, list[float]]:
                 framework.compute(job.forward_ms)
                 hvd.allreduce(framework.ones(1), name="validation_loss")
     time.sleep(0.2)  # Horovod drops the events that its writer has not reached at exit
-    return hvd.rank(), step_ms
+    return hvd.rank(), step_ms, framework.computed_ms
 
 
 if __name__ == "__main__":
-    rank, times_ms = train(SimpleNamespace(**json.loads(Path(sys.argv[1]).read_text())))
+    rank, times_ms, computed_ms = train(SimpleNamespace(**json.loads(Path(sys.argv[1]).read_text())))
+    Path(sys.argv[2]).with_name(f"computed-{rank}.json").write_text(json.dumps(computed_ms))
     if rank == 0:
         Path(sys.argv[2]).write_text(json.dumps(times_ms))

@@ -12,7 +12,7 @@ from timeline_analyzer.forecasts.answers import Answer, forecast
 from timeline_analyzer.forecasts.question import Question
 
 from .pairs import CAUSES, PHASES, Job, Pair
-from .record import folder_of, own_step_ms, recording_of
+from .record import folder_of, own_lateness_ms, own_step_ms, recording_of
 
 # Shares of the step. A fault that loses less than the first needs no finding, and a cost may be off by as much.
 TOLERANCE, LARGE_LOSS = 0.1, 0.2
@@ -32,6 +32,7 @@ class Verdict:
     phases: list[str]  # in which a late rank is said to lose its time
     all_clear: bool
     twin_alarms: list[str]
+    twin_is_healthy: bool  # shared cores differ in speed, so a twin can have a late rank that nobody injected
 
     @property
     def has_right_cause(self) -> bool:
@@ -100,6 +101,7 @@ def judge(pair: Pair, root: Path) -> Verdict:
         phases=[finding.cause for finding in priced if finding.id == "negotiation-delay" and finding.cause],
         all_clear=any(finding.id == "compute-bound" for finding in analysis.findings),
         twin_alarms=_alarms(twin),
+        twin_is_healthy=(own_lateness_ms(pair.twin, root) or 0) < TOLERANCE * _own_ms(pair.twin, root),
     )
 
 

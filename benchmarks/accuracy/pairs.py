@@ -75,23 +75,24 @@ class Pair:
     twin: Job
 
 
-def random_pair(seed: int, number: int) -> Pair:
+def random_pair(seed: int, number: int, hosts: int = 2) -> Pair:
     draw = random.Random(f"{seed}/{number}")
     loop, fault = LOOPS[number % len(LOOPS)], FAULTS[number % len(FAULTS)]
-    twin = _healthy_job(draw, loop)
+    twin = _healthy_job(draw, loop, hosts)
     compute = "compute" if twin.real_compute else "sleep"
     return Pair(f"{number:02}-{loop}-{fault}-{twin.framework}-{compute}", fault, _with_fault(draw, twin, fault), twin)
 
 
-def ddp_pair(seed: int, number: int) -> Pair:
+def ddp_pair(seed: int, number: int, hosts: int = 2) -> Pair:
     draw = random.Random(f"{seed}/ddp/{number}")
     loop, fault = DDP_LOOPS[number % len(DDP_LOOPS)], DDP_FAULTS[number % len(DDP_FAULTS)]
-    twin = replace(_healthy_job(draw, loop), framework="ddp", steps=22, environment={})
+    twin = replace(_healthy_job(draw, loop, hosts), framework="ddp", steps=22, environment={})
     compute = "compute" if twin.real_compute else "sleep"
     return Pair(f"{number:02}-{loop}-{fault}-ddp-{compute}", fault, _with_fault(draw, twin, fault), twin)
 
 
-def _healthy_job(draw: random.Random, loop: str) -> Job:
+def _healthy_job(draw: random.Random, loop: str, hosts: int) -> Job:
+    """Real compute needs a core for each rank, so larger jobs only sleep."""
     layers = draw.randint(6, 16)
     weights = [draw.lognormvariate(0, 1) for _ in range(layers)]
     work = [draw.uniform(0.5, 1.5) for _ in range(layers)]
@@ -101,7 +102,8 @@ def _healthy_job(draw: random.Random, loop: str) -> Job:
     return Job(
         framework=draw.choice(["torch", "torch", "tensorflow"]),
         loop=loop,
-        real_compute=draw.random() < 0.35,
+        hosts=hosts,
+        real_compute=draw.random() < 0.35 and hosts == 2,
         sizes=[round(total_bytes * weight / sum(weights) / 4) * 4 + 64 for weight in weights],
         layer_work=[share / sum(work) for share in work],
         forward_ms=pass_ms * forward_share,
@@ -118,9 +120,10 @@ def _with_fault(draw: random.Random, job: Job, fault: str) -> Job:
     step_bytes = sum(job.sizes) * _BYTES.get(job.loop, 1)
     if job.loop in ("alltoall", "features", "overlap"):
         step_bytes += job.extra_bytes / 2
+    step_bytes *= 2 * (job.hosts - 1) / job.hosts
     transfer_ms = compute_ms * draw.uniform(0.7, 1.8)
     slow_link = replace(job, link_mbit_s=round(step_bytes * 8 / transfer_ms / 1e3))
-    late_rank, late_ms = draw.randrange(2), compute_ms * draw.uniform(0.3, 1.2)
+    late_rank, late_ms = draw.randrange(job.hosts), compute_ms * draw.uniform(0.3, 1.2)
     cycle = {"HOROVOD_CYCLE_TIME": str(draw.randint(40, 150))}
     return {
         "slow-link": slow_link,
@@ -152,7 +155,7 @@ def host_pairs(seed: int) -> list[Pair]:
     pairs = []
     for loop in ("plain", "groups", "gan", "alltoall"):
         draw = random.Random(f"{seed}/hosts/{loop}")
-        job = replace(_healthy_job(draw, loop), real_compute=False)
+        job = replace(_healthy_job(draw, loop, 2), real_compute=False)
         on_two = _with_fault(draw, job, "slow-link")
         pairs.append(Pair(f"hosts-{loop}", "hosts", on_two, replace(on_two, hosts=4)))
     return pairs

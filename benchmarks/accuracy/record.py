@@ -7,6 +7,7 @@ import json
 import re
 import shutil
 import statistics
+import subprocess
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from .pairs import Job
 
 _JOB = Path(__file__).with_name("job.py")
 _MPICH = CACHE / "mpich" / "bin"
-_WARM_UP_STEPS = 3
+_WARM_STEPS = slice(3, None)
 # The steps that the recorder profiles, without the two that hold its start and its end.
 _PROFILED_STEPS = slice(7, 17)
 _STEP_FILE = "step_ms.json"
@@ -34,6 +35,13 @@ def own_step_ms(job: Job, root: Path) -> float | None:
     return float(path.read_text()) if path.exists() else None
 
 
+def own_lateness_ms(job: Job, root: Path) -> float | None:
+    """By the ranks' own clocks, how much longer the slowest rank of a step computed than a usual one."""
+    ranks_ms = [json.loads(path.read_text()) for path in folder_of(job, root).glob("computed-*.json")]
+    steps_ms = list(zip(*ranks_ms, strict=True))[_PROFILED_STEPS if job.framework == "ddp" else _WARM_STEPS]
+    return statistics.mean(max(step) - statistics.median_low(step) for step in steps_ms) if steps_ms else None
+
+
 def record(job: Job, root: Path, hosts: Hosts) -> None:
     folder = folder_of(job, root)
     folder.mkdir(parents=True, exist_ok=True)
@@ -47,6 +55,7 @@ def record(job: Job, root: Path, hosts: Hosts) -> None:
         [bench.__file__, *job.bench_flags] if job.bench_flags else [_JOB, folder / "job.json", folder / "steps.json"]
     )
     environment = job.environment | {"HOROVOD_TIMELINE": str(folder / "timeline.json"), "TF_CPP_MIN_LOG_LEVEL": "2"}
+    environment["LD_PRELOAD"] = str(_spare_cores(root))
     done = hosts.run(*launcher(job, hosts, environment, job.hosts), *program)
     if done.returncode:
         raise RuntimeError(f"the job in {folder} failed:\n{done.stdout}{done.stderr}")
@@ -55,8 +64,15 @@ def record(job: Job, root: Path, hosts: Hosts) -> None:
         [images_per_s] = re.findall(r"total images/sec: (\S+)", done.stdout)
         step_ms = int(images) / float(images_per_s) * 1e3
     else:
-        step_ms = statistics.mean(json.loads((folder / "steps.json").read_text())[_WARM_UP_STEPS:])
+        step_ms = statistics.mean(json.loads((folder / "steps.json").read_text())[_WARM_STEPS])
     (folder / _STEP_FILE).write_text(str(step_ms))
+
+
+def _spare_cores(root: Path) -> Path:
+    library = root / "spare_cores.so"
+    if not library.exists():
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, _JOB.with_name("spare_cores.c"), "-ldl"], check=True)
+    return library
 
 
 def _record_ddp(job: Job, folder: Path, hosts: Hosts) -> float:
