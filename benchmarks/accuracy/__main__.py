@@ -46,7 +46,8 @@ def _line(verdict: Verdict) -> str:
     if verdict.is_false_all_clear:
         remarks.append("FALSE ALL-CLEAR")
     if verdict.twin_alarms:
-        remarks.append(f"{'twin' if verdict.twin_is_healthy else 'uneven twin'}: {', '.join(verdict.twin_alarms)}")
+        loses = "" if verdict.twin_loses_ms is None else f" (it loses {verdict.twin_loses_ms / verdict.twin_ms:.0%})"
+        remarks.append(f"twin: {', '.join(verdict.twin_alarms)}{loses}")
     low_ms, high_ms = verdict.range_ms
     figures = f"step {verdict.step_ms:5.0f}  true {verdict.true_ms:5.0f}  said {verdict.cost_ms:5.0f}"
     return f"{verdict.pair.name:<48}{figures} ({low_ms:.0f} to {high_ms:.0f})  {'; '.join(remarks)}"
@@ -69,7 +70,7 @@ def _summarise(verdicts: list[Verdict]) -> bool:
     _share("All-clear on a job that loses a fifth of its step", [v.all_clear for v in large_losses])
     _share("No warning on such a job", [not v.alarms for v in large_losses])
     healthy = {repr(v.pair.twin): bool(v.twin_alarms) for v in verdicts if v.twin_is_healthy}
-    _share("Alarm on a twin with no late rank by the ranks' own clocks", list(healthy.values()))
+    _share("Alarm on a twin that loses under a tenth by its own clock", list(healthy.values()))
     for name, is_real in _COMPUTE:
         twins = {repr(v.pair.twin): bool(v.twin_alarms) for v in verdicts if v.pair.twin.real_compute == is_real}
         _share(f"Alarm on a twin with {name}, and no injected fault", list(twins.values()))

@@ -33,7 +33,7 @@ class Framework:
 
     def __init__(self, job: SimpleNamespace) -> None:
         self.job = job
-        self.computed_ms: list[float] = []
+        self.computed_ms = 0.0
 
     def ones(self, count: int) -> Any:
         raise NotImplementedError
@@ -52,7 +52,7 @@ class Framework:
             self.multiply(round(ms * _PRODUCTS_PER_MS))
         else:
             time.sleep(ms / 1e3)
-        self.computed_ms[-1] += (time.perf_counter() - started) * 1e3
+        self.computed_ms += (time.perf_counter() - started) * 1e3
 
     def forward(self, layers: int, share: float) -> None:
         job, hvd = self.job, self.hvd
@@ -180,11 +180,11 @@ def train(job: SimpleNamespace) -> tuple[int, list[float], list[float]]:
         critic = framework.network("critic", job.sizes[: len(job.sizes) // 2], 0.5)
         updates = [critic] * _CRITIC_UPDATES[job.loop] + updates
     jitter = random.Random(0)  # the same on every rank, as with batches of varying length
-    step_ms = []
+    step_ms, computed_ms = [], []
     for step in range(job.steps):
         started = time.perf_counter()
-        framework.computed_ms.append(0)
         time.sleep(jitter.uniform(0, job.jitter_ms) / 1e3)
+        framework.computed_ms = (time.perf_counter() - started) * 1e3
         if hvd.rank() == job.late_rank and step % job.late_every == job.late_every - 1:
             time.sleep(job.late_ms / 1e3)
         for update in updates:
@@ -192,12 +192,13 @@ def train(job: SimpleNamespace) -> tuple[int, list[float], list[float]]:
         for number in range(_METRICS if job.loop == "metrics" else 0):
             hvd.allreduce(framework.ones(1), name=f"metric_{number}")
         step_ms.append((time.perf_counter() - started) * 1e3)
+        computed_ms.append(framework.computed_ms)
         if job.loop == "validation" and step % _VALIDATE_EVERY == _VALIDATE_EVERY - 1:
             for _ in range(_VALIDATION_BATCHES):
                 framework.compute(job.forward_ms)
                 hvd.allreduce(framework.ones(1), name="validation_loss")
     time.sleep(0.2)  # Horovod drops the events that its writer has not reached at exit
-    return hvd.rank(), step_ms, framework.computed_ms
+    return hvd.rank(), step_ms, computed_ms
 
 
 if __name__ == "__main__":

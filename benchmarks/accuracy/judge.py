@@ -12,7 +12,7 @@ from timeline_analyzer.forecasts.answers import Answer, forecast
 from timeline_analyzer.forecasts.question import Question
 
 from .pairs import CAUSES, PHASES, Job, Pair
-from .record import folder_of, own_lateness_ms, own_step_ms, recording_of
+from .record import folder_of, own_compute_ms, own_step_ms, recording_of
 
 # Shares of the step. A fault that loses less than the first needs no finding, and a cost may be off by as much.
 TOLERANCE, LARGE_LOSS = 0.1, 0.2
@@ -32,7 +32,8 @@ class Verdict:
     phases: list[str]  # in which a late rank is said to lose its time
     all_clear: bool
     twin_alarms: list[str]
-    twin_is_healthy: bool  # shared cores differ in speed, so a twin can have a late rank that nobody injected
+    twin_loses_ms: float | None  # by its own clock, beyond its compute; blocking calls and uneven cores cost time too
+    twin_ms: float
 
     @property
     def has_right_cause(self) -> bool:
@@ -63,6 +64,11 @@ class Verdict:
         return self.is_in_range or self.error <= TOLERANCE
 
     @property
+    def twin_is_healthy(self) -> bool:
+        """A warning says that a tenth of the step is lost. On such a twin, that is false."""
+        return self.twin_loses_ms is not None and self.twin_loses_ms < TOLERANCE * self.twin_ms
+
+    @property
     def is_false_all_clear(self) -> bool:
         return self.all_clear and self.true_ms >= LARGE_LOSS * self.step_ms
 
@@ -80,7 +86,8 @@ def _alarms(analysis: Analysis) -> list[str]:
 
 def judge(pair: Pair, root: Path) -> Verdict:
     analysis, twin = (analyze(recording_of(job, root)) for job in (pair.faulty, pair.twin))
-    step_ms = _own_ms(pair.faulty, root)
+    step_ms, twin_ms = _own_ms(pair.faulty, root), _own_ms(pair.twin, root)
+    computed_ms = own_compute_ms(pair.twin, root)
     priced = [finding for finding in analysis.findings if finding.cost_ms_per_step is not None]
     causes = CAUSES[pair.fault]
     cost_ms, limits_ms = 0.0, None
@@ -91,7 +98,7 @@ def judge(pair: Pair, root: Path) -> Verdict:
     return Verdict(
         pair=pair,
         step_ms=step_ms,
-        true_ms=step_ms - _own_ms(pair.twin, root),
+        true_ms=step_ms - twin_ms,
         cost_ms=cost_ms,
         range_ms=(limits_ms[0], limits_ms[1]) if limits_ms else (cost_ms, cost_ms),
         named=[finding.id for finding in priced],
@@ -101,7 +108,8 @@ def judge(pair: Pair, root: Path) -> Verdict:
         phases=[finding.cause for finding in priced if finding.id == "negotiation-delay" and finding.cause],
         all_clear=any(finding.id == "compute-bound" for finding in analysis.findings),
         twin_alarms=_alarms(twin),
-        twin_is_healthy=(own_lateness_ms(pair.twin, root) or 0) < TOLERANCE * _own_ms(pair.twin, root),
+        twin_loses_ms=None if computed_ms is None else twin_ms - computed_ms,
+        twin_ms=twin_ms,
     )
 
 

@@ -35,11 +35,11 @@ def own_step_ms(job: Job, root: Path) -> float | None:
     return float(path.read_text()) if path.exists() else None
 
 
-def own_lateness_ms(job: Job, root: Path) -> float | None:
-    """By the ranks' own clocks, how much longer the slowest rank of a step computed than a usual one."""
+def own_compute_ms(job: Job, root: Path) -> float | None:
+    """How long a usual rank computed in a mean step, by the ranks' own clocks. None for `bench`."""
     ranks_ms = [json.loads(path.read_text()) for path in folder_of(job, root).glob("computed-*.json")]
     steps_ms = list(zip(*ranks_ms, strict=True))[_PROFILED_STEPS if job.framework == "ddp" else _WARM_STEPS]
-    return statistics.mean(max(step) - statistics.median_low(step) for step in steps_ms) if steps_ms else None
+    return statistics.mean(map(statistics.median_low, steps_ms)) if steps_ms else None
 
 
 def record(job: Job, root: Path, hosts: Hosts) -> None:
