@@ -11,7 +11,7 @@ from timeline_analyzer import analyze
 from timeline_analyzer.payloads.sampler.network import sample_ports
 
 from .long_job import whole_lines
-from .mock_launcher import HERE, TWO_HOSTS, finish, program, run, start, wrapped
+from .mock_launcher import HERE, TWO_HOSTS, finish, program, run, start, stored, wrapped
 from .real_hosts import JOBS, wait_until
 from .synthetic import Job, alarms, finding, write_records
 
@@ -26,12 +26,12 @@ def grown(rates, seconds):
     return {name: grown(rate, seconds) if isinstance(rate, dict) else rate * seconds for name, rate in rates.items()}
 
 
-def sampled(job, *hosts, rated=None, skew_s=0):
+def sampled(job, *hosts, rated=None, skew_s=0, more_records=()):
     """Each host has the rank of its place. It gives what its counters grow by in a second."""
     run(wrapped(*TWO_HOSTS, "true", flags=["--no-timeline"]))
     Path("run/hosts.json").unlink(missing_ok=True)
     first = {"name": "process_name", "ph": "M", "pid": 0, "args": {"start_time_since_epoch_in_micros": EPOCH_S * 10**6}}
-    write_records(Path("run/timeline.json"), [first, *Job(steps=60, ranks=len(hosts), **job).records()])
+    write_records(Path("run/timeline.json"), [first, *Job(steps=60, ranks=len(hosts), **job).records(), *more_records])
     with open("run/samples.jsonl", "w") as file:
         for second in range(40):
             for rank, rates in enumerate(hosts):
@@ -56,6 +56,16 @@ def test_a_late_rank_is_named_with_its_reason_although_the_cache_is_on(cause, ra
     usual = {"gpus": {"0": {"loaded_s": 1, "mhz_s": 1900}}}
     late = finding(sampled(LATE_RANK, usual, usual | rates, usual, skew_s=3600), "negotiation-delay")
     assert (late.cause, late.ranks, late.hosts) == (cause, [1], ["node-1"]) and "node-1" in late.summary
+
+
+@pytest.mark.parametrize(("found_id", "open_negotiations"), [("no-progress", 0), ("stalled-rank", 1)])
+def test_a_stopped_rank_gets_its_cure_whether_or_not_a_negotiation_is_open(found_id, open_negotiations):
+    begin = {"ph": "B", "name": "NEGOTIATE_ALLREDUCE", "ts": 20_000_000, "pid": 1}
+    sampled({}, {}, {"rank": {"stopped_s": 1}}, {}, more_records=[begin] * open_negotiations)
+    record = stored() | {"silent_s": 20, "outcome": stored()["outcome"] | {"status": "timeout", "exit_code": 124}}
+    Path("run/run.json").write_text(json.dumps(record))
+    found = finding(analyze("run"), found_id)
+    assert (found.cause, found.ranks) == ("stopped", [1]) and "kill -CONT" in found.advice
 
 
 def test_no_rank_is_named_where_none_stands_out():

@@ -57,11 +57,15 @@ def detect(evidence: Evidence) -> list[Fault]:
             return [_ended_while_waiting(len(waiting), absent)]
     if not lines:
         return []
-    if silence and silence.reason and set(ranks) <= set(silence.reason.ranks):
-        ranks, lines = ranks or silence.reason.ranks, [silence.reason.evidence, *lines]
+    reason = silence.reason if silence and silence.reason and set(ranks) <= set(silence.reason.ranks) else None
+    if reason:
+        ranks, lines = ranks or reason.ranks, [reason.evidence, *lines]
     culprit = evidence.with_hosts(ranks) if ranks else "a rank"
     summary, cause = f"The job stalled: {culprit} stopped submitting tensors, and the others waited.", None
     advice = _ADVICE if ranks else f"Horovod names the rank in the job's log after 60 s: pass that to --log. {_ADVICE}"
+    if reason:
+        summary += f" {'It' if len(ranks) == 1 else 'Each'} {reason.words}."
+        advice, cause = reason.advice, "stopped" if reason.cause == "stopped" else None
     if _submit_different_tensors(groups, world):
         summary = "The job stalled: its ranks submit different tensors, so each waits for the others."
         advice, cause = _DIFFERENT_ADVICE, "different-tensors"
