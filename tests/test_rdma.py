@@ -92,6 +92,8 @@ WRONG_SETTINGS = {
     ),
     "ucx-on-tcp": ([], UCX | Settings(env={"UCX_TLS": "tcp,self"}), "ucx-restricted", "UCX_TLS"),
 }
+# One of each way onto RDMA: UCX, openib on RoCE, and openib on InfiniBand.
+WRAPPED_AFTER_THE_CURE = ("debians-file", "roce-with-threads", "openib-not-allowed")
 
 
 @pytest.mark.parametrize("case", WRONG_SETTINGS)
@@ -100,7 +102,8 @@ def test_a_pasted_cure(guests, case):
     guests.set_faults(set_up, set_up)
     found = fallback_of(guests, settings)
     assert found.cause == cause and words in " ".join([found.summary, found.advice, *found.evidence])
-    assert_runs_on_rdma(guests, settings | found.settings)
+    check = assert_runs_on_rdma if case in WRAPPED_AFTER_THE_CURE else assert_sends_by_rdma
+    check(guests, settings | found.settings)
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,9 @@ HOST_FAULTS = {
     "no-libibverbs": HostFault(("libibverbs-missing",), "libibverbs1", f"mv {LIBRARIES}/{{.hidden-,}}libibverbs.so.1"),
     "memlock=64": HostFault(("memlock",), "memlock unlimited", "guest-fault memlock=unlimited", "mpi"),
 }
-CASES = [(name, library) for name in HOST_FAULTS for library in ("openib", "ucx")][:-1]
+# Under UCX, these have tests of their own below: of `tune`, of `doctor`, and of the hang.
+ONLY_OPENIB = ("no-device", "no-provider", "memlock=64")
+CASES = [(name, "openib") for name in HOST_FAULTS] + [(name, "ucx") for name in HOST_FAULTS if name not in ONLY_OPENIB]
 
 
 @pytest.mark.parametrize(("name", "library"), CASES)
