@@ -76,7 +76,7 @@ def two_hosts(tmp_path_factory):
     made = Hosts(tmp_path_factory.mktemp("hosts"))
     try:
         try:
-            made.create()
+            made.create(is_beside_other_tests="PYTEST_XDIST_WORKER" in os.environ)
         except subprocess.CalledProcessError as error:
             pytest.skip(f"cannot make network namespaces: {error.stderr.decode()}")
         yield made

@@ -1,6 +1,7 @@
 """Test hosts: network namespaces joined by two links, `slow0` and `fast0`, each with a disk of its own."""
 
 import contextlib
+import functools
 import os
 import shutil
 import string
@@ -25,6 +26,7 @@ _ENTER = """#!/bin/bash
 host=$1
 shift
 [[ ! -e {folder}/cores-$host ]] || taskset -pc "$(<{folder}/cores-$host)" $$ >/dev/null
+{preload}
 exec ip netns exec "$host" unshare --uts bash -c '
   hostname "$0"
   mount --bind {folder}/hosts /etc/hosts
@@ -85,6 +87,17 @@ def profiled_steps(analysis):
     return analysis.steps.measured + len(analysis.profile.pauses)
 
 
+@functools.cache
+def spare_cores(*flags):
+    """Builds spare_cores.c. The library lies outside /tmp, so that a container sees it too."""
+    library = CACHE / f"spare_cores{''.join(flags)}.so"
+    unfinished = library.with_suffix(f".{os.getpid()}")  # other test processes build and use it meanwhile
+    source = Path(__file__).with_name("spare_cores.c")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["cc", "-shared", "-fPIC", *flags, "-o", unfinished, source, "-ldl"], check=True)
+    return unfinished.replace(library)
+
+
 def _ip(*arguments):
     subprocess.run(["ip", *arguments], check=True, capture_output=True)
 
@@ -98,11 +111,12 @@ class Hosts:
         self.switch = f"{self.prefix}-switch" if count > 2 else None
         self.ssh, self.scratch = str(folder / "bin" / "ssh"), folder / "scratch"
 
-    def create(self):
+    def create(self, is_beside_other_tests=False):
+        preload = f"export LD_PRELOAD={spare_cores('-DEVERY_CALLER')}" if is_beside_other_tests else ""
         for name in ("bin", "scratch", *(f"disk-{host}" for host in self.names)):
             (self.folder / name).mkdir()
         for name, script in (("enter", _ENTER), ("bin/ssh", _SSH)):
-            (self.folder / name).write_text(script.format(folder=self.folder))
+            (self.folder / name).write_text(script.format(folder=self.folder, preload=preload))
             (self.folder / name).chmod(0o755)
         addresses = "".join(f"10.78.0.{number} {host}\n" for number, host in enumerate(self.names, 1))
         (self.folder / "hosts").write_text(f"127.0.0.1 localhost\n{addresses}")
@@ -171,6 +185,11 @@ class Hosts:
     def processes(self, *hosts):
         listings = [subprocess.run(["ip", "netns", "pids", host], capture_output=True) for host in hosts or self.names]
         return [int(pid) for listing in listings for pid in listing.stdout.split()]
+
+    def open_mpis_lines(self, output):
+        """All but one: the bare mpirun too warns now and then, when ssh starts before mpirun has set its group."""
+        lines = [line for line in output.splitlines() if line.startswith(f"[{self.prefix}")]
+        return [line for line in lines if "Warning: setpgid(" not in line]
 
     def leftover_files(self):
         return [path for host in self.names for path in (self.folder / f"disk-{host}").iterdir()]

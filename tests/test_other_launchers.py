@@ -83,7 +83,7 @@ def test_open_mpi_5(hosts):
     job = 'echo "$(hostname) $NCCL_DEBUG"; ./barrier; [ $OMPI_COMM_WORLD_RANK = 1 ] || echo "[" >$HOROVOD_TIMELINE'
     done = wrapped(hosts, *mpirun, "-x", "NCCL_DEBUG=WARN", "sh", "-c", job)
     assert f"{hosts.b} INFO" in done.stdout and Path("run/timeline.json").read_text() == "[\n"
-    assert [line for line in done.stderr.splitlines() if line.startswith(f"[{hosts.a[:-1]}")] == []
+    assert hosts.open_mpis_lines(done.stderr) == []
     assert analyze("run").transport.hosts == dict.fromkeys(hosts.names, "tcp")
     assert is_ended_whole(hosts, *mpirun)
 

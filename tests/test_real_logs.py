@@ -60,7 +60,7 @@ def test_the_cm_pml_on_libfabrics_tcp_provider(hosts, stack):
     cm = ["--mca", "pml", "cm", "--mca", "mtl", "ofi", "--mca", "mtl_ofi_provider_include", "tcp;ofi_rxm"]
     done = hosts.run(TOOL, "run", "--out", "run", "--", *hosts.mpirun(), *cm, "-x", "FI_TCP_IFACE=fast0", *EXCHANGE)
     assert done.returncode == 0
-    assert [line for line in done.stderr.splitlines() if line.startswith(f"[{hosts.a[:-1]}")] == []
+    assert hosts.open_mpis_lines(done.stderr) == []
     by_the_log = analyze(logs=["run/job.log"], link_gbit_s=100)
     assert by_the_log.transport.hosts == dict.fromkeys(hosts.names, "tcp")
     assert finding(by_the_log, "tcp-fallback").cause == "provider-on-tcp"

@@ -72,7 +72,7 @@ def test_debug_lines_go_to_the_log_alone(hosts, stack):
     log = Path("run/job.log").read_text()
     assert f"{hosts.b} sees INFO" in done.stdout and f"{hosts.b} sees INFO" in log
     assert "Using tcp btl" in log
-    assert [line for line in (done.stdout + done.stderr).splitlines() if line.startswith(f"[{hosts.a[:-1]}")] == []
+    assert hosts.open_mpis_lines(done.stdout + done.stderr) == []
     assert analyze("run").transport.hosts == dict.fromkeys(hosts.names, "tcp")
 
 

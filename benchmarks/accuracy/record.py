@@ -7,11 +7,10 @@ import json
 import re
 import shutil
 import statistics
-import subprocess
 from dataclasses import asdict
 from pathlib import Path
 
-from tests.real_hosts import CACHE, STACK, TOOL, Hosts
+from tests.real_hosts import CACHE, STACK, TOOL, Hosts, spare_cores
 from timeline_analyzer.payloads import bench
 
 from .pairs import Job
@@ -55,7 +54,7 @@ def record(job: Job, root: Path, hosts: Hosts) -> None:
         [bench.__file__, *job.bench_flags] if job.bench_flags else [_JOB, folder / "job.json", folder / "steps.json"]
     )
     environment = job.environment | {"HOROVOD_TIMELINE": str(folder / "timeline.json"), "TF_CPP_MIN_LOG_LEVEL": "2"}
-    environment["LD_PRELOAD"] = str(_spare_cores(root))
+    environment["LD_PRELOAD"] = str(spare_cores())
     done = hosts.run(*launcher(job, hosts, environment, job.hosts), *program)
     if done.returncode:
         raise RuntimeError(f"the job in {folder} failed:\n{done.stdout}{done.stderr}")
@@ -66,13 +65,6 @@ def record(job: Job, root: Path, hosts: Hosts) -> None:
     else:
         step_ms = statistics.mean(json.loads((folder / "steps.json").read_text())[_WARM_STEPS])
     (folder / _STEP_FILE).write_text(str(step_ms))
-
-
-def _spare_cores(root: Path) -> Path:
-    library = root / "spare_cores.so"
-    if not library.exists():
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, _JOB.with_name("spare_cores.c"), "-ldl"], check=True)
-    return library
 
 
 def _record_ddp(job: Job, folder: Path, hosts: Hosts) -> float:
