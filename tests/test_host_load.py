@@ -93,6 +93,14 @@ def test_a_busy_host_takes_the_place_of_a_late_rank(cause, load):
     assert found.cost_ms_per_step == approx(100, rel=0.15)
 
 
+def test_a_busy_host_is_not_charged_with_its_wait_for_another_hosts_rank():
+    very_late, busy = {"late": lambda step: {1: 1000}, "ticks": True}, {"load": {"others_s": 3}, "rank": WAITING}
+    analysis = sampled(very_late, busy, {})
+    late, starved = finding(analysis, "negotiation-delay"), finding(analysis, "cpu-starved")
+    assert (late.ranks, late.cost_ms_per_step) == ([1], approx(1000, rel=0.05))
+    assert starved.cost_ms_per_step <= analysis.steps.mean_ms - 950
+
+
 def test_other_processes_that_take_no_core_from_the_job_are_no_fault():
     assert alarms(sampled({}, {"load": {"others_s": 3}}, {"load": {"others_s": 3}})) == []
 

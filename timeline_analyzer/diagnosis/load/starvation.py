@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ...core.finding_ids import FindingId
 from ...core.units import format_duration, format_names, format_ranks
 from ...hosts.load import HostLoad
+from ...replay.model import Replay
 from ...replay.scenario import without
 from ..evidence import Evidence
 from ..faults import Fault, LackOfCores, Price, Words
@@ -107,6 +108,7 @@ def with_starvation(faults: list[Fault], evidence: Evidence, now: Level, usual: 
     cost_ms = max([cost_ms, *(alone[id(fault)].cost_ms_per_step or 0 for fault in replaced)])
     if usual and not _starved(usual.load) and len(replaced) == len(alike):  # the job itself shows the cost
         cost_ms = now.step_ms - usual.step_ms
+    most_ms = min(most_ms, now.step_ms - _lost_anyway_ms(faults, alike, replay))
     cost_ms = min(cost_ms, most_ms)
     if not replaced and not alike and cost_ms < NOTE_SHARE * now.step_ms:
         return faults
@@ -120,6 +122,17 @@ def with_starvation(faults: list[Fault], evidence: Evidence, now: Level, usual: 
         if other not in replaced and (other.id != FindingId.COMPUTE_BOUND or fault.severity == "note")
     ]
     return [*kept, fault]
+
+
+def _lost_anyway_ms(faults: list[Fault], alike: list[Fault], replay: Replay | None) -> float:
+    """Free cores cannot gain what a real fault takes, such as a late rank on another host.
+
+    The samples would count that time too, since a rank that spins while it waits also waits for a core.
+    """
+    if replay is None:
+        return 0.0
+    real = [fault for fault in faults if fault.id in _LOOK_ALIKE and fault not in alike]
+    return max((priced(fault, replay).cost_ms_per_step or 0.0 for fault in real), default=0.0)
 
 
 def starved_start(load: Sequence[HostLoad]) -> Fault | None:
