@@ -1,6 +1,7 @@
 """A job that hangs before its first record, against jobs that are only slow to start or that record nothing."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -46,6 +47,16 @@ def is_idle_for_a_second(*command):
 def test_what_counts_as_idle(name):
     loop, is_idle = PROGRAMS[name]
     assert is_idle_for_a_second(sys.executable, "-c", _LOOP + loop) is is_idle
+
+
+def test_a_program_that_computes_is_not_idle_although_it_hardly_gets_a_core():
+    on_one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    gives_way = "import os\nprint(flush=True)\nos.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))\n"
+    with subprocess.Popen([*on_one_core, "sha256sum", "/dev/zero"]) as hog:
+        try:
+            assert not is_idle_for_a_second(*on_one_core, sys.executable, "-c", f"{gives_way}while True: pass")
+        finally:
+            hog.kill()
 
 
 def test_a_client_that_waits_for_work_elsewhere_is_not_idle():

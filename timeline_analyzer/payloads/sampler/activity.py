@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from typing import NamedTuple
 
 from .processes import read_bytes, status_of
 
-# A rank that polls for its peers takes up to about a tenth of a core, in turns of some microseconds.
-# One that computes takes more, or on a crowded host at least takes long turns.
+# A rank that polls for its peers takes up to about a tenth of a core, and sleeps again after some microseconds.
+# One that computes takes more, or on a crowded host at least runs long between two sleeps.
 _BUSY_CORES, _CROWDED_CORES, _LONG_TURN_S = 0.3, 0.02, 0.5e-3
 # Each try to connect reads a few small files, such as /etc/hosts.
 _READING_BYTES_PER_S = 50_000
@@ -20,10 +21,11 @@ _SIGNAL_BYTES = 8
 class _Totals(NamedTuple):
     cpu_s: float
     main_thread_s: float
-    main_thread_turns: float
+    main_thread_sleeps: float
     read_bytes: float
     written_bytes: float
     writes: float
+    is_runnable: float  # 1 or 0
 
 
 class Activity:
@@ -43,18 +45,21 @@ class Activity:
 
 
 def _totals_of(pid: int) -> _Totals | None:
-    status, turns = status_of(pid), read_bytes(f"/proc/{pid}/schedstat").split()
+    status, times = status_of(pid), read_bytes(f"/proc/{pid}/schedstat").split()
+    main_thread = read_bytes(f"/proc/{pid}/status")
+    sleeps = re.search(rb"\nvoluntary_ctxt_switches:\s*(\d+)", main_thread)
     words = read_bytes(f"/proc/{pid}/io").split()
     counts = {words[place]: int(words[place + 1]) for place in range(0, len(words) - 1, 2)}
-    if not status or len(turns) != 3 or not counts:
+    if not status or len(times) != 3 or not sleeps or not counts:
         return None
     return _Totals(
         cpu_s=status.own_s + status.children_s,
-        main_thread_s=int(turns[0]) / 1e9,
-        main_thread_turns=int(turns[2]),
+        main_thread_s=int(times[0]) / 1e9,
+        main_thread_sleeps=int(sleeps[1]),
         read_bytes=max(counts[b"rchar:"], counts[b"read_bytes:"]),
         written_bytes=counts[b"wchar:"],
         writes=counts[b"syscw:"],
+        is_runnable=b"\nState:\tR" in main_thread,
     )
 
 
@@ -63,11 +68,12 @@ def _has_rested(before: _Totals | None, now: _Totals | None, elapsed_s: float) -
         return False
     grown = _Totals(*(now[place] - before[place] for place in range(len(now))))
     is_busy = grown.cpu_s >= _BUSY_CORES * elapsed_s
-    has_long_turns = grown.main_thread_s >= _LONG_TURN_S * grown.main_thread_turns
+    has_long_turns = grown.main_thread_s >= _LONG_TURN_S * grown.main_thread_sleeps
     is_crowded_out = has_long_turns and grown.main_thread_s >= _CROWDED_CORES * elapsed_s
+    has_never_slept = before.is_runnable and now.is_runnable and not grown.main_thread_sleeps  # it may get no core
     reads = grown.read_bytes >= _READING_BYTES_PER_S * elapsed_s
     writes = grown.written_bytes > _SIGNAL_BYTES * grown.writes
-    return not (is_busy or is_crowded_out or reads or writes)
+    return not (is_busy or is_crowded_out or has_never_slept or reads or writes)
 
 
 def _is_python(pid: int) -> bool:
