@@ -24,6 +24,9 @@ class Reason:
     evidence: str
     advice: str
 
+    def sentence_about(self, ranks: Sequence[int]) -> str:
+        return f"{'It' if len(ranks) == 1 else 'Each'} {self.words}."
+
 
 @dataclass(frozen=True)
 class _Wait:
@@ -73,9 +76,8 @@ def explain_lateness(
 ) -> Explanation | None:
     if reason is None:
         return Explanation(evidence=[_NO_REASON]) if sum(len(host.ranks) for host in load) >= 2 else None
-    sentence = f"{'It' if len(ranks) == 1 else 'Each'} {reason.words}."
     advice = "" if has_own_advice else f"{reason.advice} Network options will not help."
-    return Explanation(sentence, [reason.evidence], advice)
+    return Explanation(reason.sentence_about(ranks), [reason.evidence], advice)
 
 
 def reasons(load: Sequence[HostLoad], late_share: float, named: Sequence[int] = ()) -> Iterator[Reason]:

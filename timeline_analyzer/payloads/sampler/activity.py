@@ -46,8 +46,7 @@ class Activity:
 
 def _totals_of(pid: int) -> _Totals | None:
     status, times = status_of(pid), read_bytes(f"/proc/{pid}/schedstat").split()
-    main_thread = read_bytes(f"/proc/{pid}/status")
-    sleeps = re.search(rb"\nvoluntary_ctxt_switches:\s*(\d+)", main_thread)
+    sleeps = re.search(rb"\nvoluntary_ctxt_switches:\s*(\d+)", read_bytes(f"/proc/{pid}/status"))
     words = read_bytes(f"/proc/{pid}/io").split()
     counts = {words[place]: int(words[place + 1]) for place in range(0, len(words) - 1, 2)}
     if not status or len(times) != 3 or not sleeps or not counts:
@@ -59,7 +58,7 @@ def _totals_of(pid: int) -> _Totals | None:
         read_bytes=max(counts[b"rchar:"], counts[b"read_bytes:"]),
         written_bytes=counts[b"wchar:"],
         writes=counts[b"syscw:"],
-        is_runnable=b"\nState:\tR" in main_thread,
+        is_runnable=status.state == "R",
     )
 
 

@@ -64,7 +64,7 @@ def detect(evidence: Evidence) -> list[Fault]:
     summary, cause = f"The job stalled: {culprit} stopped submitting tensors, and the others waited.", None
     advice = _ADVICE if ranks else f"Horovod names the rank in the job's log after 60 s: pass that to --log. {_ADVICE}"
     if reason:
-        summary += f" {'It' if len(ranks) == 1 else 'Each'} {reason.words}."
+        summary += f" {reason.sentence_about(ranks)}"
         advice, cause = reason.advice, "stopped" if reason.cause == "stopped" else None
     if _submit_different_tensors(groups, world):
         summary = "The job stalled: its ranks submit different tensors, so each waits for the others."
