@@ -7,6 +7,7 @@ from typing import Literal
 
 from .finding_ids import FindingId
 from .settings import Settings
+from .stacks import Stack
 
 Severity = Literal["critical", "warning", "note"]
 LinkState = Literal["full", "lossy", "underused"]
@@ -36,9 +37,15 @@ class Finding:
     until_step: int | None = None  # the first step without it, if it ended
     step_ms: float | None = None  # the mean step of its own stretch, where that is not the whole run
     link_state: LinkState | None = None
+    stacks: list[Stack] = field(default_factory=list)  # the culprits' come first
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", str(self.id))  # users get plain text
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """It stays the same while only the figures change."""
+        return self.id, self.severity, self.cause, *self.ranks
 
 
 def plain_note(name: FindingId, summary: str, advice: str = "") -> Finding:

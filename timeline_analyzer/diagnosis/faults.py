@@ -9,6 +9,7 @@ from typing import TypeVar
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding, LinkState, Severity
 from ..core.settings import Settings
+from ..core.stacks import Stack
 from ..replay.scenario import Scenario
 
 
@@ -89,6 +90,7 @@ class Fault:
     ranks: Sequence[int] = ()
     hosts: Sequence[str] = ()
     link_state: LinkState | None = None
+    stacks: Sequence[Stack] = ()
     explanation: Explanation | None = None
     cure: Cure | None = None
     price: Price | None = None  # from the cure; a detector gives it only where the steps' own times measure it

@@ -55,6 +55,7 @@ class Wording:
             until_step=onset.until_step if is_end_known else None,
             step_ms=onset.step_ms or (price.step_ms if price else None),
             link_state=fault.link_state,
+            stacks=list(fault.stacks),
         )
 
     def _is_known(self, step: int | None) -> bool:
