@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 from typing import NamedTuple
@@ -25,6 +26,12 @@ def read_bytes(path: str, most: int = 4096) -> bytes:
             os.close(descriptor)
     except OSError:
         return b""
+
+
+def io_counts(folder: str) -> collections.Counter[bytes]:
+    """Of a process's or a thread's folder in /proc, by names such as b"rchar:"."""
+    words = read_bytes(f"{folder}/io").split()
+    return collections.Counter({words[place]: int(words[place + 1]) for place in range(0, len(words) - 1, 2)})
 
 
 def all_pids() -> list[int]:
