@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..core.context import Throughput
 from ..core.settings import Settings
+from ..core.snapshot import Snapshot
 from .errors.record import LoggedError
 from .line import Line, short_name
 
@@ -128,6 +129,7 @@ class LogFacts:
     errors: list[LoggedError] = field(default_factory=list)  # in the order of their files and lines
     # Of the last stall warning: groups of ranks that are STALL_READY for some tensors, or STALL_MISSING.
     stall_groups: list[tuple[Kind, frozenset[int]]] = field(default_factory=list)
+    snapshots: list[Snapshot] = field(default_factory=list)  # from each kind of line that shows where ranks wait
     throughput: Throughput | None = None
     _facts: dict[Kind, dict[tuple[str, str], Fact]] = field(default_factory=lambda: defaultdict(dict))
     _counts: Counter[tuple[Kind, str]] = field(default_factory=Counter)

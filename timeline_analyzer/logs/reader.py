@@ -19,13 +19,16 @@ from .parsers.intelmpi import IntelMpiParser
 from .parsers.nccl import NcclParser
 from .parsers.openmpi import OpenMpiParser
 from .parsers.openmpi_help import HelpParser
+from .parsers.ras import RasParser
 from .parsers.scripts import ScriptParser
+from .parsers.stack_dumps import StackDumpParser
 from .parsers.throughput.metric import MetricParser, compile_metric
 from .parsers.throughput.network import NcclTestsParser, OsuParser
 from .parsers.throughput.suggestion import SuggestionParser
 from .parsers.throughput.training import TrainingParser
 from .parsers.ucx import UcxParser
 from .parsers.verbs import VerbsParser
+from .parsers.watchdog import WatchdogParser
 from .scanner import Scanner
 
 _PARSERS = (
@@ -41,6 +44,9 @@ _PARSERS = (
     OsuParser,
     SuggestionParser,
     NcclParser,
+    WatchdogParser,
+    RasParser,
+    StackDumpParser,
     ErrorParser,
 )
 

@@ -52,8 +52,15 @@ def origin_of(line: Line) -> Origin:
     host, pid = process_of(line.text)
     if not host and (match := _HOSTS.search(line.text)):
         host = short_name(_the_group(match))
-    rank = _RANKS.search(line.text) or _RANK_OF_STREAM.fullmatch(line.stream) or _RANK_OF_FILE.search(line.file)
-    return Origin(host, pid, int(_the_group(rank)) if rank else None, _time_of(line))
+    return Origin(host, pid, rank_of(line), _time_of(line))
+
+
+def rank_of(line: Line) -> int | None:
+    """PyTorch's own prefix has the rank in the job. The text after it may have the rank in a group."""
+    of_pytorch = _RANK_OF_STREAM.fullmatch(line.stream) if line.stream.startswith("[rank") else None
+    rank = of_pytorch or _RANKS.search(line.text) or _RANK_OF_STREAM.fullmatch(line.stream)
+    rank = rank or _RANK_OF_FILE.search(line.file)
+    return int(_the_group(rank)) if rank else None
 
 
 def process_of(text: str) -> tuple[str, str]:
