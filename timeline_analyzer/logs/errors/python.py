@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from ...core.stacks import Frame, Frames
+from ..line import Line
 from .rules import Role, Rule
 
 WORDS = ("Traceback (most", "Error", "Exception", "Error in atexit", "Logging error")
@@ -19,6 +21,8 @@ _ANY_NAME = re.compile(r"(?:[a-z_]\w*\.)*[A-Z][a-z]\w*(?:: |\s*$)")
 _FRAME = re.compile(r'File "[^"]*", line \d')
 # The traceback of an exception that nothing caught starts in one of these functions.
 _OUTERMOST_FRAME = re.compile(r", in (?:<module>|_run_module_as_main|_bootstrap\w*)\s*$")
+_WHOLE_FRAME = re.compile(r'File "([^"]*)", line (\d{1,9}), in (\S+)\s*$')
+_MOST_FRAMES, _MOST_STREAMS = 100, 4096
 _SOURCE = re.compile(r"(?<![\w'\"])(?:raise [\w.]+(?:\(|\s*$| from )|except [\w.(].*:\s*$)|\bframe #\d+: ")
 # Frames of deep models, from many ranks at once, can take this many lines.
 _LONGEST_TRACEBACK = 3000
@@ -27,6 +31,35 @@ _LONGEST_TRACEBACK = 3000
 def is_source_code(text: str) -> bool:
     """Such a line can hold the words of an error without being one."""
     return bool(_FRAME.search(text) or _SOURCE.search(text))
+
+
+class TracebackFrames:
+    """The frames of the open traceback of each rank that the launcher has tagged, or of all untagged ones together."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, list[list[Frame]]] = {}
+        self._mixed: set[str] = set()
+
+    def read(self, line: Line) -> None:
+        if _START.search(line.text):
+            if line.stream in self._open:
+                self._mixed.add(line.stream)
+            if line.stream in self._open or len(self._open) < _MOST_STREAMS:
+                self._open[line.stream] = [*self._open.get(line.stream, [])[-_MOST_STREAMS:], []]
+        elif line.stream in self._open and (found := _WHOLE_FRAME.search(line.text)):
+            frames = self._open[line.stream][-1]
+            frames.append(Frame(found[1], int(found[2]), found[3]))
+            del frames[:-_MOST_FRAMES]
+
+    def take(self, stream: str) -> Frames:
+        """At the line of its exception."""
+        if stream not in self._open:
+            return ()
+        frames, is_mixed = self._open[stream].pop(), stream in self._mixed
+        if not self._open[stream]:
+            del self._open[stream]
+            self._mixed.discard(stream)
+        return () if is_mixed else tuple(frames)
 
 
 class Tracebacks:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ...core.stacks import Frames
 from ..line import Line
 from .origin import Origin
 from .rules import Role, Rule
@@ -19,6 +20,7 @@ class LoggedError:
     survived: bool = False  # the log shows progress after it
     ends_log: bool = False  # it is on one of its file's last lines
     is_exception: bool = False  # Python's
+    frames: Frames = ()  # of its traceback, unless other ranks' lines were mixed into that
 
     @property
     def proves_death(self) -> bool:

@@ -69,6 +69,7 @@ class ErrorParser(Parser):
     def _start_file(self) -> None:
         self.words, self.lines_wanted = self._error_words, 0
         self._tracebacks, self._progress = python.Tracebacks(), progress.Progress()
+        self._frames = python.TracebackFrames()
         self._open: dict[_Key, LoggedError] = {}
         self._open_rules: set[Rule] = set()
         self._nccl_writers: dict[_Key, set[tuple[str, ...]]] = {}  # who has logged an open error, and not got past it
@@ -80,6 +81,8 @@ class ErrorParser(Parser):
     def read(self, line: Line) -> None:
         text = line.text
         self._lines_since_last += 1
+        if self._tracebacks.is_open or "Traceback" in text:
+            self._frames.read(line)
         if _LOGGERS_WARNING in text:
             self._tracebacks.note_warning(line.number)
         if "NCCL INFO" in text and "WARN" not in text:  # most lines of many logs
@@ -124,7 +127,7 @@ class ErrorParser(Parser):
 
     def _note(self, line: Line, found: _Found) -> None:
         rule, start, is_exception = found
-        origin = origin_of(line)
+        origin, frames = origin_of(line), self._frames.take(line.stream) if is_exception else ()
         prefix = _HOST_PREFIX.fullmatch(self._tracebacks.prefix)
         if prefix and not origin.host and (own := _HOST_PREFIX.match(line.text)) and own.end() <= start:
             origin = origin._replace(host=own[1])
@@ -138,7 +141,9 @@ class ErrorParser(Parser):
                 else f"... {line.text[start - _KEPT_OF_MORE : start]}{words}"
             )
             shown = line._replace(text=quoted)
-            self._open[key] = LoggedError(rule, shown, words, origin, self._stretch, is_exception=is_exception)
+            self._open[key] = LoggedError(
+                rule, shown, words, origin, self._stretch, is_exception=is_exception, frames=frames
+            )
             self._open_rules.add(rule)
         if key in self._open and not rule.serious and (writer := _NCCL_WRITER.search(line.text, 0, start)):
             self._nccl_writers.setdefault(key, set()).add(writer.groups())
@@ -170,7 +175,7 @@ class ErrorParser(Parser):
         if self._progress.goes_on(line.text):
             self._survive(list(self._open))
             self._stretch += 1
-            self._tracebacks = python.Tracebacks()
+            self._tracebacks, self._frames = python.Tracebacks(), python.TracebackFrames()
             self.words, self.lines_wanted = self._error_words, 0
         else:
             self._read_nccls_progress(line.text)
