@@ -1,0 +1,1 @@
+"""Looks at a running job's ranks when it stops moving."""
