@@ -58,13 +58,13 @@ def test_a_late_rank_is_named_with_its_reason_although_the_cache_is_on(cause, ra
     assert (late.cause, late.ranks, late.hosts) == (cause, [1], ["node-1"]) and "node-1" in late.summary
 
 
-@pytest.mark.parametrize(("found_id", "open_negotiations"), [("no-progress", 0), ("stalled-rank", 1)])
-def test_a_stopped_rank_gets_its_cure_whether_or_not_a_negotiation_is_open(found_id, open_negotiations):
+@pytest.mark.parametrize("open_negotiations", [0, 1])
+def test_a_stopped_rank_gets_its_cure_whether_or_not_a_negotiation_is_open(open_negotiations):
     begin = {"ph": "B", "name": "NEGOTIATE_ALLREDUCE", "ts": 20_000_000, "pid": 1}
     sampled({}, {}, {"rank": {"stopped_s": 1}}, {}, more_records=[begin] * open_negotiations)
     record = stored() | {"silent_s": 20, "outcome": stored()["outcome"] | {"status": "timeout", "exit_code": 124}}
     Path("run/run.json").write_text(json.dumps(record))
-    found = finding(analyze("run"), found_id)
+    found = finding(analyze("run"), "stalled-rank")
     assert (found.cause, found.ranks) == ("stopped", [1]) and "kill -CONT" in found.advice
 
 

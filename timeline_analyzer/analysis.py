@@ -36,6 +36,7 @@ from .logs.reader import read_logs
 from .readers.inputs import find_inputs
 from .readers.job import read_job
 from .readers.sources import PathLike
+from .readers.standstill import read_standstill
 from .recording.history import StepHistory
 from .recording.profile import Profile
 from .recording.recording import Activity, Recording, TensorCost
@@ -93,11 +94,13 @@ def study(
     paths = as_list(path)
     inputs = find_inputs(paths, as_list(logs))
     facts = read_logs(inputs.logs, metric, progress)
-    if not (inputs.timeline or inputs.traces or inputs.record):
+    if not (inputs.timeline or inputs.traces or inputs.record or inputs.dumps):
         _require_a_readable_log(facts)
     context = replace(inputs.context, link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
     job = read_job(inputs, context, facts, ranks, progress)
     recording, history, step_times, context, notes = job.recording, job.history, job.step_times, job.context, job.notes
+    standstill = read_standstill(inputs)
+    notes += standstill.notes
     if steps:
         recording, history = _chosen_steps(steps, recording, history)
     diagnosis = diagnose(
@@ -109,6 +112,8 @@ def study(
         history=history,
         samples=job.samples,
         as_one_stretch=bool(steps),
+        snapshot=standstill.snapshot,
+        raised=standstill.raised,
     )
     source = recording if recording is None or recording.is_window else history
     if metric is not None and not facts.throughput:

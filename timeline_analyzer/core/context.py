@@ -39,7 +39,7 @@ class JobContext:
     was_stopped: bool = False  # by Ctrl-C, by --timeout, or by the wrapper's end
     is_running: bool = False
     silent_s: float | None = None  # for so long it has recorded nothing, or had when it was stopped
-    idle_s: float | None = None  # it has never recorded anything, and for so long its processes have done nothing
+    is_examined: bool = False  # its ranks answer the wrapper, which then judges a silence by their stacks
 
     @property
     def spelling(self) -> str | None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from ..core.context import JobContext
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding
+from ..core.snapshot import Raised, Snapshot
 from ..core.transport import Transport
 from ..hosts.facts import HostFacts
 from ..hosts.samples import Samples
@@ -64,13 +65,15 @@ def diagnose(
     samples: Samples | None = None,
     as_one_stretch: bool = False,
     usual: Level | None = None,
+    snapshot: Snapshot | None = None,
+    raised: Sequence[Raised] = (),
 ) -> Diagnosis:
     """`history` may have more steps than the recording. `usual` is a faster level, from before all of them."""
     evidence = Evidence(facts, context, Transport(), hosts, step_times, recording, samples=samples or Samples())
     recorded = StepHistory(recording.steps, recording.epoch_us) if recording else None
     if history is None and not evidence.is_window:
         history = recorded
-    evidence = gather(replace(evidence, history=history))
+    evidence = gather(replace(evidence, history=history, snapshot=snapshot, raised=raised))
     lasting = _detect(RUN_DETECTORS, evidence)
     if between_steps := work_between_steps(evidence):
         lasting.append(between_steps)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..core.context import JobContext
+from ..core.snapshot import Raised, Snapshot
 from ..core.transport import Transport
 from ..core.units import format_names, format_ranks
 from ..hosts.facts import HostFacts
@@ -36,6 +37,8 @@ class Evidence:
     history: StepHistory | None = None
     samples: Samples = field(default_factory=Samples)
     load: Sequence[HostLoad] = ()  # during the steps that are being judged
+    snapshot: Snapshot | None = None  # where the ranks were when the job stood still
+    raised: Sequence[Raised] = ()
 
     @cached_property
     def host_of_rank(self) -> dict[int, str]:

@@ -12,14 +12,15 @@ from .faults import Fault
 
 # Allgather explains a slow transfer when it makes up this share of it.
 _EXPLAINING_SHARE = 0.8
-# These notes would only distract from a job's death.
+# These notes would only distract from a job's death, or from a hang.
 _ABOUT_SPEED = (FindingId.TRANSPORT_UNKNOWN, FindingId.THROUGHPUT_UNKNOWN)
 _MAY_BE_THE_LINK = (FindingId.QUEUE_STALL, FindingId.SLOW_TRANSFER, FindingId.SLOW_PEER, FindingId.UNEXPLAINED_WAIT)
 
 
 def merge_faults(faults: list[Fault], evidence: Evidence) -> list[Fault]:
     faults = without_repeated_causes(faults)
-    if any(fault.id is FindingId.JOB_FAILED and fault.severity == "critical" for fault in faults):
+    has_died = any(fault.id is FindingId.JOB_FAILED and fault.severity == "critical" for fault in faults)
+    if has_died or (_first(faults, FindingId.STALLED_RANK, FindingId.NO_PROGRESS) and not evidence.recording):
         faults = [fault for fault in faults if fault.id not in _ABOUT_SPEED]
     if evidence.replay:
         faults = _with_fallback_cause(faults, is_suspicion=evidence.transport.basis == "bandwidth")

@@ -1,4 +1,4 @@
-"""Whether a job that has recorded nothing for a while is hung."""
+"""Whether a job that has recorded nothing for a while is hung, where its ranks could not be asked."""
 
 from __future__ import annotations
 
@@ -25,15 +25,12 @@ class Silence:
     step: int | None  # the one that does not end; None before the first
     evidence: list[str]
     reason: Reason | None
-    is_idle: bool = False  # the job has recorded nothing at all, and its processes do nothing
 
 
 def long_silence(evidence: Evidence) -> Silence | None:
     context, recording, history = evidence.context, evidence.recording, evidence.history
-    if context.idle_s is not None and context.idle_s * 1e3 > WITHOUT_STEPS_MS and not (history and len(history.steps)):
-        idle_ms = context.idle_s * 1e3
-        line = "in that time, none of its sampled processes has computed, read or written"
-        return Silence(idle_ms, None, [line], _reason(evidence, idle_ms), is_idle=True)
+    if context.is_examined:
+        return None
     if context.silent_s is None or evidence.facts[Kind.TIMELINE_STOPPED] or evidence.samples.full_disks:
         return None
     silent_ms = context.silent_s * 1e3

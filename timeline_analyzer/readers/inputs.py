@@ -18,8 +18,9 @@ from ..store import live
 from ..store import run as run_folder
 from ..store.live import Heartbeat
 from ..store.run import RunRecord
-from ..store.run_parts import joined_quiet, joined_record, parts_in
+from ..store.run_parts import joined_record, parts_in
 from ..streams import plain_or_compressed
+from .flight_recorder import dumps_in, is_dump
 from .pytorch import source as recorders_source
 from .sources import PathLike, Source, files_in, source_of
 
@@ -41,6 +42,8 @@ class Inputs:
     heartbeat: Heartbeat | None = None  # of a job that is running, or was when its wrapper last wrote
     is_unfinished: bool = False  # the job runs, or its files are still being fetched
     earlier_attempts: list[Path] = field(default_factory=list)  # the folder of each hvd.init() but the last
+    dumps: list[Path] = field(default_factory=list)  # Flight Recorder's
+    run_folders: list[Path] = field(default_factory=list)
     commands: int = 1  # how many run folders were joined
 
     @property
@@ -52,12 +55,12 @@ class Inputs:
     def context(self) -> JobContext:
         record = self.record
         if record is None:
-            return JobContext(is_pytorch=bool(self.traces and self.source and self.source.IS_PYTORCH))
+            return JobContext(is_pytorch=bool(self.dumps or (self.traces and self.source and self.source.IS_PYTORCH)))
         was_recorded = bool(self.traces or self.step_logs)
         was_stopped = record.outcome.status in ("timeout", "interrupted", "wrapper-killed")
-        quiet_s, is_idle = (record.silent_s, record.was_idle) if was_stopped else (None, False)
+        silent_s, is_examined = record.silent_s if was_stopped else None, record.was_examined
         if self.heartbeat:
-            quiet_s, is_idle = self.heartbeat.silent_s, self.heartbeat.is_idle
+            silent_s, is_examined = self.heartbeat.silent_s, self.heartbeat.is_examined
         return JobContext(
             launcher=record.launcher,
             is_pytorch=not self.timeline and (was_recorded or record.launcher in TORCH_LAUNCHERS),
@@ -69,8 +72,8 @@ class Inputs:
             exit_code=record.outcome.exit_code if record.outcome.status == "exited" else None,
             was_stopped=was_stopped,
             is_running=self.heartbeat is not None,
-            silent_s=None if is_idle else quiet_s,
-            idle_s=quiet_s if is_idle else None,
+            silent_s=silent_s,
+            is_examined=is_examined,
         )
 
 
@@ -93,7 +96,7 @@ def is_timeline_or_run(path: str) -> bool:
         return (
             has_own_files
             or _is_attempt_of_a_run(Path(path))
-            or bool(parts_in(Path(path)) or _traces_beside_logs(Path(path))[1])
+            or bool(parts_in(Path(path)) or dumps_in(Path(path)) or _traces_beside_logs(Path(path))[1])
         )
     is_empty_log = os.path.isfile(path) and not os.path.getsize(path) and not path.endswith(".json")
     return not is_empty_log and not is_log(path)
@@ -102,6 +105,8 @@ def is_timeline_or_run(path: str) -> bool:
 def _of_path(path: PathLike) -> Inputs:
     if os.path.isdir(path):
         return _of_folder(Path(path))
+    if is_dump(path):
+        return Inputs(dumps=[Path(path)])
     if source := source_of(path):
         return Inputs(traces=[path], source=source)
     return Inputs(logs=[path]) if is_log(os.fspath(path)) else Inputs(timeline=path)
@@ -139,6 +144,7 @@ def _of_folder(folder: Path) -> Inputs:
         inputs.timeline = live.timeline_so_far(folder) or timeline
         inputs.samples = list(filter(None, [plain_or_compressed(folder / run_folder.SAMPLES)]))
         inputs.summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
+        inputs.run_folders, inputs.dumps = [folder], sorted(folder.glob(f"{run_folder.TRACES}/{run_folder.NCCL_DUMP}*"))
         inputs.earlier_attempts = live.earlier_attempts(folder)
         if not inputs.timeline:
             inputs.traces = [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
@@ -153,9 +159,12 @@ def _of_folder(folder: Path) -> Inputs:
         inputs.source, traces = _traces_beside_logs(folder)
         inputs.timeline, inputs.traces = None, [*traces]
         inputs.step_logs = sorted(folder.glob(f"[!.]*{run_folder.STEP_LOG}*"))
+        inputs.dumps = dumps_in(folder)
         if not log and (logs := logs_in(str(folder))):
-            inputs.logs = [*filter(_NAMED_LIKE_A_LOG.search, logs)] if inputs.traces else [folder]
-        if not inputs.traces and not inputs.logs:
+            others = set(logs) - set(map(str, inputs.dumps))
+            named = [name for name in logs if name in others and _NAMED_LIKE_A_LOG.search(name)]
+            inputs.logs = [*named] if inputs.traces or inputs.dumps else [folder]
+        if not inputs.traces and not inputs.logs and not inputs.dumps:
             raise InputError(f"{_lacks(folder)}, and no trace or other log; give a run folder, a timeline or a log")
     return inputs
 
@@ -192,17 +201,17 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
         record=joined_record(list(records.values()), list(records)) if records else None,
         hosts=[hosts[name] for name in sorted(hosts)],
         samples=[path for part in parts for path in part.samples],
-        heartbeat=_joined_heartbeat([part.heartbeat for part in parts if part.heartbeat]),
+        heartbeat=max(filter(None, (part.heartbeat for part in parts)), key=_silent_s, default=None),
         is_unfinished=any(part.is_unfinished for part in parts),
+        dumps=[dump for part in parts for dump in part.dumps],
+        run_folders=[folder for part in parts for folder in part.run_folders],
         commands=len(records),
     )
 
 
-def _joined_heartbeat(heartbeats: list[Heartbeat]) -> Heartbeat | None:
-    if not heartbeats:
-        return None
-    silent_s, is_idle = joined_quiet([live.Quiet(heartbeat.silent_s, heartbeat.is_idle) for heartbeat in heartbeats])
-    return replace(max(heartbeats, key=lambda heartbeat: heartbeat.silent_s or 0), silent_s=silent_s, is_idle=is_idle)
+def _silent_s(heartbeat: Heartbeat) -> float:
+    """Only rank 0's host knows it."""
+    return -1 if heartbeat.silent_s is None else heartbeat.silent_s
 
 
 def _lacks(folder: Path) -> str:

@@ -5,25 +5,20 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from ..streams import Pieces
 from .files import decode, replace_content
 from .run import ATTEMPT_FOLDER, LAUNCH_FOLDER
 
 LIVE = "live"
+# Where the ranks were last seen, the folder of asks for that, and the folder for hosts whose stream is cut.
+RANKS, ASKS, UNHEARD = "ranks.json", "asks", "unheard"
 # A wrapper that has written no heartbeat for this long is gone.
 STALE_S = 120
 _HEARTBEAT, _PART, _PARTS = "pulse.json", "timeline-{:015d}.part", "timeline-*.part"
-
-
-class Quiet(NamedTuple):
-    """For how long a job has recorded nothing. Before its first record, for how long it has been idle."""
-
-    seconds: float | None  # None if that is not known
-    is_idle: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,7 +28,7 @@ class Heartbeat:
     time: float
     silent_s: float | None  # the job has recorded nothing for this long; None if that is not known
     stamp: int = 0  # it changes when the job starts its timeline anew
-    is_idle: bool = False  # it has recorded nothing yet, and `silent_s` says for how long it has done nothing
+    is_examined: bool = False  # its ranks answer the wrapper
 
 
 def part_path(run: Path, offset: int) -> Path:
@@ -67,8 +62,10 @@ def earlier_attempts(run: Path) -> list[Path]:
 
 def remove_live(run: Path) -> None:
     """The folder stays while it holds anything that was recorded."""
+    for name in (ASKS, UNHEARD):
+        shutil.rmtree(run / LIVE / name, ignore_errors=True)
     with contextlib.suppress(OSError):
-        for path in [run / LIVE / _HEARTBEAT, *(run / LIVE).glob(".*")]:
+        for path in [run / LIVE / _HEARTBEAT, run / LIVE / RANKS, *(run / LIVE).glob(".*")]:
             path.unlink(missing_ok=True)
         (run / LIVE).rmdir()
 

@@ -18,6 +18,7 @@ FORMAT = 1
 RECORD, LOG, TIMELINE, HOSTS = "run.json", "job.log", "timeline.json", "hosts.json"
 SCRIPT_LOG = "script.log"  # the output of a script, beside that of its launcher
 TRACES, STEP_LOG = "traces", ".steps"  # the folder of a PyTorch job's files, and the ending of its ranks' step times
+NCCL_DUMP = "rank-dump-"  # in that folder, the start of the name of each of Flight Recorder's dumps
 LAUNCH_FOLDER = "launch-{}"  # the run folder of each launcher that a script calls
 ATTEMPT_FOLDER = "attempt-{}"  # the timeline of each hvd.init() but the last
 SAMPLES = "samples.jsonl"  # what the hosts were doing
@@ -58,7 +59,7 @@ class RunRecord:
     rank0_on_one_core: bool = False
     no_timeline: bool = False  # the user asked for no timeline and no profile
     silent_s: float | None = None  # when the job ended or was stopped, it had recorded nothing for this long
-    was_idle: bool = False  # it had recorded nothing at all, and silent_s says for how long its processes had been idle
+    was_examined: bool = False  # its ranks answered the wrapper, so a hang would be in hang.json
     outcome: Outcome = field(default_factory=Outcome)
     notes: list[str] = field(default_factory=list)  # what could not be recorded, and why
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import InputError
-from .live import Quiet
 from .run import RECORD, RunRecord, claim_folder, read_run
 
 _PART = "host-{}"
@@ -28,6 +27,12 @@ def unfinished_parts(folder: Path) -> list[Path]:
 def earlier_parts(own: Path) -> list[Path]:
     """Those whose names come before this one's."""
     return sorted(part for part in own.parent.glob(_PART.format("*")) if part.name < own.name)
+
+
+def other_parts(own: Path) -> list[Path]:
+    """Empty for a run that has one wrapper."""
+    is_a_part = own.name.startswith(_PART.format(""))
+    return [part for part in own.parent.glob(_PART.format("*")) if part != own] if is_a_part else []
 
 
 def finished_at_s(part: Path) -> float:
@@ -75,15 +80,5 @@ def joined_record(records: Sequence[RunRecord], names: Sequence[str]) -> RunReco
         for note in record.notes
         if note not in shared
     ]
-    silent_s, was_idle = joined_quiet([Quiet(record.silent_s, record.was_idle) for record in records])
-    return replace(records[0], outcome=failed.outcome, notes=shared + own, silent_s=silent_s, was_idle=was_idle)
-
-
-def joined_quiet(parts: Sequence[Quiet]) -> Quiet:
-    """Only rank 0's host hears of records. Before the first one, a job is idle only while all its hosts are."""
-    known = [part for part in parts if part.seconds is not None]
-    if silent := [part.seconds or 0 for part in known if not part.is_idle]:
-        return Quiet(max(silent))
-    if len(known) < len(parts):
-        return Quiet(None)
-    return Quiet(min(part.seconds or 0 for part in known), is_idle=True)
+    silent_s = max(filter(None, (record.silent_s for record in records)), default=None)  # only rank 0's host knows it
+    return replace(records[0], outcome=failed.outcome, notes=shared + own, silent_s=silent_s)

@@ -25,6 +25,7 @@ _WITH_THE_CHANGE_S = 4
 # So did one that shows later, if it costs this share of the rise.
 _SHARE_OF_THE_RISE = 0.5
 _MOST_RISES = 20
+_HANGS = (FindingId.STALLED_RANK, FindingId.NO_PROGRESS)
 _NOTE = SEVERITIES.index("note")
 
 FindingGroup = list[Finding]  # a cause, and then its effects
@@ -96,7 +97,12 @@ class Alarms:
             is_fatal = kind_of(standing.group[0]).is_fatal
             is_of_an_earlier_level = standing.seen < (self._judged_since or 0)
             patience_s = _GONE_AFTER_A_CHANGE_S if is_of_an_earlier_level or is_fatal else _GONE_S
-            missing_s = now - max(standing.seen, now if not has_steps else self._judged_since or now)
+            is_a_hang = standing.group[0].id in _HANGS
+            judged_since = 0 if is_a_hang else self._judged_since or now if has_steps else now
+            missing_s = now - max(standing.seen, judged_since)
+            if is_a_hang and standing.seen < now and any(finding.id in _HANGS for finding in findings):
+                del self._standing[key]  # the job still hangs, and more is known of that now
+                continue
             if standing.seen < now and (standing.told_gravity is None or missing_s >= patience_s):
                 del self._standing[key]
                 if standing.told_gravity not in (None, _NOTE):

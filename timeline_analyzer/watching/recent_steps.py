@@ -13,6 +13,7 @@ from ..diagnosis.level import Level
 from ..diagnosis.pricing import FEW_STEPS
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
+from ..readers.standstill import Standstill
 from ..recording.bursts import SMALLEST_FACTOR
 from ..recording.columns import Array
 from ..recording.steps import Steps
@@ -33,6 +34,7 @@ class Around:
     samples: Samples
     usual: Level | None  # the fastest level so far
     longest_step: Steps  # of the whole run, which a silence must outlast
+    standstill: Standstill
 
 
 def judge(window: Window | None, first: int, stop: float, around: Around) -> Diagnosis:
@@ -61,6 +63,8 @@ def judge(window: Window | None, first: int, stop: float, around: Around) -> Dia
         samples=around.samples,
         as_one_stretch=True,
         usual=around.usual,
+        snapshot=around.standstill.snapshot,
+        raised=around.standstill.raised,
     )
 
 

@@ -18,6 +18,7 @@ from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.history.onsets import steps_hit
 from ..diagnosis.level import Level
 from ..hosts.load import HostLoad
+from ..readers.standstill import read_standstill
 from ..recording.levels import Change, LevelTracker
 from ..recording.steps import PHASES, Steps
 from .alarms import Alarms, FindingGroup, News
@@ -84,7 +85,9 @@ class Watcher:
             ranks=self._hints.ranks or source.context.ranks,
         )
         facts = source.facts()
-        around = Around(context, facts, source.samples(), self._usual, self._longest_step)
+        around = Around(
+            context, facts, source.samples(), self._usual, self._longest_step, read_standstill(source.inputs)
+        )
         news: list[NewLevel | News] = []
         earlier = self._window
         for window in source.windows(replace(context, settings=facts.settings | context.settings)):

@@ -222,9 +222,10 @@ def pause_fault(timed: Timed, evidence: Evidence) -> Fault | None:
         advice, cause = STALL_ADVICE, "sporadic"
     if ranks:
         summary += f" The others wait for {evidence.with_hosts(ranks)}."
+    is_single = len(pauses) == 1  # nothing shows that it comes again
     return Fault(
         id=FindingId.SLOW_STEPS,
-        severity=severity_of(timed.pause_ms, timed.mean_ms, suspicion=is_doubtful),
+        severity=severity_of(timed.pause_ms, timed.mean_ms, suspicion=is_doubtful or is_single),
         words=Words(summary, lines, advice),
         cause=cause,
         ranks=ranks,

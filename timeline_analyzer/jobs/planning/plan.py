@@ -26,6 +26,7 @@ from ..remote.recorder import (
     USUAL_BUDGET_BYTES,
     USUAL_WINDOW,
     RecorderOrder,
+    may_use_python,
     may_use_torch,
     uses_a_torch_launcher,
 )
@@ -48,6 +49,7 @@ class RecordOptions:
     survey: bool = True  # the hosts' facts and counters, and their samples
     is_live: bool = False  # the run folder follows the job while it runs
     max_timeline_bytes: int | None = None  # it needs `is_live`
+    stop_if_hung_s: float | None = None  # so does this
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +92,12 @@ class Plan:
     has_several_hosts: bool = False  # then a survey also reads their counters beforehand
     is_live: bool = False
     max_timeline_bytes: int | None = None
+    stop_if_hung_s: float | None = None
+
+    @property
+    def out_folder(self) -> str | None:
+        """Where a PyTorch job's ranks write, on each host."""
+        return self.recorder.out_folder if self.recorder else None
 
     @property
     def timeline(self) -> str | None:
@@ -119,6 +127,7 @@ def plan_run(launch: Launch, folder: Path, record_options: RecordOptions | None 
     plan = _plain_plan(launch, folder, record_options.survey)
     plan = replace(plan, record=replace(plan.record, no_timeline=not record_options.timeline))
     plan = replace(plan, is_live=record_options.is_live, max_timeline_bytes=record_options.max_timeline_bytes)
+    plan = replace(plan, stop_if_hung_s=record_options.stop_if_hung_s)
     if isinstance(launch, Script):
         return _for_a_script(plan, launch, record_options)
 
@@ -223,16 +232,14 @@ def _with_those_in_files(secrets: Secrets, argv: list[str]) -> dict[str, str]:
     return with_files.names
 
 
-def _recorder_order(parent: str, record_options: RecordOptions) -> RecorderOrder | None:
-    if (
-        not (record_options.timeline or record_options.step_count) or os.pathsep in parent
-    ):  # PYTHONPATH would split such a name
+def _recorder_order(parent: str, record_options: RecordOptions, launch: Launch | None = None) -> RecorderOrder | None:
+    """Without a launch, nothing is known of the job's program."""
+    counts_steps = (record_options.timeline or record_options.step_count) and (not launch or may_use_torch(launch))
+    answers = record_options.is_live and record_options.survey and (not launch or may_use_python(launch))
+    if not (counts_steps or answers) or os.pathsep in parent:  # PYTHONPATH would split such a name
         return None
-    return RecorderOrder(
-        os.path.join(parent, FOLDER),
-        record_options.window if record_options.timeline else None,
-        record_options.profile_bytes,
-    )
+    window = record_options.window if record_options.timeline else None
+    return RecorderOrder(os.path.join(parent, FOLDER), window, record_options.profile_bytes, counts_steps, answers)
 
 
 def _writing_into(
@@ -258,11 +265,11 @@ def _with_our_folder(
     plan: Plan, launch: Launch, added: Settings, record_options: RecordOptions, writes_timeline: bool
 ) -> tuple[Plan, list[str]]:
     """The recording goes to a private folder on each host's own disk, or else to the run folder."""
-    scratch, may_be_torch = scratch_folder(plan.record.id), may_use_torch(launch)
+    scratch = scratch_folder(plan.record.id)
     # A container that we could not try may lack the shell that puts the recorder on its path.
-    recorder = _recorder_order(plan.folder, record_options) if may_be_torch and not launch.uses_containers else None
+    recorder = None if launch.uses_containers else _recorder_order(plan.folder, record_options, launch)
     into_the_run_folder = _writing_into(plan.folder, launch, added, recorder, writes_timeline)
-    recorder = _recorder_order(scratch, record_options) if may_be_torch else None
+    recorder = _recorder_order(scratch, record_options, launch)
     if not writes_timeline and not (recorder and with_python_path(launch, recorder.folder)):
         return _with_command(plan, into_the_run_folder), []
 
@@ -276,6 +283,8 @@ def _with_our_folder(
         remark = "if the config file names a timeline, that one is not written: it goes to the run folder"
         remarks = [remark] if writes_timeline and launch.options("config-file") else []
         return replace(plan, scratch=scratch, into_the_run_folder=into_the_run_folder), remarks
+    if not writes_timeline and not (recorder and recorder.counts_steps):
+        return _with_command(plan, into_the_run_folder), []
     what, who = ("timeline", "Rank 0") if writes_timeline else ("recording", "Each rank")
     remark = (
         f"the {what} goes straight to the run folder, because {why}. "

@@ -67,7 +67,8 @@ def file_run(
 def _fetch(plan: Plan, remote: Remote, monitor: Monitor, has_succeeded: bool) -> list[str]:
     notes = monitor.shipper.finish(remote, monitor.job_ended)
     has_recorded = Path(plan.folder, TIMELINE).exists() or Path(plan.folder, TRACES).exists()
-    return [_NO_STEP] if has_succeeded and not notes and not has_recorded and not plan.script else notes
+    is_unrecorded = bool(plan.out_folder or plan.timeline) and not has_recorded and not plan.script
+    return [_NO_STEP] if has_succeeded and not notes and is_unrecorded else notes
 
 
 def _record_hosts(folder: Path, survey: ProbeOutput) -> dict[str, str]:

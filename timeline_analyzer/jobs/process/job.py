@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ...store.run import Outcome
+from ..hangs.examination import Examination
 from ..planning.plan import Plan
 from ..remote.ownership import MARKER, SCRIPT_MARKER
 from .orders import ENDING, PAUSING, Orders
@@ -26,7 +27,11 @@ TIMEOUT_EXIT_CODE = 124
 _LAUNCHER_GRACE_S = 8.0
 # A script's launchers must then still be filed.
 _FILING_OF_LAUNCHES_S = 90.0
-_POLL_S = 0.05
+# A job that still runs this long after a signal has dealt with it, and is examined again.
+_OUTLIVING_S = 60.0
+# Wrappers on several hosts reach the limit of --stop-if-hung within this time of each other.
+_OTHER_WRAPPERS_S = 5.0
+_POLL_S, _READING_LAUNCHES_S = 0.05, 1.0
 _PR_SET_PDEATHSIG = 1
 # A terminal sends these to a whole process group.
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, *PAUSING)
@@ -44,6 +49,7 @@ class Job:
     def __init__(self, plan: Plan, environment: dict[str, str], log: JobLog) -> None:
         self._plan, self._started = plan, time.monotonic()
         self.stopped_at: float | None = None  # when it was first asked to end
+        self._is_hung, self._launches_read_at = False, 0.0
         (out, job_out), (err, job_err) = os.pipe(), os.pipe()
         try:
             self._process = subprocess.Popen(
@@ -67,13 +73,19 @@ class Job:
     def is_late(self) -> bool:
         return self._plan.timeout_s is not None and time.monotonic() - self._started > self._plan.timeout_s
 
-    def watch(self, orders: Orders) -> Outcome:
+    def watch(self, orders: Orders, examination: Examination) -> Outcome:
         """After one signal, a job takes as long to end as it would without us. A second signal ends it."""
         unheard_by_launches: list[int] = []
+        has_looked, looked_at = False, 0.0
         while self._is_running():
             orders.wait(_POLL_S)
-            reason = self._reason_to_end(orders)
+            reason = self._reason_to_end(orders) or self._ended_for_a_hang(examination)
             self.stopped_at = (self.stopped_at or time.monotonic()) if reason or orders.endings() else None
+            if (reason or orders.endings()) and not has_looked:
+                has_looked, looked_at = True, time.monotonic()
+                examination.take_a_last_look(lambda: _has_a_second_signal(orders), self._is_hung)
+            elif has_looked and time.monotonic() - looked_at > _OUTLIVING_S:
+                examination.resume()
             if reason:
                 self._end(orders)
                 return reason
@@ -84,7 +96,23 @@ class Job:
             while unheard_by_launches and self._process.poll() is not None:
                 self._send_to_launches(unheard_by_launches.pop())
         orders.wait(0)
-        return self._outcome(orders.endings())
+        # With a wrapper on each host, the first one to end its ranks makes the others fail.
+        has_failed = self._process.returncode != 0 and not orders.endings()
+        of_the_hang = self._ended_for_a_hang(examination, has_ended=True) if has_failed or self._plan.script else None
+        return of_the_hang or self._outcome(orders.endings())
+
+    def _ended_for_a_hang(self, examination: Examination, has_ended: bool = False) -> Outcome | None:
+        limit_s, now = self._plan.stop_if_hung_s, time.monotonic()
+        if limit_s is None:
+            return None
+        if self._plan.script and (has_ended or now - self._launches_read_at > _READING_LAUNCHES_S):
+            self._launches_read_at, self._is_hung = now, examination.has_stopped_a_launch
+        hung_s = (
+            examination.last_hung_s + _OTHER_WRAPPERS_S if has_ended and examination.last_hung_s else examination.hung_s
+        )
+        self._is_hung = self._is_hung or hung_s >= limit_s
+        reason = f"the job was ended after it had hung for {limit_s:g} s"
+        return Outcome(status="timeout", exit_code=TIMEOUT_EXIT_CODE, reason=reason) if self._is_hung else None
 
     def _reason_to_end(self, orders: Orders) -> Outcome | None:
         endings = orders.endings()
@@ -154,6 +182,11 @@ class Job:
     def _reader_has_gone(self) -> None:
         """Without us, the launcher's own write would have raised this."""
         self._send(signal.SIGPIPE)
+
+
+def _has_a_second_signal(orders: Orders) -> bool:
+    orders.wait(0)
+    return len(orders.endings()) > 1
 
 
 def _interrupted(number: int) -> Outcome:

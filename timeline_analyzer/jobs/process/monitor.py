@@ -1,4 +1,4 @@
-"""What runs beside a job: a sampler on each host, and the shipper.
+"""What runs beside a job: a sampler on each host, the shipper, and the examination of a job that stands still.
 
 All of it runs in threads and processes of its own. What fails there becomes a note, and the job never notices.
 """
@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,12 +19,12 @@ from ...core.errors import InputError
 from ...hosts.probe_output import Reports
 from ...hosts.thinning import MOST_SAMPLE_BYTES
 from ...store.live import LIVE, Heartbeat, write_heartbeat
-from ...store.run import LOG, SAMPLES
+from ...store.run import SAMPLES
 from ...store.samples import SampleLog
+from ..hangs.examination import Examination
 from ..planning.plan import Plan
 from ..remote.helpers import Remote
 from ..remote.ownership import MARKER
-from ..remote.recorder import OUT
 from ..remote.survey import sampler_program
 from ..shipping.progress import Progress
 from ..shipping.shipper import Shipper
@@ -53,7 +55,8 @@ class Monitor:
         self._ended, self._ended_at = threading.Event(), 0.0
         self._problems: dict[str, str] = {}
         self._threads: list[threading.Thread] = []
-        self.progress, self._log_bytes = Progress(), 0
+        self.examination = Examination(plan, self._should_stop)
+        self.progress = Progress(self.examination.motion.hear_of_a_step)
         self.shipper = Shipper(plan, started, self.progress)
         self._follower = self.shipper.follower
 
@@ -65,7 +68,9 @@ class Monitor:
             tasks.append((self._follow, "shipper"))
         if self._plan.is_live:
             tasks.append((self._write_heartbeats, "heartbeat"))
-        if self._plan.is_live and self._plan.recorder:
+        if self._plan.is_live and self._plan.survey:
+            tasks.append((lambda: self.examination.run(self._ended), "examination"))
+        if self._plan.is_live and self._plan.out_folder:
             tasks.append((self._copy_traces, "traces"))
         with contextlib.suppress(OSError, RuntimeError):  # a full disk, or no more threads
             if self._plan.is_live:
@@ -75,7 +80,7 @@ class Monitor:
                 thread.start()
                 self._threads.append(thread)
 
-    def stop(self) -> None:
+    def stop(self, has_succeeded: bool) -> None:
         """Open MPI's launchers share a folder, which the last to end removes. So none may start before this returns."""
         self._ended_at = time.monotonic()
         self._ended.set()
@@ -83,6 +88,7 @@ class Monitor:
             self._follower.has_profiled.set()
         for thread in self._threads:
             thread.join()
+        self.examination.close(has_succeeded)
 
     @property
     def job_ended(self) -> float:
@@ -94,6 +100,8 @@ class Monitor:
             return notes
         if not self._has_samples and (problem := self._problems.get("sampler")):
             notes.append(f"the hosts were not sampled: {problem}")
+        if problem := self._problems.get("examination") or self.examination.problem:
+            notes.append(f"the ranks could not be examined for a hang: {problem}")
         if self._follower and not self._follower.has_heard and (problem := self._problems.get("shipper")):
             notes.append(f"the recording could not be followed or bounded while the job ran: {problem}")
         return notes
@@ -120,14 +128,17 @@ class Monitor:
             "run": plan.record.id,
             "timeline": plan.timeline,
             "not_before": self.shipper.timeline and self.shipper.timeline.not_before,
-            "recorder": plan.recorder and os.path.join(plan.recorder.folder, OUT),
+            "recorder": plan.out_folder,
+            "answers": self.examination.channel.ranks_folder,
+            "py_spy": shutil.which("py-spy", path=os.path.dirname(sys.executable)),
+            "unheard": os.fspath(self.examination.channel.unheard_folder),
         }
         remote = Remote(plan.user_launch(), _SILENCE_S, self._should_stop)
         is_local = remote.launch.runs_only_here()
         run = remote.run_here if is_local else remote.run
-        problem = run(
-            sampler_program(remote.launch, order, is_local), Reports(self._take_sample).take, is_transfer=True
-        )
+        problem = run(sampler_program(remote.launch, order, is_local), Reports(self._take).take, is_transfer=True)
+        if not self._ended.is_set() and problem:
+            self.examination.channel.forget_the_samplers()
         return problem or (None if self._plan.script else "no host showed a rank of the job to a Python 3.7 or later")
 
     def _follow(self) -> str | None:
@@ -140,9 +151,9 @@ class Monitor:
     def _write_heartbeats(self) -> None:
         while not self._ended.wait(_HEARTBEAT_S):
             stamp = self._follower.archive.stamp if self._follower else 0
-            quiet = self.progress.quiet(time.monotonic())
+            silent_s, is_examined = self.progress.silent_s(time.monotonic()), self.examination.ranks_answer
             with contextlib.suppress(OSError):
-                write_heartbeat(self._folder, Heartbeat(time.time(), quiet.seconds, stamp, quiet.is_idle))
+                write_heartbeat(self._folder, Heartbeat(time.time(), silent_s, stamp, is_examined))
 
     def _copy_traces(self) -> None:
         assert self._follower
@@ -151,6 +162,12 @@ class Monitor:
             self.shipper.copy_rank_files(Remote(self._plan.user_launch(), _SILENCE_S, self._should_stop))
         self._ended.wait()
 
+    def _take(self, message: dict[str, Any]) -> None:
+        if message["kind"] == "sample":
+            self._take_sample(message)
+        else:
+            self.examination.take(message)
+
     def _take_sample(self, sample: dict[str, Any]) -> None:
         del sample["kind"]
         has_files = sample.pop("has_step_times", False) or sample.get("has_timeline")
@@ -158,16 +175,9 @@ class Monitor:
             self._follower.host = sample["host"]
         # A script without ranks may only wait for a job that it has handed to a scheduler.
         is_the_job = bool(sample["ranks"]) or not self._plan.script
-        has_printed, is_idle = self._has_printed(), sample.pop("is_idle", False)
-        self.progress.hear_of_work(sample["host"], is_idle and is_the_job and not has_printed)
+        self.examination.take_sample(sample, is_idle=sample.pop("is_idle", False) and is_the_job)
+        sample.pop("motion", None)
         if sample["ranks"]:
             self._has_samples = True
             with contextlib.suppress(OSError):  # a full disk
                 self._samples.add(sample | {"heard": round(time.time(), 3)})
-
-    def _has_printed(self) -> bool:
-        """Since the last call."""
-        before = self._log_bytes
-        with contextlib.suppress(OSError):
-            self._log_bytes = (self._folder / LOG).stat().st_size
-        return self._log_bytes != before

@@ -73,8 +73,8 @@ def _after_losing_the_supervisor(plan: Plan) -> Ended:
 
     folder = Path(plan.folder)
     notes = [f"the timeline, if any, is still at {plan.timeline} on rank 0's host"] if plan.timeline else []
-    if plan.recorder and not plan.timeline:
-        notes.append(f"the traces, if any, are still in {plan.recorder.folder} on their hosts")
+    if plan.out_folder and not plan.timeline:
+        notes.append(f"the traces, if any, are still in {plan.out_folder} on their hosts")
     outcome = Outcome(
         status="wrapper-killed", exit_code=128 + signal.SIGKILL, reason="the process that watched the job was killed"
     )

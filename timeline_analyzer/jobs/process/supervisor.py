@@ -57,15 +57,14 @@ def keep(plan: Plan, orders: Orders) -> Ended:
         answer_launches(environment.get(FOLDER_VARIABLE))
         job, outcome = _run(plan, environment, log, orders, monitor)
     ended = time.monotonic()
-    quiet = monitor.progress.quiet((job and job.stopped_at) or ended)
     record = replace(
         plan.record,
         outcome=replace(outcome, seconds=round(time.time() - started, 3)),
-        silent_s=quiet.seconds,
-        was_idle=quiet.is_idle,
+        silent_s=monitor.progress.silent_s((job and job.stopped_at) or ended),
+        was_examined=monitor.examination.ranks_answer,
     )
     _write(plan, replace(record, is_being_filed=True))
-    monitor.stop()
+    monitor.stop(outcome.succeeded)
 
     limit_s = USUAL_LIMIT_S if outcome.status == "exited" else max(_AFTER_A_STOP_S, _SLOWNESS_FACTOR * answer_s)
     remote = Remote(plan.user_launch(), limit_s, lambda: orders.cuts_filing_short(ended))
@@ -139,7 +138,7 @@ def _run(
         reason = f"{plan.command.argv[0]} could not be started: {error.strerror}"
         return None, Outcome(status="not-started", exit_code=_NOT_STARTED_EXIT_CODE, reason=reason)
     monitor.start()
-    return job, job.watch(orders)
+    return job, job.watch(orders, monitor.examination)
 
 
 def _show_the_last_output(job: Job, outcome: Outcome, orders: Orders, ended: float) -> None:

@@ -29,7 +29,7 @@ exit 0
 _REMOVE = r"""
 [ ! -L "$1" ] && [ -O "$1" ] || exit 0
 [ -z "$2" ] || rm -rf -- "$1/$2" "$1/$3"
-rmdir -- "$1/$3/out" 2>/dev/null && rm -rf -- "${1:?}/$3"
+{ [ ! -e "$1/$3/out" ] || rmdir -- "$1/$3/out" 2>/dev/null; } && rm -rf -- "${1:?}/$3"
 rmdir -- "$1" 2>/dev/null
 exit 0
 """

@@ -18,11 +18,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from ...store.run import NCCL_DUMP
 from ..remote.helpers import Remote, shell_script
 
 # The name under which the timeline travels.
 TIMELINE_NAME = "timeline"
-RANK_FILES = ("rank-*.json", "rank-*.steps")
+RANK_FILES = ("rank-*.json", "rank-*.steps", f"{NCCL_DUMP}*")
 
 # `each` calls its argument with the name and the path of every wanted file on this host.
 _EACH = r"""
@@ -31,7 +32,7 @@ shift 3
 each() {
   if [ -f "$timeline" ] && [ "$(date -r "$timeline" +%s)" -ge "$not_before" ]; then "$1" timeline "$timeline"; fi
   [ -O "$folder" ] || return 0
-  for path in "$folder"/rank-*.json "$folder"/rank-*.steps; do
+  for path in "$folder"/rank-*.json "$folder"/rank-*.steps "$folder"/rank-dump-*; do
     if [ -f "$path" ]; then "$1" "${path##*/}" "$path"; fi
   done
 }

@@ -19,7 +19,6 @@ from ...store.run import STEP_LOG, TIMELINE
 from ..planning.plan import Plan
 from ..remote.helpers import Remote
 from ..remote.ownership import MARKER
-from ..remote.recorder import OUT
 from ..remote.survey import shipper_program
 from .archive import Archive
 from .progress import Progress
@@ -39,7 +38,7 @@ class Follower:
 
     def __init__(self, plan: Plan, timeline: TimelineSource | None, progress: Progress) -> None:
         self._plan, self._timeline, self._progress = plan, timeline, progress
-        self._recorder = os.path.join(plan.recorder.folder, OUT) if plan.recorder else None
+        self._recorder = plan.out_folder
         self._is_in_the_run_folder = bool(timeline and timeline.is_at(Path(plan.folder, TIMELINE)))
         limit_bytes = plan.max_timeline_bytes
         if limit_bytes and self._is_in_the_run_folder:
@@ -137,7 +136,8 @@ class Follower:
 
     def _take(self, report: dict[str, Any]) -> None:
         data = report["text"].encode("latin-1")
-        self._progress.hear(has_grown=bool(data) or any('"steps"' in text for text in report["steps"].values()))
+        has_steps = any('"steps"' in text for text in report["steps"].values())
+        self._progress.hear(has_grown=bool(data) or has_steps, has_moved=has_steps or b'"ph": "E"' in data)
         self._punch_error = report["problem"] or self._punch_error
         if self._needs_a_new_shipper or report["number"] < self._next_report:
             return

@@ -17,7 +17,6 @@ from ...store.files import new_file
 from ...store.run import TIMELINE, TRACES
 from ..planning.plan import Plan
 from ..remote.helpers import Remote
-from ..remote.recorder import OUT
 from ..remote.scratch import remove_scratch
 from .copying import RANK_FILES, TIMELINE_NAME, Wanted, copies_of
 from .following import Follower
@@ -42,10 +41,10 @@ class Shipper:
         self._plan, self._folder = plan, Path(plan.folder)
         self._target, self._traces = self._folder / TIMELINE, self._folder / TRACES
         self.timeline = TimelineSource.of(plan, started)
-        self._rank_folder = os.path.join(plan.recorder.folder, OUT) if plan.recorder else ""
+        self._rank_folder = plan.out_folder or ""
         is_users_in_place = self.timeline and not self.timeline.is_ours and self.timeline.is_at(self._target)
         followed = self.timeline if plan.is_live and not is_users_in_place else None
-        has_step_times = plan.recorder and (plan.is_live or plan.survey)
+        has_step_times = plan.out_folder and (plan.is_live or plan.survey)
         self.follower = Follower(plan, followed, progress) if followed or has_step_times else None
 
     def copy_rank_files(self, remote: Remote) -> None:

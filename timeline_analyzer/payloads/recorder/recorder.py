@@ -49,6 +49,9 @@ class Recorder:
         os.register_at_fork(after_in_child=self._leave_the_child_alone)
         register(after_update)
 
+    def count_steps(self) -> int:
+        return self._steps
+
     def _safely(self, action: Callable[..., None], *arguments: Any) -> None:
         if self._is_off:
             return

@@ -1,4 +1,4 @@
-"""Python runs this at its start. It waits for `import torch`, and runs the sitecustomize that it hides.
+"""Python runs this at its start. It starts the responder, waits for `import torch`, and runs the file that it hides.
 
 Every Python of the job reads it. So it imports little, and its syntax is valid from Python 3.0 on.
 """
@@ -12,12 +12,26 @@ if TYPE_CHECKING:
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 PACKAGE = "hvd_timeline_recorder"
+# The wrapper makes these folders only for the parts that it wants.
+STEPS_FOLDER, ANSWERS_FOLDER = os.path.join(FOLDER, "out"), os.path.join(FOLDER, "answers")
+RANK_VARIABLES = (
+    ("RANK", "LOCAL_RANK"),
+    ("HOROVOD_RANK",),
+    ("OMPI_COMM_WORLD_RANK",),
+    ("PMI_RANK",),
+    ("PMIX_RANK",),
+    ("PALS_RANKID",),
+    ("SLURM_PROCID", "SLURM_STEP_ID"),
+)
 
 
 class TorchFinder:
     """Lets the usual finders find torch, and starts the recorder when it has been imported."""
 
     is_hvd_timeline = True
+
+    def __init__(self, responder: "Any") -> None:
+        self.responder = responder
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name != "torch":
@@ -32,22 +46,62 @@ class TorchFinder:
             load(module)
             if module.__name__ == "torch" and self in sys.meta_path:
                 sys.meta_path.remove(self)
-                start_recorder(module)
+                start_in_torch(module, self.responder or start_responder(None))
 
         spec.loader.exec_module = load_and_record
         return spec
 
 
-def start_recorder(torch: "Any") -> None:
-    try:
-        from importlib import import_module
-
+def own_module(name: str) -> "Any":
+    if PACKAGE not in sys.modules:
         package = type(sys)(PACKAGE)
         package.__path__ = [os.path.join(FOLDER, PACKAGE)]
         sys.modules[PACKAGE] = package
-        import_module(PACKAGE + ".recorder").Recorder(torch, FOLDER).install()
+    __import__(PACKAGE + "." + name)
+    return sys.modules[PACKAGE + "." + name]
+
+
+def rank_by_the_environment() -> "int | None":
+    """Each rank variable counts only together with the names beside it."""
+    for names in RANK_VARIABLES:
+        if all(name in os.environ for name in names) and os.environ[names[0]].isdecimal():
+            return int(os.environ[names[0]])
+    return None
+
+
+def start_responder(rank: "int | None") -> "Any":
+    try:
+        if not os.path.isdir(ANSWERS_FOLDER):
+            return None
+        responder = own_module("responder").Responder(ANSWERS_FOLDER, rank)
+        responder.install()
+        return responder
     except Exception:
-        return  # the job runs without it
+        return None  # the job runs without it
+
+
+def start_in_torch(torch: "Any", responder: "Any") -> None:
+    for start in (start_recorder, follow_collectives):
+        try:
+            start(torch, responder)
+        except Exception:
+            continue  # the job runs without it
+
+
+def start_recorder(torch: "Any", responder: "Any") -> None:
+    if not os.path.isdir(STEPS_FOLDER):
+        return
+    recorder = own_module("recorder").Recorder(torch, FOLDER)
+    recorder.install()
+    if responder:
+        responder.count_steps = recorder.count_steps
+
+
+def follow_collectives(torch: "Any", responder: "Any") -> None:
+    if responder:
+        responder.torch = own_module("torch_waits").TorchWaits(torch)
+    if responder and os.path.isdir(STEPS_FOLDER):
+        own_module("torch_waits").keep_nccls_dumps(STEPS_FOLDER)
 
 
 def run_the_hidden_one() -> None:
@@ -65,5 +119,6 @@ def run_the_hidden_one() -> None:
 if __name__ == "sitecustomize":
     # A wrapped command can hold another one. Then only the inner one records.
     if not any(hasattr(finder, "is_hvd_timeline") for finder in sys.meta_path):
-        sys.meta_path.insert(0, TorchFinder())
+        own_rank = rank_by_the_environment()
+        sys.meta_path.insert(0, TorchFinder(None if own_rank is None else start_responder(own_rank)))
     run_the_hidden_one()

@@ -1,4 +1,4 @@
-"""Whether the job's processes on this host do anything at all. That tells a hang at the start from a slow start."""
+"""Whether the job's processes on this host do anything at all. A job without steps is examined when they do not."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import re
 from typing import NamedTuple
 
-from .processes import read_bytes, status_of
+from .processes import io_counts, read_bytes, status_of
 
 # A rank that polls for its peers takes up to about a tenth of a core, and sleeps again after some microseconds.
 # One that computes takes more, or on a crowded host at least runs long between two sleeps.
@@ -32,23 +32,23 @@ class Activity:
     def __init__(self) -> None:
         self._last: dict[int, _Totals | None] = {}
 
-    def is_idle(self, pids: list[int], elapsed_s: float) -> bool:
-        """Since the last call. What cannot be seen is never idle.
+    def is_idle(self, pids: list[int], elapsed_s: float, own_threads: dict[int, int | None] | None = None) -> bool:
+        """Since the last call. What cannot be seen is never idle. What our own threads write does not count.
 
         Without a Python among them, these processes may be only the clients of a container or a queue.
         """
-        last, now = self._last, {pid: _totals_of(pid) for pid in pids}
+        last, now = self._last, {pid: _totals_of(pid, (own_threads or {}).get(pid)) for pid in pids}
         self._last = now
         if now.keys() != last.keys():
             return False
         return all(_has_rested(last[pid], now[pid], elapsed_s) for pid in pids) and any(map(_is_python, pids))
 
 
-def _totals_of(pid: int) -> _Totals | None:
+def _totals_of(pid: int, own_thread: int | None) -> _Totals | None:
     status, times = status_of(pid), read_bytes(f"/proc/{pid}/schedstat").split()
     sleeps = re.search(rb"\nvoluntary_ctxt_switches:\s*(\d+)", read_bytes(f"/proc/{pid}/status"))
-    words = read_bytes(f"/proc/{pid}/io").split()
-    counts = {words[place]: int(words[place + 1]) for place in range(0, len(words) - 1, 2)}
+    counts = io_counts(f"/proc/{pid}")
+    counts.subtract(io_counts(f"/proc/{pid}/task/{own_thread}"))
     if not status or len(times) != 3 or not sleeps or not counts:
         return None
     return _Totals(

@@ -19,6 +19,7 @@ from typing import Any
 from ..probe import emit, host_name
 from .activity import Activity
 from .cores import Cores
+from .examiner import Examiner
 from .gpus import Gpus
 from .network import Interfaces, rated_gbit_s, sample_ports
 from .processes import JobProcesses
@@ -39,10 +40,10 @@ def _ticks(job: JobProcesses) -> Iterator[float]:
             return
         time.sleep(_INTERVAL_S)
     while True:
-        now, cpu_s = time.monotonic(), time.process_time()
+        now, cpu_s = time.monotonic(), time.thread_time()
         yield now - last
         last = now
-        interval_s = max(_INTERVAL_S, (time.process_time() - cpu_s) / _CPU_SHARE) * random.uniform(0.8, 1.2)
+        interval_s = max(_INTERVAL_S, (time.thread_time() - cpu_s) / _CPU_SHARE) * random.uniform(0.8, 1.2)
         while time.monotonic() < now + interval_s:
             time.sleep(max(min(_POLL_S, now + interval_s - time.monotonic()), 0))
             if not job.is_running():
@@ -63,17 +64,33 @@ def _files(order: dict[str, Any]) -> dict[str, Any]:
     return {}
 
 
+def _examiner(order: dict[str, Any]) -> Examiner | None:
+    with contextlib.suppress(OSError):
+        if order["answers"]:
+            examiner = Examiner(order["answers"], order["unheard"], order["py_spy"])
+            examiner.start()
+            return examiner
+    return None
+
+
 def main() -> None:
     order = json.loads(sys.argv[1])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     job, logs = JobProcesses(order["marker"], order["run"]), StepLogs(order["recorder"])
     cores, interfaces, gpus = Cores(), Interfaces(), Gpus()
     activity, rates = Activity(), rated_gbit_s()
+    examiner = _examiner(order)
     with contextlib.closing(gpus):
         for elapsed_s in _ticks(job):
             job.refresh()
             logs.refresh()
-            ranks, owners = job.ranks(logs.ranks), gpus.of_process()
+            ranks, owners = (
+                job.ranks({**logs.ranks, **(examiner.ranks_by_torch if examiner else {})}),
+                gpus.of_process(),
+            )
+            if examiner:
+                examiner.follow(job.pids, ranks)
+            is_idle = activity.is_idle(job.pids, elapsed_s, examiner.own_threads if examiner else None)
             sample = {
                 "kind": "sample",
                 "host": host_name(),
@@ -86,8 +103,11 @@ def main() -> None:
                 "gpu_of_rank": {str(rank): owners[pid] for rank, own in ranks.items() for pid in own if pid in owners},
                 **_files(order),
                 "has_step_times": 0 in logs.ranks.values(),
-                "is_idle": activity.is_idle(job.pids, elapsed_s) and not gpus.is_loaded,
+                "is_idle": is_idle and not gpus.is_loaded,
+                "motion": examiner.motion if examiner else {},
                 "own_s": time.process_time(),
                 "time": time.time(),
             }
             emit(_brief(sample), pause_s=0)
+    if examiner:
+        examiner.report_the_end()

@@ -8,18 +8,19 @@ from dataclasses import replace
 from ....core.finding_ids import FindingId
 from ....core.findings import Severity
 from ....core.settings import Settings
-from ....core.units import counted
+from ....core.stacks import Stack, own_frame
+from ....core.units import counted, format_ranks
 from ....logs.errors.record import LoggedError
 from ....logs.errors.rules import Role, known_rules
 from ....logs.facts import Kind
 from ...evidence import Evidence
 from ...failure.first_error import FirstError, first_error, is_alike
-from ...failure.places import failed_first, has_victims, place_of
-from ...failure.timeouts import read_timeouts
+from ...failure.places import Place, failed_first, has_victims, place_of
+from ...failure.raised import who_raised
+from ...failure.timeouts import TIMEOUT, with_the_waits
 from ...faults import Fault, Words, note
 from ...shown_settings import not_yet_set
 from ...silence import long_silence
-from ...transport.single_host import world_size
 
 # A hang and a missing transport have detectors of their own, which say more.
 PRECEDENCE = 1
@@ -31,10 +32,6 @@ _NO_REASON_ADVICE = (
     "Give the logs of all ranks, with their standard error. If none shows an error, read `dmesg` on the hosts."
 )
 _TAG_ADVICE = "To see each line's rank, give mpirun --tag-output, mpiexec -l, srun --label, or torchrun --tee 3."
-_AT_START_ADVICE = (
-    "This was the job's first collective, so the ranks may never have reached each other. Check the network first, "
-    "with nccl-tests or `hvd-timeline doctor`."
-)
 
 
 def detect(evidence: Evidence) -> Iterator[Fault]:
@@ -52,8 +49,8 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         summary = "The log holds a line that looks like an error, and does not show whether the job went on."
         words = Words(summary, [first.error.line.quote()], settings=_settings(first.error, evidence))
         yield _fault(FindingId.LOGGED_ERROR, "note", words, first.error, evidence)
-    elif context.was_stopped and not evidence.replay:
-        advice = "If it hung, look at its ranks with `py-spy dump` before you stop it again."
+    elif context.was_stopped and not evidence.replay and not evidence.snapshot:
+        advice = "If it hung, look at its ranks with `hvd-timeline stacks RUN` before you stop it again."
         yield note(FindingId.JOB_STOPPED, "The job did not end by itself.", advice)
 
 
@@ -87,7 +84,7 @@ def _is_alive(evidence: Evidence) -> bool:
     """Whether the job works now, or did so until it was stopped."""
     context = evidence.context
     was_making_steps = context.silent_s is not None and evidence.replay is not None
-    return (context.is_running or was_making_steps) and not long_silence(evidence)
+    return (context.is_running or was_making_steps) and not long_silence(evidence) and not evidence.snapshot
 
 
 def _fault(name: FindingId, severity: Severity, words: Words, error: LoggedError, evidence: Evidence) -> Fault:
@@ -116,6 +113,14 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
     else:
         summary = f"The job died: {_meaning(error)}"
     place, blamed = place_of(error, facts), failed_first(facts, error.line.file)
+    raisers, frames = who_raised(error, evidence.raised), error.frames
+    if raisers and place.rank not in [one.rank for one in raisers]:
+        place = Place(raisers[0].host, raisers[0].rank)
+    frames = raisers[0].frames if raisers else frames
+    if len(raisers) > 1:
+        lines.append(f"{format_ranks(sorted(one.rank for one in raisers))} raised it at the same line")
+    if (frame := own_frame(frames)) and error.rule.role is not Role.FOLLOWS and error.rule.name != TIMEOUT:
+        summary += f" It was raised at {frame}."
     ranks, hosts = [] if place.rank is None else [place.rank], [place.host] if place.host else []
     is_anyones = not place and not _is_an_end(error) and has_victims(facts, error.line.file)
     if blamed and is_anyones and error.rule.role is not Role.FOLLOWS:
@@ -125,25 +130,22 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
     elif place.rank is None and blamed and place.host in ("", blamed.host):
         summary += f" The first process to fail was {blamed}."
         ranks, hosts = [blamed.rank or 0], [blamed.host] if blamed.host else []
+    elif place and error.rule.name == TIMEOUT:
+        lines.append(f"that was logged by {place}" if place.rank is not None else f"logged {place}")
     elif place.rank is not None and error.rule.name and not _is_an_end(error):
         summary += f" That was logged by {place}."
     elif place:
         summary += f" That was {place}."
-    if error.rule.name == "collective-timeout":
-        timed_out = [other for other in errors if other.rule.name == error.rule.name and not other.survived]
-        timeouts = read_timeouts(timed_out, world_size(facts, evidence.context))
-        lines[1:1] = timeouts.remarks
-        ranks, hosts = timeouts.suspects, []  # the rank that logs a timeout is its victim
-        if timeouts.is_at_start:
-            advice = f"{_AT_START_ADVICE} {advice}"
-    return Fault(
+    fault = Fault(
         id=error.rule.finding,
         severity="warning" if doubt or error.rule.name == "cancelled" else "critical",
         words=Words(summary, lines + _other_errors(first, errors), advice, _settings(error, evidence)),
         cause=error.rule.name or None,
         ranks=ranks,
         hosts=hosts,
+        stacks=[Stack(ranks, list(frames))] if frames else [],
     )
+    return with_the_waits(fault, error, evidence) if error.rule.name == TIMEOUT else fault
 
 
 def _doubt(error: LoggedError, has_died: bool, evidence: Evidence) -> str:
@@ -156,6 +158,8 @@ def _doubt(error: LoggedError, has_died: bool, evidence: Evidence) -> str:
         return "Another of the logs shows that training reached its end."
     if has_died:
         return ""
+    if who_raised(error, evidence.raised):
+        return "It ended its rank."
     if error.rule.role.may_be_fatal:
         return "The job may have ended there, or the program may have handled it."
     return "Nothing shows that the job went on after it."
