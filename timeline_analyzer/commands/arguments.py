@@ -26,6 +26,17 @@ def seconds(text: str) -> float:
     return value
 
 
+def duration(text: str) -> float:
+    """In seconds. "10:00" is refused, since it could be minutes or hours."""
+    import pytimeparse2
+
+    is_clear = len(text) < 60 and text.count(":") != 1 and not text.lstrip().startswith("-")
+    value = (float(text) if re.fullmatch(r"\d+\.?\d*", text) else pytimeparse2.parse(text)) if is_clear else None
+    if not isinstance(value, (int, float)) or not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time above 0: write it as in 90s, 10m or 1h30m")
+    return float(value)
+
+
 def share(text: str) -> float:
     found = re.fullmatch(r"(\d{1,6}(?:\.\d*)?|\.\d+) ?%", text.strip())
     if not found:

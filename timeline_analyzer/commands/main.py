@@ -22,6 +22,7 @@ from .printing.output import open_closed_streams, say, silence
 _COMMANDS = {
     "analyze": "diagnose a timeline, a job's log, or a run folder",
     "watch": "follow a running job, and report faults as they begin",
+    "stacks": "show where every rank of a running job is now",
     "forecast": "say what a faster link, fp16, accumulation or more hosts would give",
     "run": "run a job under its launcher, record it and diagnose it",
     "env": "print the variables to set by hand, under a launcher that cannot be wrapped",

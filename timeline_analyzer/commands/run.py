@@ -19,7 +19,7 @@ from ..launchers.quoting import quote
 from ..reports.rendering.document import Document
 from ..store.run import RunRecord, claim_folder, is_filed
 from ..store.run_parts import claim_part, earlier_parts, finished_at_s, is_unfinished, parts_in, unfinished_parts
-from .arguments import add_fail_on_argument, seconds
+from .arguments import add_fail_on_argument, duration, seconds
 from .gate import gate_status
 from .printing.output import add_redact_argument, print_document, redactor_for, say, silence
 from .printing.progress import reading_progress
@@ -60,6 +60,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the most disk for the timeline, such as 200MB, or none (default: 1GB)",
     )
     parser.add_argument("--timeout", type=seconds, metavar="S", help="end the job after this long, and exit 124")
+    parser.add_argument(
+        "--stop-if-hung",
+        type=duration,
+        metavar="DURATION",
+        help="end a job that has hung for this long, such as 5m, and exit 124",
+    )
     for flag, what in (("--mca", "an MCA parameter"), ("--env", "a variable")):
         parser.add_argument(
             flag, action="append", default=[], type=_assignment, metavar="NAME=VALUE", help=f"set {what} on every rank"
@@ -107,6 +113,7 @@ def execute(args: argparse.Namespace) -> int:
     from ..jobs.process.runner import run_job
     from ..launchers.detect import parse_launch
     from ..launchers.script import Script
+    from .printing.hangs import telling_of_hangs
 
     launch = parse_launch(args.command)
     require_program(launch)
@@ -130,6 +137,7 @@ def execute(args: argparse.Namespace) -> int:
         max_timeline_bytes=args.max_timeline,
         window=args.profile_steps or usual.window,
         profile_bytes=args.profile_memory or usual.profile_bytes,
+        stop_if_hung_s=args.stop_if_hung,
     )
     plan, remarks = plan_run(launch, folder, record_options)
     for remark in remarks:
@@ -146,10 +154,11 @@ def execute(args: argparse.Namespace) -> int:
     for number in PASSED_ON:  # they are for the job, also when it has just ended
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda *_: None)
-    ended = run_job(replace(plan, timeout_s=args.timeout))
+    with telling_of_hangs(folder, args):
+        ended = run_job(replace(plan, timeout_s=args.timeout))
     # From here on only --fail-on may change the job's status: not a closed terminal, a full disk or Ctrl-C.
     result = None
-    is_awaited = bool(ended.signal or args.timeout)
+    is_awaited = bool(ended.signal or args.timeout or args.stop_if_hung)
     try:
         whole = args.out if is_part and args.out else folder
         may_wait = whole != folder and not ended.signal and ended.record.outcome.status == "exited"

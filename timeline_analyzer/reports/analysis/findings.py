@@ -17,6 +17,7 @@ _NEED_EVIDENCE = (
     FindingId.DAMAGED_TIMELINE,
     FindingId.DAMAGED_LOG,
     FindingId.LOGGED_ERROR,
+    FindingId.NO_PROGRESS,
     FindingId.THROUGHPUT_UNKNOWN,
     FindingId.UNEXPLAINED_WAIT,
     FindingId.SLOW_TRANSFER,

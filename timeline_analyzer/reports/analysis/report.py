@@ -18,6 +18,7 @@ from ...logs.facts import Kind
 from ...recording.history import time_of_day
 from ..rendering.document import Block, Callout, Code, Document, Heading, Paragraph, Table
 from ..rendering.pictures import PHASE_LABELS
+from ..stacks import stack_blocks
 from .findings import cost_in_words, group_callout, headline, of_step
 from .history import load_table, running_in_words, stretches_table
 from .profile import phases_table, recorder_in_words
@@ -54,6 +55,7 @@ def analysis_document(study: Study, detailed: bool = False) -> Document:
     blocks: list[Block] = [*alarms] if alarms else [Paragraph(_without_alarm(analysis), strong=True)]
     if alarms:
         blocks += _total_loss(analysis)
+    blocks += _stacks(analysis, detailed)
     blocks += _lateness(analysis, detailed)
     blocks += map(Paragraph, _facts(study))
     if not detailed:
@@ -95,6 +97,13 @@ def _priced_causes(analysis: Analysis) -> list[Finding]:
     return [finding for finding in analysis.findings if finding.cost_ms_per_step is not None and not finding.caused_by]
 
 
+def _stacks(analysis: Analysis, detailed: bool) -> Iterator[Block]:
+    """On one screen, a hang shows only its culprit's. A traceback is in the log already."""
+    for finding in analysis.findings:
+        is_a_stall = finding.id == FindingId.STALLED_RANK
+        yield from stack_blocks(finding.stacks if detailed else finding.stacks[:1] if is_a_stall else [], {})
+
+
 def _total_loss(analysis: Analysis) -> Iterator[Block]:
     """Faults can overlap, so their total is not the sum of their costs."""
     steps, causes = analysis.steps, _priced_causes(analysis)
@@ -130,6 +139,8 @@ def _without_alarm(analysis: Analysis) -> str:
         return f"No large fault shows in {counted(steps.measured, 'step')}, but that is too few to be sure."
     if steps and steps.measured >= FEW_STEPS and steps.mean_ms and steps.lost_ms is not None:
         return _small_losses(analysis, steps.lost_ms, steps.mean_ms)
+    if FindingId.NO_PROGRESS in ids:
+        return "This does not show whether the job hangs, but it shows where to look."
     if analysis.timeline:
         return _ONLY_TIMED if analysis.recorder else "No diagnosis: the timeline holds too few steps."
     if any(finding.id == FindingId.DAMAGED_LOG for finding in analysis.findings):
