@@ -16,6 +16,7 @@ _CURES = {
     "input": "Look at the sample that it loads, and at the files that it reads. Start the workers with "
     '`multiprocessing_context="spawn"` if they use a lock or a library\'s threads. `num_workers=0` shows the fault '
     "in the rank itself, and the DataLoader's `timeout` turns the hang into an error.",
+    "tf.data": "Look at the sample that it loads, and at the files that it reads. Give that call a timeout.",
     "spinning": "Look at the condition that should end that loop, and at why only this rank does not meet it.",
     "stopped": "Detach the debugger or the profiler, or let the process go on with `kill -CONT`.",
     "silent": "Check that the host is up, and that its links work. If it is down, start the job again without it.",

@@ -62,6 +62,7 @@ class Doing:
     is_working: bool = False
     pause: str | None = None  # "checkpoint", "evaluation" or "compilation"
     may_end: bool = False  # it gets no further now, but nothing shows that it never will
+    is_in_one_call: bool = False  # for as long as it was seen
     waits_for_input: bool = False
 
     @property
@@ -79,7 +80,7 @@ def doing_of(state: RankState | None, shared: Collection[tuple[str, str]] = ()) 
     if process.state == "stopped":
         return Doing("stopped", "is stopped by a signal or a debugger", process.frames)
     if thread := stuck_input_thread(process):
-        return Doing("blocked", "waits for its input pipeline, which is", thread, waits_for_input=True)
+        return Doing("blocked", "waits for its input pipeline, which is blocked", thread, waits_for_input=True)
     if waits_for_input(process.frames):
         return _of_the_loader(state, process)
     helpers_work = any(worker.cpu_cores >= _WORKING_CORES for worker in state.workers) or process.has_moving_thread
@@ -134,7 +135,13 @@ def _of_a_process(process: Process, shared: Collection[tuple[str, str]], helpers
         return Doing(None, words, frames, pause=pause)
     if is_busy:
         words = "is in a call that holds the GIL" if process.holds_gil else "runs, and gets no further,"
-        return Doing("blocked" if process.holds_gil else "spinning", words, frames, may_end=not is_open_loop)
+        return Doing(
+            "blocked" if process.holds_gil else "spinning",
+            words,
+            frames,
+            may_end=not is_open_loop,
+            is_in_one_call=is_in_one_call,
+        )
     counts_its_tries = not is_in_one_call and process.is_in_open_loop is False
     words = _blocked_words(process, is_in_one_call)
     return Doing("blocked", words, frames, pause=pause, may_end=bool(pause) or counts_its_tries)
@@ -175,6 +182,6 @@ def _blocked_words(process: Process, is_in_one_call: bool) -> str:
         return "sleeps" if is_in_one_call else "sleeps in a loop"
     inner = [frame for frame in process.frames[-3:] if is_standard(frame.file)]
     names = [*process.methods, *(frame.function for frame in inner)]
-    awaited = [_SYNCHRONISES[name] for name in names if name in _SYNCHRONISES]
-    awaited += [words for frame in inner for pattern, words in _BY_STANDARD_FILE if pattern.search(frame.file)]
+    awaited = [words for frame in inner for pattern, words in _BY_STANDARD_FILE if pattern.search(frame.file)]
+    awaited += [_SYNCHRONISES[name] for name in names if name in _SYNCHRONISES]
     return f"waits for {awaited[0]}" if awaited else "is blocked"

@@ -8,6 +8,7 @@ Many ranks wait in one collective for many others. The collective is a node betw
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -18,9 +19,10 @@ from ...core.stacks import own_frame
 from .calls import Call, Kind, call_of
 
 # Some ranks can finish these before others have begun them.
-_ENDS_UNEVENLY = ("broadcast", "reduce", "gather", "scatter")
+_ENDS_UNEVENLY = re.compile(r"(?:broadcast|reduce|gather|scatter)(?:oop)?")
 # Ranks may put different amounts into these.
-_ANY_SIZES = ("all_to_all", "alltoall", "gather", "scatter", "barrier", "all_gather", "allgather")
+_ANY_SIZES = re.compile(r"alltoall\w*|gather|scatter|barrier|allgather")
+# A rank waits in a call once it has been there for this long.
 _STILL_S = 2.0
 
 
@@ -61,6 +63,7 @@ class WaitGraph:
         self.waits: dict[int, Wait] = {}
         self._edges: dict[Hashable, set[Hashable]] = defaultdict(set)
         self._left_behind: set[int] = set()
+        self._unplaced: set[int] = set()  # they wait, and nothing shows for whom
         self._sides: list[list[list[int]]] = []  # for each collective on which its members disagree
         self._calls = {rank: call_of(state) for rank, state in self.states.items()}
         for rank, state in self.states.items():
@@ -86,18 +89,28 @@ class WaitGraph:
             return Blame(Pattern.LEFT_BEHIND, left_behind, left_behind)
         if self._sides:
             return Blame(Pattern.DIFFERENT, sorted({rank for sides in self._sides for rank in self._odd(sides)}))
-        if not has_lost_packets and (circle := self._circle()):
-            is_by_kind = all(self._is_unnumbered_collective(rank) for rank in self.waits)
-            return (
-                Blame(Pattern.DIFFERENT, self._odd(self._sides_by_call()))
-                if is_by_kind
-                else Blame(Pattern.CIRCLE, circle)
-            )
+        if not has_lost_packets and (circle := self._circle() or self._in_lone_transfers()):
+            return self._of_a_circle(circle)
         if self._snapshot.absences and not declared:
             return Blame(Pattern.ABSENT)  # a library says that a rank is missing, and not which
         if unseen:
             return Blame(Pattern.UNSEEN, sorted(unseen))
         return Blame(Pattern.TOGETHER if self.waits else Pattern.NOBODY_WAITS)
+
+    def _of_a_circle(self, circle: list[int]) -> Blame:
+        """A wait that only a stack shows has an edge to each rank that it may be for. So its circle is too wide."""
+        in_transfers = [rank for rank in circle if _is_in_a_transfer(self.waits[rank])]
+        if any(rank in self._unplaced for rank in in_transfers):
+            return Blame(Pattern.CIRCLE, in_transfers if len(in_transfers) > 1 else circle)
+        if in_transfers or all(self.waits[rank].operation for rank in circle):
+            return Blame(Pattern.CIRCLE, circle)
+        return Blame(Pattern.DIFFERENT, self._odd(self._sides_by_call()))
+
+    def _in_lone_transfers(self) -> list[int]:
+        """All ranks, if all of them receive or all of them send. Then their peers do not matter."""
+        names = [wait.call.name if wait.call else "" for wait in self.waits.values()]
+        is_one_sided = any(all(word in name and "sendrecv" not in name for name in names) for word in ("send", "recv"))
+        return sorted(self.waits) if is_one_sided and len(self.waits) == len(self.everyone) > 1 else []
 
     @property
     def is_inside_frameworks(self) -> bool:
@@ -163,6 +176,8 @@ class WaitGraph:
                 if of_rank[rank][0].number == number and not self._queues_behind_another(rank, inside[rank]):
                     self._edges[rank].add(node)
             if len(sides := _sides(inside)) > 1:
+                for side in [side for side in sides if _has_kind(inside[side[0]], _ENDS_UNEVENLY)][:1]:
+                    side += sorted(past)  # they can have finished no other kind
                 self._sides.append(sides)
             elif past and not _has_kind(first, _ENDS_UNEVENLY) and not self._snapshot.stuck_connections:
                 self._add_those_ahead(inside, past, of_rank)
@@ -237,6 +252,7 @@ class WaitGraph:
             if key not in self._edges:
                 self._edges[key] = {*idle, *self._in_other_calls(rank)}
             self._edges[rank].add(key)
+            self._unplaced.add(rank)
 
     def _in_other_calls(self, rank: int) -> Iterable[int]:
         side = self._side_of(rank)
@@ -256,17 +272,13 @@ class WaitGraph:
         call = self.waits[rank].call
         if call is None:
             return self.waits[rank].words
-        return own_frame(call.frames) if call.kind in (Kind.HOROVOD, Kind.FRAMEWORK) else call.name
-
-    def _is_unnumbered_collective(self, rank: int) -> bool:
-        wait = self.waits[rank]
-        return not wait.operation and not (wait.call and wait.call.kind in (Kind.TRANSFER, Kind.START))
+        return call.name, own_frame(call.frames) if call.kind in (Kind.HOROVOD, Kind.FRAMEWORK) else None
 
     def _sides_by_call(self) -> list[list[int]]:
         sides: dict[Hashable, list[int]] = defaultdict(list)
         for rank in sorted(self.waits):
             lacking = frozenset(node for node in self._edges.get(rank, ()) if isinstance(node, Absence))
-            sides[lacking or self._side_of(rank)].append(rank)
+            sides[lacking or ("numbered" if self.waits[rank].operation else self._side_of(rank))].append(rank)
         return list(sides.values())
 
     def _odd(self, sides: list[list[int]]) -> list[int]:
@@ -304,12 +316,21 @@ def _transfer_words(kind: str, peer: int) -> str:
     return f"a send to rank {peer}" if "send" in kind else f"a receive from rank {peer}"
 
 
+def _is_in_a_transfer(wait: Wait) -> bool:
+    return wait.operation.number is None if wait.operation else bool(wait.call and wait.call.kind is Kind.TRANSFER)
+
+
 def _is_from_anyone(wait: Wait) -> bool:
     return wait.operation is not None and wait.operation.number is None and wait.operation.peer is None
 
 
-def _has_kind(operation: Operation, kinds: tuple[str, ...]) -> bool:
-    return operation.kind.lower() in kinds
+def _plain_kind(operation: Operation) -> str:
+    """Dumps have "all_to_all", and logs "ALLTOALL"."""
+    return operation.kind.lower().replace("_", "")
+
+
+def _has_kind(operation: Operation, kinds: re.Pattern[str]) -> bool:
+    return bool(kinds.fullmatch(_plain_kind(operation)))
 
 
 def _sides(inside: dict[int, Operation]) -> list[list[int]]:
@@ -318,5 +339,5 @@ def _sides(inside: dict[int, Operation]) -> list[list[int]]:
     has_sizes = all(one.elements is not None and not _has_kind(one, _ANY_SIZES) for one in named.values())
     sides: dict[tuple[str, int | None], list[int]] = defaultdict(list)
     for rank, one in named.items():
-        sides[one.kind.lower().replace("_", ""), one.elements if has_sizes else None].append(rank)
+        sides[_plain_kind(one), one.elements if has_sizes else None].append(rank)
     return list(sides.values())

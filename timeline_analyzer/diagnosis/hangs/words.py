@@ -57,7 +57,7 @@ def _name_of_the_cure(verdict: Verdict) -> str:
     if state and state.process and state.process.error:
         return "raised"
     if first and first.waits_for_input:
-        return "input"
+        return "tf.data" if any("tensorflow/" in frame.file for frame in first.frames) else "input"
     if not verdict.culprits and verdict.waits_for_hosts:
         return "unstarted"
     return verdict.cause or ("absent" if verdict.culprits else "blocked" if first and first.cause else "unknown")

@@ -164,7 +164,9 @@ class Examiner(threading.Thread):
             end = next((end for end in self._ends.values() if end["rank"] == rank), None)
             return {**report, "process": {**process, **_of_an_end(end)}} if end and rank is not None else report
         status = responder.status
-        process.update(still_s=round(_still_s(responder), 1), wakes_in_s=status.get("wakes_in_s"))
+        process.update(
+            still_s=round(_still_s(responder), 1), wakes_in_s=None if responder.connection else status.get("wakes_in_s")
+        )
         process["holds_gil"] = responder.unanswered_s > _STILL_S / 2 and process["state"] != "stopped"
         if responder.name in self._ends or _is_leaving(self._observations[pid].frames):
             process.update(_of_an_end(self._ends.get(responder.name) or {"frames": status.get("exit_frames")}))
