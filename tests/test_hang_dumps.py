@@ -3,7 +3,6 @@
 import gzip
 import os
 import pickle
-import subprocess
 import sys
 
 import pytest
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 
 from timeline_analyzer import InputError, analyze
 
+from .hanging_jobs import wrapped_job
 from .real_hosts import JOBS, TORCH, need_torch
 from .synthetic import alarms, finding
 from .synthetic_dumps import collective, transfer, write_dumps
@@ -84,7 +84,9 @@ def test_no_victim_is_named_however_long_the_chain(tmp_path_factory, data, count
     assert verdict(folder) == ("stalled-rank", None, sorted(order[:culprits]))
 
 
-@pytest.mark.parametrize("content", [None, b"", b"\x80\x02}q\x00(X\x07\x00", b"\0" * 5000, b'{"entries": 5}'])
+@pytest.mark.parametrize(
+    "content", [None, b"", b"\x80\x02}q\x00(X\x07\x00", b"\0" * 5000, b'{"entries": 5}', b"\x80\x02}r\0\0\0\x20."]
+)
 def test_a_missing_or_damaged_dump_is_said_to_be_so_and_blames_nobody(tmp_path, content):
     folder = write_dumps(tmp_path, all_but(2, [DONE]), WORLD)
     (folder / "trace_2").unlink() if content is None else (folder / "trace_2").write_bytes(content)
@@ -93,6 +95,12 @@ def test_a_missing_or_damaged_dump_is_said_to_be_so_and_blames_nobody(tmp_path, 
     assert found.evidence[-1] == (
         "there is no dump of rank 2" if content is None else "1 dump could not be read: trace_2"
     )
+
+
+def test_hundreds_of_dumps(tmp_path):
+    entries = {rank: [DONE] if rank == 123 else [DONE, NEXT] for rank in range(256)}
+    folder = write_dumps(tmp_path, entries, {0: list(range(256))})
+    assert verdict(folder) == ("stalled-rank", None, [123])
 
 
 def test_a_pickle_never_runs_code(tmp_path):
@@ -124,9 +132,10 @@ def test_dumps_may_be_compressed_and_named_one_by_one(tmp_path):
 def test_real_dumps_of_gloo_and_of_faulthandler_and_py_spy(tmp_path):
     need_torch()
     spy = os.path.join(os.path.dirname(sys.executable), "py-spy")
-    command = [TORCH / "torchrun", "--standalone", "--nproc-per-node=4", JOBS / "dump_ddp.py", spy]
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    for kind in ("pickle", "json", "faulthandler", "py-spy"):
+    torchrun = [TORCH / "torchrun", "--standalone", "--nproc-per-node=4", JOBS / "dump_ddp.py", spy]
+    with wrapped_job(tmp_path, torchrun) as job:
+        assert job.wait() == 1
+    for kind in ("pickle", "json", "faulthandler", "py-spy", "run/traces"):
         found = finding(analyze(tmp_path / kind), "stalled-rank")
         assert found.ranks == [2], kind
-        assert kind in ("pickle", "json") or found.stacks[0].frames[-1].function == "load_batch"
+        assert kind not in ("faulthandler", "py-spy") or found.stacks[0].frames[-1].function == "load_batch"

@@ -10,9 +10,10 @@ from timeline_analyzer.core.snapshot import EarlierPause, Operation, Process, Ra
 from timeline_analyzer.core.stacks import Frame
 from timeline_analyzer.diagnosis.hangs.verdict import judge
 from timeline_analyzer.diagnosis.hangs.words import hang_fault
+from timeline_analyzer.jobs.hangs.other_parts import OtherParts
 from timeline_analyzer.reports.rendering.text import render_text
 from timeline_analyzer.reports.stacks import stacks_document
-from timeline_analyzer.store.hang import pack, unpack
+from timeline_analyzer.store.hang import SnapshotRecord, pack, unpack, write_hang, write_ranks
 
 LIBRARY = "/v/lib/python3.11/site-packages"
 MAIN = Frame("/j/train.py", 40, "train_and_evaluate")
@@ -159,3 +160,15 @@ def test_a_duration():
     for text in ("10:00", "0", "-5m", "soon", "nan"):
         with pytest.raises(argparse.ArgumentTypeError):
             duration(text)
+
+
+@pytest.mark.parametrize(("number", "seen"), [(3, 19), (15, 1)])
+def test_only_the_first_few_wrappers_read_all_the_others(tmp_path, number, seen):
+    parts = [tmp_path / f"host-{rank:02d}" for rank in range(20)]
+    for rank, part in enumerate(parts):
+        (part / "live").mkdir(parents=True)
+        write_ranks(part, SnapshotRecord(time=0, packed=pack(Snapshot(ranks=[in_pytorch(rank)]))))
+    write_hang(parts[0], SnapshotRecord(time=0, packed=pack(Snapshot(ranks=list(map(in_pytorch, range(20)))))))
+    snapshots = OtherParts(parts[number]).snapshots()
+    assert len(snapshots) == seen
+    assert {state.rank for snapshot in snapshots for state in snapshot.ranks} >= set(range(20)) - {number}

@@ -34,8 +34,10 @@ def dump():
         faulthandler.dump_traceback(file)
     with open(f"py-spy/rank{rank}.txt", "w") as file:
         subprocess.run([sys.argv[1], "dump", "--locals", "--pid", str(os.getpid())], stdout=file)
+    if prefix := os.environ.get("TORCH_FR_DUMP_TEMP_FILE"):  # this stands in for NCCL's watchdog, after a timeout
+        Path(f"{prefix}{rank}").write_bytes(bindings._dump_fr_trace(True, False, False))
     meet("dumped")
-    os._exit(0)
+    os._exit(1)
 
 
 def load_batch():

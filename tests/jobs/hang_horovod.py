@@ -12,6 +12,7 @@ import tensorflow as tf
 FAULT = sys.argv[1]
 lock = threading.Lock()
 lock.acquire()
+os.environ["HOROVOD_CYCLE_TIME"] = "20"  # a hung job then takes little of the cores
 hvd.init()
 weight = tf.Variable(tf.ones([1000]))
 

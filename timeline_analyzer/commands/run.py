@@ -66,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DURATION",
         help="end a job that has hung for this long, such as 5m, and exit 124",
     )
+    parser.add_argument("--no-stacks", action="store_true", help="put nothing into the ranks to ask where they are")
     for flag, what in (("--mca", "an MCA parameter"), ("--env", "a variable")):
         parser.add_argument(
             flag, action="append", default=[], type=_assignment, metavar="NAME=VALUE", help=f"set {what} on every rank"
@@ -119,6 +120,8 @@ def execute(args: argparse.Namespace) -> int:
     require_program(launch)
     if args.mca and not launch.has_mca:
         raise InputError(f"this launcher has no MCA parameters, so {args.mca[0][0]} cannot be set: use --env")
+    if args.no_stacks and args.stop_if_hung:
+        raise InputError("--stop-if-hung judges by the ranks' stacks: leave --no-stacks out, or use --timeout")
     if wanted := Settings(dict(args.mca), dict(args.env)):
         launch = launch.with_settings(wanted)
     for warning in setting_warnings(launch):
@@ -137,11 +140,14 @@ def execute(args: argparse.Namespace) -> int:
         max_timeline_bytes=args.max_timeline,
         window=args.profile_steps or usual.window,
         profile_bytes=args.profile_memory or usual.profile_bytes,
+        stacks=not args.no_stacks,
         stop_if_hung_s=args.stop_if_hung,
     )
     plan, remarks = plan_run(launch, folder, record_options)
     for remark in remarks:
         say(remark)
+    if args.stop_if_hung and not (plan.recorder and plan.recorder.answers):
+        say("warning: this job's ranks cannot be asked where they are, so --stop-if-hung will not act: use --timeout")
     if args.dry_run:
         if plan.script:
             say("this is no launcher. Each launcher that it calls is rewritten when the call comes")

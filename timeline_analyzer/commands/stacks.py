@@ -51,6 +51,8 @@ def _ask(parts: list[Path]) -> Snapshot:
         if not any(map(_is_running, parts)):
             raise InputError("the job ended before its ranks had answered")
         time.sleep(_POLL_S)
+    if not asks:
+        raise InputError("this job's ranks cannot be asked: it runs no Python, or it was started with --no-stacks")
     if not answers:
         raise InputError(f"the job's wrapper gave no answer in {_PATIENCE_S:.0f} s: it may be stopped or killed")
     snapshot = joined(list(answers.values()))

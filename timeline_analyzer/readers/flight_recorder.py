@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import pickle
 import re
-from collections.abc import Sequence
+import resource
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,6 +25,8 @@ from ..streams import COMPRESSED_SUFFIXES, Source
 
 # A full buffer of 2,000 entries with their stacks takes a few megabytes.
 _LARGEST_BYTES, _HEAD_BYTES, _MOST_RANKS = 64 << 20, 1 << 12, 10**6
+_FILES_FOR_A_POOL, _MOST_PROCESSES = 200, 8
+_SPARE_BYTES = 900 << 20
 _PICKLED_DICT = re.compile(rb"\x80[\x02\x03]\}|\x80[\x04\x05]\x95.{8}\}", re.DOTALL)
 _FIRST_KEYS = re.compile(rb"pg_config|pg_status|nccl_comm_state|comm_lib_version|collective_seq_id|profiling_name")
 _RANK_IN_A_NAME = re.compile(r"rank\D?(\d{1,6})(?!\d)(?!.*rank)|(?<!\d)(\d{1,6})\D*$")
@@ -69,26 +75,37 @@ def _rank_of(path: Path) -> int | None:
     return int(found[1] or found[2]) if found else None
 
 
+@contextlib.contextmanager
+def _bounded_memory() -> Iterator[None]:
+    """Five damaged bytes of a pickle can ask for many gigabytes. This turns that into a MemoryError."""
+    import psutil  # only now, since most analyses read no dump
+
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    bound = psutil.Process().memory_info().vms + _SPARE_BYTES
+    with contextlib.suppress(ValueError, OSError):  # the limit is lower already
+        if limits[0] == resource.RLIM_INFINITY or bound < limits[0]:
+            resource.setrlimit(resource.RLIMIT_AS, (bound, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
+@_bounded_memory()
 def read_dumps(paths: Sequence[Path]) -> Snapshot:
-    """Each file is reduced as it is read, so memory holds only one of them."""
+    """Each file is reduced as it is read, so a process holds only one of them."""
+    of_rank = _by_rank(paths)
     states: dict[int, RankState] = {}
     groups: dict[str, list[int]] = {}
     damaged: dict[int, str] = {}
-    for path in paths:
-        rank = _rank_of(path)
-        if rank is None:
-            raise InputError(f"only its name can give the rank of the dump {path}: rename it, as in dump_3")
-        if rank in states or rank in damaged:
-            raise InputError(f"{path} is the second dump of rank {rank}: give the dumps of one job, one for each rank")
+    for (rank, path), reduced in zip(of_rank.items(), _reduce_all(list(of_rank.values())), strict=True):
+        if isinstance(reduced, str):
+            damaged[rank] = f"{path.name}{reduced}"
+            continue
         try:
-            dump = _load(path)
-            states[rank] = msgspec.convert({"rank": rank, **reduce_entries(dump.get("entries", []))}, RankState)
-            groups |= _new_groups(dump.get("pg_config", {}), groups)
-            if not dump.get("entries") and not dump.get("pg_status"):
-                del states[rank]
-                damaged[rank] = f"{path.name} (it is empty: Flight Recorder was off)"
-        except (*_DAMAGE, *_OTHER_FORM):
-            states.pop(rank, None)
+            groups |= _new_groups(reduced.pop("config"), groups)
+            states[rank] = msgspec.convert({"rank": rank, **reduced}, RankState)
+        except _OTHER_FORM:
             damaged[rank] = path.name
     if not states:
         raise InputError(f"no Flight Recorder dump could be read: {format_names(list(damaged.values()))}")
@@ -103,13 +120,48 @@ def read_dumps(paths: Sequence[Path]) -> Snapshot:
     return Snapshot(ranks=list(states.values()), world=world, groups=groups, remarks=remarks)
 
 
+def _by_rank(paths: Sequence[Path]) -> dict[int, Path]:
+    of_rank: dict[int, Path] = {}
+    for path in paths:
+        rank = _rank_of(path)
+        if rank is None:
+            raise InputError(f"only its name can give the rank of the dump {path}: rename it, as in dump_3")
+        if of_rank.setdefault(rank, path) is not path:
+            raise InputError(f"{path} is the second dump of rank {rank}: give the dumps of one job, one for each rank")
+    return of_rank
+
+
+def _reduce_all(paths: list[Path]) -> Iterator[dict[str, Any] | str]:
+    """Unpickling takes nearly all the time, and holds the GIL. So many files are shared out among processes."""
+    if len(paths) < _FILES_FOR_A_POOL:
+        yield from map(_reduce, paths)
+        return
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES), get_context("fork")) as pool:
+        yield from pool.map(_reduce, paths, chunksize=16)
+
+
+def _reduce(path: Path) -> dict[str, Any] | str:
+    """If the dump is of no use, it gives what is to be said after the file's name."""
+    try:
+        dump = _load(path)
+        if not dump.get("entries") and not dump.get("pg_status"):
+            return " (it is empty: Flight Recorder was off)"
+        return {"config": dump.get("pg_config", {}), **reduce_entries(dump.get("entries", []))}
+    except (*_DAMAGE, *_OTHER_FORM):
+        return ""
+
+
 def _load(path: Path) -> Any:
     content = bytearray()
     for block in Source(path).blocks(1 << 20):
         content += block
         if len(content) > _LARGEST_BYTES:
             raise InputError(f"{path} is too large for a dump")
-    return _PlainData(io.BytesIO(content)).load() if content.startswith(b"\x80") else orjson.loads(content)
+    if not content.startswith(b"\x80"):
+        return orjson.loads(content)
+    return _PlainData(
+        io.BufferedReader(io.BytesIO(content), 1 << 20)
+    ).load()  # it is three times as fast if it can peek
 
 
 def _new_groups(config: dict[str, Any], known: dict[str, list[int]]) -> dict[str, list[int]]:

@@ -64,6 +64,8 @@ class Verdict:
         """Whether --stop-if-hung may end the job. A rank that may be at work, or may get further, forbids that."""
         if self.is_sure or self.is_pause or self.pattern is Pattern.UNSEEN:
             return self.is_sure
+        if not self.graph.waits and len(self.graph.states) < len(self.graph.everyone):
+            return False  # these ranks may wait for the work of those that are not seen
         if self.doings or not self.graph.waits:
             is_stuck = [doing.cause and (doing.is_in_one_call or not doing.may_end) for doing in self.doings.values()]
             return self.waits_for_hosts or (bool(is_stuck) and all(is_stuck))

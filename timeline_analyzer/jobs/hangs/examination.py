@@ -17,13 +17,14 @@ from ...core.errors import InputError
 from ...core.snapshot import EarlierPause, Raised, Snapshot, joined
 from ...store import hang as stored
 from ...store.hang import SnapshotRecord
+from ...store.live import LIVE, RANKS
 from ...store.run import LOG
-from ...store.run_parts import other_parts
 from ..planning.plan import Plan
 from ..planning.stand_ins import launch_folders
 from .channel import Channel, Report
 from .libraries import Libraries
 from .motion import Motion
+from .other_parts import OtherParts
 
 if TYPE_CHECKING:
     from ...diagnosis.hangs.verdict import Verdict
@@ -41,6 +42,7 @@ _GOING_ON_S = 3.0
 _FAILING_S = 60.0
 _ANSWER_S, _LAST_LOOK_S = 12.0, 3.0
 _RECENT_S, _STORING_EVERY_S, _OUTPUT_S = 15.0, 10.0, 10.0
+_SHARING_EVERY_S, _WAITING_FOR_OTHERS_S = 2.0, 22.0
 _MOST_RAISED, _MOST_PAUSES = 64, 50
 
 
@@ -48,7 +50,7 @@ class Examination:
     def __init__(self, plan: Plan, should_stop: Callable[[], bool]) -> None:
         self._plan, self._folder = plan, Path(plan.folder)
         self.motion, self.channel, self._libraries = Motion(), Channel(plan, should_stop), Libraries(self._folder)
-        self._lock = threading.Lock()
+        self._others = OtherParts(self._folder)
         self._asked_until = 0.0
         self._waiting_asks: list[str] = []  # from `hvd-timeline stacks`
         self._their_ask: tuple[str | None, float] = None, 0
@@ -58,13 +60,13 @@ class Examination:
         self._record: SnapshotRecord | None = None
         self._quiet_s, self._moved_at, self._next_judging = 0.0, 0.0, 0.0
         self._hung_since: float | None = None
-        self._hang_seen_at = 0.0
+        self._hang_seen_at = self._shared_at = 0.0
         self._before_a_failure: Snapshot | None = None
         self._pauses: list[EarlierPause] = []
         self._raised: list[Raised] = []
         self._raised_before = 0  # so many had raised when the job was last seen to stand still
         self._log_bytes, self._printed_at = 0, -_OUTPUT_S
-        self._is_over = False
+        self._is_over = self._has_judged_the_end = self._was_stopped = False
         self.last_hung_s = 0.0  # it stays when the ranks fail
         self._answered_at = -math.inf
         self.problem: str | None = None  # of a sampler that could not look at its ranks
@@ -92,11 +94,14 @@ class Examination:
     def run(self, ended: threading.Event) -> None:
         stored.open_asks(self._folder)
         while not ended.wait(_POLL_S):
-            with self._lock, contextlib.suppress(OSError):  # a full disk
+            with contextlib.suppress(OSError):  # a full disk
                 self._note_output()
                 self._answer_asks()
                 if not self._is_over:
                     self._follow()
+                elif self._snapshot and not self._verdict and not self._moved_at and not self._has_judged_the_end:
+                    self._has_judged_the_end = True
+                    self._judge(self._snapshot, is_ending=True)
 
     @property
     def hung_s(self) -> float:
@@ -110,38 +115,31 @@ class Examination:
     @property
     def has_stopped_a_launch(self) -> bool:
         """Whether --stop-if-hung has ended a launcher that the script called."""
-        with contextlib.suppress(InputError):
+        with contextlib.suppress(InputError, OSError):
             return any(record and record.was_stopped for record in map(stored.read_hang, launch_folders(self._folder)))
         return False
 
     def take_a_last_look(self, is_hurried: Callable[[], bool], is_hung: bool = False) -> None:
-        """Before the job is ended. It takes time only if the job stands still, and its ranks have not been seen."""
+        """Before the job is ended. It waits only if the job stands still, and its ranks have not been seen."""
         deadline = time.monotonic() + _LAST_LOOK_S
-        with self._lock, contextlib.suppress(OSError):
-            if self._is_over:
-                return
-            self._is_over = True
-            while self._stands_still and not self._snapshot and time.monotonic() < deadline and not is_hurried():
-                self._next_judging = 0
-                self._follow()
-                time.sleep(_POLL_S / 2)
-            if self._snapshot and not self._verdict and not self._moved_at:
-                self._judge(self._snapshot, is_ending=True)
-            if self._record and is_hung:
-                stored.write_hang(self._folder, replace(self._record, was_stopped=True))
+        while self._stands_still and not self._snapshot and time.monotonic() < deadline and not is_hurried():
+            time.sleep(_POLL_S / 2)
+        self._is_over, self._was_stopped = True, is_hung
 
     def resume(self) -> None:
         """The job has outlived a signal."""
-        self._is_over = False
+        self._is_over = self._has_judged_the_end = False
 
     def close(self, has_succeeded: bool) -> None:
+        """After `run` has returned."""
         self.channel.close()
-        with contextlib.suppress(OSError):
-            snapshot = self._snapshot or self._before_a_failure
-            if snapshot and not self._verdict and not has_succeeded:  # the library's own timeout has ended it
-                self._judge(snapshot, is_ending=True)
-            if has_succeeded or not self._verdict:
-                (self._folder / stored.HANG).unlink(missing_ok=True)
+        snapshot = self._snapshot or self._before_a_failure
+        if snapshot and not self._verdict and not has_succeeded:  # its library's own timeout may have ended it
+            self._judge(snapshot, is_ending=True)
+        if has_succeeded or not self._record:
+            (self._folder / stored.HANG).unlink(missing_ok=True)
+        elif self._was_stopped:
+            stored.write_hang(self._folder, replace(self._record, was_stopped=True))
 
     @property
     def _stands_still(self) -> bool:
@@ -161,6 +159,7 @@ class Examination:
             return
         self._quiet_s = quiet_s
         if not self._stands_still and not self._others_stand_still():
+            self._moved_at = now if self._snapshot else 0
             return
         seconds = int(min(max(_SHORTEST_ASK_S, quiet_s), _LONGEST_ASK_S))
         if now >= self._asked_until - _QUIET_S and self.channel.ask(seconds):
@@ -201,22 +200,27 @@ class Examination:
             earlier_pauses=list(self._pauses),
         )
 
-    def _of_other_parts(self) -> list[SnapshotRecord]:
-        """With a wrapper on each host, they meet in the run folder."""
-        records = filter(None, map(stored.read_ranks, other_parts(self._folder)))
-        return [record for record in records if abs(time.time() - record.time) < _RECENT_S]
-
     def _others_stand_still(self) -> bool:
         """Without counters, a rank that spins shows no standstill by itself."""
-        return self.ranks_answer and not self.motion.has_counters and bool(self._of_other_parts())
+        return (
+            self.ranks_answer
+            and not self.motion.has_counters
+            and any((other.quiet_s or 0) >= _QUIET_S for other in self._others.snapshots())
+        )
 
     def _examine(self, own: Snapshot) -> None:
-        others = [record.snapshot() for record in self._of_other_parts()]
-        if other_parts(self._folder) and self._stands_still:
-            self._store_own(own)
-        elif other_parts(self._folder):
+        others = [other for other in self._others.snapshots() if other.quiet_s is None or other.quiet_s >= _QUIET_S]
+        if not self._stands_still:
             own = replace(own, quiet_s=max((other.quiet_s or 0 for other in others), default=0))
+        if self._others and time.monotonic() - self._shared_at > _SHARING_EVERY_S:
+            self._shared_at = time.monotonic()
+            self._store_own(own if self._stands_still else replace(own, quiet_s=None))  # or two would keep it up
+        if self._others and not others and (own.quiet_s or 0) < _WAITING_FOR_OTHERS_S:
+            self._snapshot = self._snapshot if self._have_ranks_ended(own) else own
+            return
         whole = joined([own, *others]) if others else own
+        if self._is_over:  # a signal has come meanwhile
+            return
         if self._verdict and self._have_ranks_ended(whole):
             self._hang_seen_at = time.monotonic()
             return
@@ -258,6 +262,7 @@ class Examination:
         self._snapshot = self._verdict = self._record = self._hung_since = None
         self._moved_at = self._quiet_s = self.last_hung_s = 0
         self._libraries.forget()
+        (self._folder / LIVE / RANKS).unlink(missing_ok=True)
         if verdict:
             places = filter(None, (doing.place for doing in verdict.doings.values()))
             new = {EarlierPause(place.file, place.function, seconds) for place in places}

@@ -49,7 +49,8 @@ class RecordOptions:
     survey: bool = True  # the hosts' facts and counters, and their samples
     is_live: bool = False  # the run folder follows the job while it runs
     max_timeline_bytes: int | None = None  # it needs `is_live`
-    stop_if_hung_s: float | None = None  # so does this
+    stacks: bool = True  # so do the ranks' responders
+    stop_if_hung_s: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -235,7 +236,8 @@ def _with_those_in_files(secrets: Secrets, argv: list[str]) -> dict[str, str]:
 def _recorder_order(parent: str, record_options: RecordOptions, launch: Launch | None = None) -> RecorderOrder | None:
     """Without a launch, nothing is known of the job's program."""
     counts_steps = (record_options.timeline or record_options.step_count) and (not launch or may_use_torch(launch))
-    answers = record_options.is_live and record_options.survey and (not launch or may_use_python(launch))
+    answers = record_options.is_live and record_options.survey and record_options.stacks
+    answers = answers and (not launch or may_use_python(launch))
     if not (counts_steps or answers) or os.pathsep in parent:  # PYTHONPATH would split such a name
         return None
     window = record_options.window if record_options.timeline else None

@@ -68,7 +68,7 @@ class Monitor:
             tasks.append((self._follow, "shipper"))
         if self._plan.is_live:
             tasks.append((self._write_heartbeats, "heartbeat"))
-        if self._plan.is_live and self._plan.survey:
+        if self.examination.channel.ranks_folder:
             tasks.append((lambda: self.examination.run(self._ended), "examination"))
         if self._plan.is_live and self._plan.out_folder:
             tasks.append((self._copy_traces, "traces"))
@@ -88,7 +88,10 @@ class Monitor:
             self._follower.has_profiled.set()
         for thread in self._threads:
             thread.join()
-        self.examination.close(has_succeeded)
+        try:
+            self.examination.close(has_succeeded)
+        except Exception as error:
+            self._problems["examination"] = str(error) if isinstance(error, OSError) else repr(error)
 
     @property
     def job_ended(self) -> float:

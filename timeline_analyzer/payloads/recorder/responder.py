@@ -70,12 +70,15 @@ class Responder:
         self._inodes = self._own_inodes()
         faulthandler.register(_SIGNAL, self._dump)
         self._is_open = True
+        has_its_name = _thread.allocate_lock()
+        has_its_name.acquire()
         # The new thread inherits this mask. So it never takes a signal that is meant for the job.
         mask = _signal.pthread_sigmask(_signal.SIG_SETMASK, set(range(1, _signal.NSIG)) - {_SIGNAL, 32, 33})
         try:
-            _thread.start_new_thread(self._serve, ())
+            _thread.start_new_thread(self._serve, (has_its_name,))
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        has_its_name.acquire(timeout=_PATIENCE_S)  # the script's first call may keep the GIL for good
 
     def _path(self, ending: str) -> str:
         return os.path.join(self._folder, self._name + ending)
@@ -90,10 +93,13 @@ class Responder:
         """A program may close all descriptors, and then get our numbers for files of its own."""
         return self._own_inodes() == self._inodes
 
-    def _serve(self) -> None:
+    def _serve(self, has_its_name: Any) -> None:
         try:
-            with open("/proc/thread-self/comm", "wb") as name:
-                name.write(_THREAD_NAME)
+            try:
+                with open("/proc/thread-self/comm", "wb") as name:
+                    name.write(_THREAD_NAME)
+            finally:
+                has_its_name.release()
             while self._has_its_files():
                 connection = _socket.socket(fileno=self._socket._accept()[0])  # type: ignore[attr-defined]
                 try:

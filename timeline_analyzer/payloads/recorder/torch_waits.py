@@ -38,21 +38,23 @@ class TorchWaits:
         self._last_rank: int | None = None
         group = self._bindings.ProcessGroup
         for method, kind in (("send", "send"), ("recv", "recv"), ("recv_anysource", "recv")):
-            setattr(group, method, self._noting(getattr(group, method), kind, has_peer=method == kind))
+            setattr(group, method, self._noting(getattr(group, method), method, kind))
 
-    def _noting(self, start: Callable[..., Any], kind: str, has_peer: bool) -> Callable[..., Any]:
+    def _noting(self, start: Callable[..., Any], method: str, kind: str) -> Callable[..., Any]:
         """Flight Recorder leaves Gloo's transfers out. A weak reference keeps neither them nor their tensors alive."""
 
         def start_and_note(group: Any, *arguments: Any, **options: Any) -> Any:
             work = start(group, *arguments, **options)
             try:
                 if arguments[0][0].is_cpu:
-                    self._transfers.append((ref(work), kind, ref(group), arguments[1] if has_peer else None))
+                    self._transfers.append((ref(work), kind, ref(group), arguments[1] if method == kind else None))
                     del self._transfers[:-_MOST_TRANSFERS]
             except Exception:  # a backend may give no work
                 pass
             return work
 
+        # In a subclass, pybind11 takes this for an override. It avoids calling that again only by the code's name.
+        start_and_note.__code__ = start_and_note.__code__.replace(co_name=method)
         return start_and_note
 
     def rank(self) -> int | None:

@@ -9,6 +9,8 @@ from typing import Any
 _TRANSFER = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
 # Later ones only queue behind these.
 _MOST_OF_A_GROUP = 8
+# This many finished entries show what the rank usually does.
+_LATEST = 200
 
 
 def reduce_entries(entries: list[dict[str, Any]]) -> dict[str, Any]:
@@ -16,22 +18,26 @@ def reduce_entries(entries: list[dict[str, Any]]) -> dict[str, Any]:
 
     Raises KeyError, TypeError or ValueError for entries of another form.
     """
-    unfinished, last = [], {}
+    counter = "collective_seq_id" if entries and "collective_seq_id" in entries[0] else "seq_id"  # the older name
+    last = {entry["process_group"][0]: entry[counter] for entry in entries if not entry.get("is_p2p")}
+    unfinished = [entry for entry in entries if not entry.get("retired") and entry.get("state") != "completed"]
+    latest = entries[-len(unfinished) - _LATEST :] if unfinished else []
+    repeats = collections.Counter(map(_form_of, latest))
+    repeats.subtract(map(_form_of, unfinished))
+    operations = []
     of_group: collections.Counter[str] = collections.Counter()
-    finished: collections.Counter[tuple[str, str, str]] = collections.Counter()
-    for entry in entries:
-        group, name = str(entry["process_group"][0]), entry["profiling_name"]
-        is_transfer = bool(entry.get("is_p2p"))
-        if not is_transfer:
-            last[group] = int(entry["collective_seq_id"] if "collective_seq_id" in entry else entry["seq_id"])
-        form = group, name, str(entry.get("input_sizes"))
-        if entry.get("retired") or entry.get("state") == "completed":
-            finished[form] += 1
-        elif of_group[group] < _MOST_OF_A_GROUP:
-            of_group[group] += 1
-            operation = _operation(name, group, None if is_transfer else last[group], entry.get("input_sizes") or [])
-            unfinished.append({**operation, "repeats": finished[form]})
-    return {"operations": unfinished, "last_numbers": last}
+    for entry in unfinished:
+        group, name, _ = form = _form_of(entry)
+        of_group[group] += 1
+        if of_group[group] <= _MOST_OF_A_GROUP:
+            number = None if entry.get("is_p2p") else int(entry[counter])
+            operation = _operation(name, group, number, entry.get("input_sizes") or [])
+            operations.append({**operation, "repeats": max(repeats[form], 0)})
+    return {"operations": operations, "last_numbers": {str(group): int(number) for group, number in last.items()}}
+
+
+def _form_of(entry: dict[str, Any]) -> tuple[str, str, str]:
+    return str(entry["process_group"][0]), entry["profiling_name"], str(entry.get("input_sizes"))
 
 
 def _operation(name: str, group: str, number: int | None, shapes: list[list[int]]) -> dict[str, Any]:
