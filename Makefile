@@ -58,6 +58,7 @@ bench: .venv/dev-installed build/hta/ready
 	$(BIN)/python -m benchmarks.search
 	tools/setup-stack base
 	$(BIN)/python -m benchmarks.window
+	$(BIN)/python benchmarks/hangs.py
 
 build/hta/ready:
 	$(PYTHON) -m venv build/hta

@@ -84,5 +84,5 @@ def stopped_when_hung(folder, commands):
         with wrapped_job(folder / name, commands[name], "--stop-if-hung", "1s") as job:
             return Stopped(job.wait(), (folder / name / "out").read_text(), folder / name / "run")
 
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(2) as pool:
         return dict(zip(commands, pool.map(run, commands), strict=True))

@@ -97,7 +97,9 @@ def test_a_program_does_the_same_with_the_responder(as_a_rank, name):
 
 def test_only_the_owner_can_enter_the_folder_and_no_port_is_opened(as_a_rank):
     with responding("print(flush=True); input()", as_a_rank) as (process, responder):
-        assert responder and psutil.Process(process.pid).net_connections("inet") == []
+        own = psutil.Process(process.pid)
+        connections = getattr(own, "net_connections", None) or own.connections  # its name before psutil 6
+        assert responder and connections("inet") == []
     assert stat.S_IMODE((as_a_rank["cwd"] / "recorder" / ANSWERS).stat().st_mode) == 0o700
 
 

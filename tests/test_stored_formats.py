@@ -130,3 +130,18 @@ def test_an_unfinished_search_resumes(cli, mock_launcher):
     grid = [*(f"--env=A={value}" for value in "012"), "--arg=size=10", "--arg=size=50"]
     report = cli("sweep", "--out=s", *grid, "--runs=18", "--format=json", "--", *HERE, "./job", "--size", "0").json
     assert (report["recommended"], len(Path("started").read_text().split())) == ("A=2 size=50", 12)
+
+
+def test_a_run_that_hung(cli):
+    run = FORMAT_1.with_name("format-1-hang") / "run"
+    hang, error = cli("analyze", run, "--format", "json").json["findings"][:2]
+    assert (hang["id"], hang["cause"], hang["ranks"], error["ranks"]) == ("stalled-rank", "exited", [2], [2])
+    assert [stack["ranks"] for stack in cli("stacks", run, "--format", "json").json["stacks"]] == [[2], [0, 1, 3]]
+
+
+@pytest.mark.parametrize("content", ["", "{}", '{"time": 1, "verdict": 5}'])
+def test_a_damaged_record_of_a_hang_is_said_to_be_so(cli, tmp_path, content):
+    run = shutil.copytree(FORMAT_1.with_name("format-1-hang") / "run", tmp_path / "run")
+    (run / "hang.json").write_text(content)
+    findings = cli("analyze", run, "--format", "json").json["findings"]
+    assert any("hang.json is damaged" in found["summary"] for found in findings)
