@@ -78,12 +78,21 @@ SILENT += "  Rank 6 -- GPU 2 managed by process 7 on node 192.0.2.5\n"
     [
         (ras(lagging(60)), [("no-progress", "note", [5])]),
         (ras(lagging(60)) * 2, [("stalled-rank", "critical", [5])]),
+        (ras(lagging(60)).replace(" ", "\xa0") * 2, [("stalled-rank", "critical", [5])]),
         (ras(lagging(60)) + ras(lagging(160, 164)), []),
         (ras(lagging(65)), [("no-progress", "note", [])]),
         (ras(lagging(60), size=4) * 2, []),
         (ras(SILENT), [("stalled-rank", "critical", [6])]),
     ],
-    ids=["once", "twice the same", "it went on", "one is ahead", "a subgroup's own numbers", "no answer"],
+    ids=[
+        "once",
+        "twice the same",
+        "from a web page",
+        "it went on",
+        "one is ahead",
+        "a subgroup's own numbers",
+        "no answer",
+    ],
 )
 def test_ras(read, text, expected):
     found = [

@@ -152,6 +152,8 @@ class Examination:
 
     def _follow(self) -> None:
         now, quiet_s = time.monotonic(), self.motion.quiet_s
+        if not self.ranks_answer and not self.motion.has_counters:
+            return  # samplers that have gone do not show that the job went on
         if quiet_s < self._quiet_s - _QUIET_S / 2 and self._snapshot and not self._moved_at:
             self._moved_at = now
         if self._moved_at:
@@ -159,7 +161,7 @@ class Examination:
             return
         self._quiet_s = quiet_s
         if not self._stands_still and not self._others_stand_still():
-            self._moved_at = now if self._snapshot else 0
+            self._moved_at = now if self._snapshot and self.ranks_answer else 0
             return
         seconds = int(min(max(_SHORTEST_ASK_S, quiet_s), _LONGEST_ASK_S))
         if now >= self._asked_until - _QUIET_S and self.channel.ask(seconds):
