@@ -79,6 +79,10 @@ CULPRITS = {
         BLOCKED,
     ),
     "is idle in a checkpoint": (process(own("save_state")), ("stalled-rank", "warning", "blocked", [2], False)),
+    "has left a checkpoint": (
+        replace(process(seen_s=16, still_s=12), stacks=[(MAIN, own("save_state")), (MAIN, own("load"))]),
+        BLOCKED,
+    ),
     "was only just seen": (process(own("load"), seen_s=1), None),
 }
 

@@ -67,10 +67,6 @@ def make_trouble():
         make_a_chain()
     if FAULT == "pauses" and RANK == 2:
         save_checkpoint()
-    if FAULT == "sleep" and RANK == 2:
-        time.sleep(25)
-    if FAULT == "raises" and RANK == 2:
-        raise KeyError("label")  # raises
 
 
 def make_a_chain():
@@ -90,7 +86,7 @@ pair = dist.new_group([1, 3])
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 batches = iter(torch.utils.data.DataLoader(Samples(), num_workers=1)) if FAULT == "loader" else None
-for step in range(150 if FAULT == "pauses" else 30 if FAULT == "sleep" else 10**6):
+for step in range(150 if FAULT == "pauses" else 10**6):
     if step == 25:
         Path("troubled").touch()
         make_trouble()

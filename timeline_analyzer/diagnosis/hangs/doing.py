@@ -16,6 +16,8 @@ _BUSY_SHARE, _WORKING_CORES = 0.3, 0.2
 _WORKING_BYTES_PER_S = 100_000
 # A sleep that ends this soon is a pause.
 _SOON_S = 60
+# After this long in one call, its earlier stacks say nothing of what a rank does.
+_SETTLED_S = 7
 
 _PAUSE_BY_FILE = {
     "checkpoint": re.compile(
@@ -116,7 +118,8 @@ def _of_a_process(process: Process, shared: Collection[tuple[str, str]], helpers
         return Doing("stopped", "is stopped", frames)
     is_busy = process.state == "running" if process.busy_share is None else process.busy_share >= _BUSY_SHARE
     is_in_one_call = (process.still_s or 0) >= process.seen_s or process.still_s is None
-    pause = next(filter(None, (_pause_in(stack, shared) for stack in reversed(process.stacks))), None)
+    recent = process.stacks[-1:] if (process.still_s or 0) >= _SETTLED_S else process.stacks
+    pause = next(filter(None, (_pause_in(stack, shared) for stack in reversed(recent))), None)
     moves_data = process.bytes_per_s >= _WORKING_BYTES_PER_S
     sleeps = process.wakes_in_s is not None and is_in_one_call
     if pause and (is_busy or moves_data or helpers_work or not is_in_one_call or sleeps):
