@@ -44,6 +44,11 @@ class Wait:
     call: Call | None = None
     operation: Operation | None = None
 
+    @property
+    def may_be_computing(self) -> bool:
+        """It is inside its framework, and no unfinished operation shows that it waits there."""
+        return self.call is not None and self.call.kind is Kind.FRAMEWORK and not self.operation
+
 
 @dataclass(frozen=True)
 class Blame:
@@ -115,9 +120,7 @@ class WaitGraph:
     @property
     def is_inside_frameworks(self) -> bool:
         """Whether all that wait may as well be computing."""
-        return all(
-            wait.call and wait.call.kind is Kind.FRAMEWORK and not wait.operation for wait in self.waits.values()
-        )
+        return all(wait.may_be_computing for wait in self.waits.values())
 
     def _wait_of(self, state: RankState, call: Call | None) -> Wait | None:
         """A rank's CPU can be anywhere while its GPU waits. Without a GPU, its stack must show that it waits."""
@@ -265,7 +268,7 @@ class WaitGraph:
         wait = self.waits[rank]
         if wait.call is None:
             return False
-        return wait.call.kind is not Kind.FRAMEWORK or bool(wait.operation) or "horovod" in self.states[rank].uses
+        return not wait.may_be_computing or "horovod" in self.states[rank].uses
 
     def _side_of(self, rank: int) -> Hashable:
         """Ranks with equal values can finish together. MPI matches calls by their kind, and Horovod by their names."""

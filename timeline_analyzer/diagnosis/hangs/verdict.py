@@ -139,8 +139,7 @@ def _of_the_blame(snapshot: Snapshot, graph: WaitGraph, blame: Blame) -> Verdict
 
 def _computes(graph: WaitGraph) -> bool:
     """Whether a rank keeps a core busy inside its framework, as TensorFlow does while it optimises a graph."""
-    inside = [rank for rank, wait in graph.waits.items() if wait.call and wait.call.kind is Kind.FRAMEWORK]
-    processes = [graph.states[rank].process for rank in inside if not graph.waits[rank].operation]
+    processes = [graph.states[rank].process for rank, wait in graph.waits.items() if wait.may_be_computing]
     return any(process and (process.busy_share or 0) >= 0.5 for process in processes)
 
 
@@ -184,5 +183,5 @@ def _is_sure(verdict: Verdict) -> bool:
         return bool(verdict.snapshot.stuck_connections)
     if verdict.pattern is Pattern.DIFFERENT:  # inside a framework, the culprit may only compute for long
         waits = [verdict.graph.waits[rank] for rank in verdict.culprits if rank in verdict.graph.waits]
-        return not any(wait.call and wait.call.kind is Kind.FRAMEWORK and not wait.operation for wait in waits)
+        return not any(wait.may_be_computing for wait in waits)
     return verdict.pattern in (Pattern.CIRCLE, Pattern.LEFT_BEHIND)

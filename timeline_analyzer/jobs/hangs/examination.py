@@ -48,7 +48,7 @@ _MOST_RAISED, _MOST_PAUSES = 64, 50
 
 class Examination:
     def __init__(self, plan: Plan, should_stop: Callable[[], bool]) -> None:
-        self._plan, self._folder = plan, Path(plan.folder)
+        self._folder = Path(plan.folder)
         self.motion, self.channel, self._libraries = Motion(), Channel(plan, should_stop), Libraries(self._folder)
         self._others = OtherParts(self._folder)
         self._asked_until = 0.0

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from typing import NamedTuple
 
-from .processes import io_counts, read_bytes, status_of
+from .processes import io_counts, read_bytes, sleeps_of, status_of
 
 # A rank that polls for its peers takes up to about a tenth of a core, and sleeps again after some microseconds.
 # One that computes takes more, or on a crowded host at least runs long between two sleeps.
@@ -46,15 +45,15 @@ class Activity:
 
 def _totals_of(pid: int, own_thread: int | None) -> _Totals | None:
     status, times = status_of(pid), read_bytes(f"/proc/{pid}/schedstat").split()
-    sleeps = re.search(rb"\nvoluntary_ctxt_switches:\s*(\d+)", read_bytes(f"/proc/{pid}/status"))
+    sleeps = sleeps_of(f"/proc/{pid}")
     counts = io_counts(f"/proc/{pid}")
     counts.subtract(io_counts(f"/proc/{pid}/task/{own_thread}"))
-    if not status or len(times) != 3 or not sleeps or not counts:
+    if not status or len(times) != 3 or sleeps is None or not counts:
         return None
     return _Totals(
         cpu_s=status.own_s + status.children_s,
         main_thread_s=int(times[0]) / 1e9,
-        main_thread_sleeps=int(sleeps[1]),
+        main_thread_sleeps=sleeps,
         read_bytes=max(counts[b"rchar:"], counts[b"read_bytes:"]),
         written_bytes=counts[b"wchar:"],
         writes=counts[b"syscw:"],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
+import re
 from typing import NamedTuple
 
 # The first of these that any process has decides: torchrun under mpirun has an MPI rank, but is no rank of the job.
@@ -32,6 +33,22 @@ def io_counts(folder: str) -> collections.Counter[bytes]:
     """Of a process's or a thread's folder in /proc, by names such as b"rchar:"."""
     words = read_bytes(f"{folder}/io").split()
     return collections.Counter({words[place]: int(words[place + 1]) for place in range(0, len(words) - 1, 2)})
+
+
+def sleeps_of(folder: str) -> int | None:
+    """How often a process's main thread, or a thread, has given up its core. `folder` is its folder in /proc."""
+    found = re.search(rb"\nvoluntary_ctxt_switches:\s*(\d+)", read_bytes(f"{folder}/status"))
+    return int(found[1]) if found else None
+
+
+def open_files(pid: int) -> set[str]:
+    """What the process's descriptors lead to: paths, and names such as "socket:[123]"."""
+    links = set()
+    with contextlib.suppress(OSError):
+        for descriptor in os.scandir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                links.add(os.readlink(descriptor.path))
+    return links
 
 
 def all_pids() -> list[int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import os
-import re
 import select
 import shutil
 import signal
@@ -16,7 +15,7 @@ import time
 from typing import Any
 
 from .dumps import Thread, threads_of
-from .processes import read_bytes
+from .processes import open_files, read_bytes, sleeps_of
 
 _THREAD_NAME, _SIGNAL = b"hvd-responder\n", signal.SIGRTMAX - 7
 _CREDENTIALS = struct.Struct("3i")
@@ -107,22 +106,14 @@ class Responder:
         """A thread that waits for the GIL asks for it again every 5 ms. One that only lacks a core does not."""
         counts = []
         for _ in range(2):
-            found = re.search(
-                rb"\nvoluntary_ctxt_switches:\s*(\d+)", read_bytes(f"/proc/{self.pid}/task/{thread}/status")
-            )
-            counts.append(int(found[1]) if found else 0)
+            counts.append(sleeps_of(f"/proc/{self.pid}/task/{thread}") or 0)
             time.sleep(_GIL_TRIES_S)
         assert self.connection
         return counts[1] - counts[0] >= 2 and not select.select([self.connection], [], [], 0)[0]
 
     def _holds_its_dump(self) -> bool:
         """A program that has closed our descriptor may have got its number for a file of its own."""
-        with contextlib.suppress(OSError):
-            for descriptor in os.scandir(f"/proc/{self.pid}/fd"):
-                with contextlib.suppress(OSError):
-                    if os.readlink(descriptor.path).endswith(f"/{self.name}.stack"):
-                        return True
-        return False
+        return any(path.endswith(f"/{self.name}.stack") for path in open_files(self.pid))
 
     def take_threads(self) -> list[Thread]:
         """Those of the latest dump, without the responder's own. The main thread comes first."""

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .processes import read_bytes
+from .processes import open_files, read_bytes
 
 _LISTENING, _RETRANSMIT_TIMER, _PROBE_TIMER = "0A", "01", "04"
 # TCP doubles its wait each time. So this many tries in a row take seconds, which no passing loss does.
@@ -20,12 +20,7 @@ _RAS_PORT, _RAS_S, _LARGEST_RAS_BYTES = 28028, 10.0, 1 << 20
 
 def _rows(pids: list[int]) -> Iterator[list[str]]:
     """Those of /proc/net/tcp that belong to these processes."""
-    links = set()
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            for descriptor in os.scandir(f"/proc/{pid}/fd"):
-                with contextlib.suppress(OSError):
-                    links.add(os.readlink(descriptor.path))
+    links = {link for pid in pids for link in open_files(pid)}
     for table in ("tcp", "tcp6") if pids else ():
         with contextlib.suppress(OSError), open(f"/proc/{pids[0]}/net/{table}") as file:
             yield from (row for row in map(str.split, file) if f"socket:[{row[9]}]" in links)
