@@ -39,6 +39,12 @@ def text_of(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
+def plain_name(path: str | os.PathLike[str]) -> str:
+    """The file's name, without the ending that a compression tool has added."""
+    name = Path(path)
+    return name.stem if name.suffix in COMPRESSED_SUFFIXES else name.name
+
+
 def plain_or_compressed(path: Path) -> Path | None:
     """The file, or what a compression tool has made of it."""
     names = (path.with_name(path.name + suffix) for suffix in ("", *COMPRESSED_SUFFIXES))

@@ -7,10 +7,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..core.errors import InputError
-from ..streams import COMPRESSED_SUFFIXES, Source
+from ..streams import Source, plain_name
 from .blocks import is_binary
 
 # What a job leaves beside its logs. Source code must not be read: it holds the text of errors that never happened.
@@ -50,12 +49,12 @@ def logs_in(folder: str) -> list[str]:
 def is_log(path: str) -> bool:
     """Whether a name that could be a timeline's is a log's. A pipe cannot be looked into, and so is not."""
     if not os.path.exists(path):
-        return bool(_matches(path)) and not _plain_name(path).endswith(".json")
-    if not os.path.isfile(path) or _plain_name(path).endswith(".json"):
+        return bool(_matches(path)) and not plain_name(path).endswith(".json")
+    if not os.path.isfile(path) or plain_name(path).endswith(".json"):
         return False
     head = next(Source(path).blocks(_HEAD_BYTES)).replace(b"\0", b"")
     if not head.strip():
-        return _plain_name(path).endswith((".log", ".out", ".err"))
+        return plain_name(path).endswith((".log", ".out", ".err"))
     return not (is_binary(head) or _JSON_START.match(head) or b'"ph":' in head)
 
 
@@ -86,12 +85,7 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _may_be_a_log(name: str) -> bool:
-    return not name.startswith(".") and not _NOT_LOGS.search(_plain_name(name))
-
-
-def _plain_name(path: str) -> str:
-    name = Path(path)
-    return name.stem if name.suffix in COMPRESSED_SUFFIXES else name.name
+    return not name.startswith(".") and not _NOT_LOGS.search(plain_name(name))
 
 
 def _natural_order(path: str) -> str:

@@ -21,7 +21,7 @@ from ..core.errors import InputError
 from ..core.snapshot import RankState, Snapshot
 from ..core.units import counted, format_names, format_ranks
 from ..payloads.sampler.flight import reduce_entries
-from ..streams import COMPRESSED_SUFFIXES, Source
+from ..streams import Source, plain_name
 
 # A full buffer of 2,000 entries with their stacks takes a few megabytes.
 _LARGEST_BYTES, _HEAD_BYTES, _MOST_RANKS = 64 << 20, 1 << 12, 10**6
@@ -63,15 +63,11 @@ def dumps_in(folder: Path) -> list[Path]:
 
 
 def _form_of(path: Path) -> str:
-    return re.sub(r"\d+", "0", _plain_name(path))
-
-
-def _plain_name(path: Path) -> str:
-    return path.stem if path.suffix in COMPRESSED_SUFFIXES else path.name
+    return re.sub(r"\d+", "0", plain_name(path))
 
 
 def _rank_of(path: Path) -> int | None:
-    found = _RANK_IN_A_NAME.search(_plain_name(path))
+    found = _RANK_IN_A_NAME.search(plain_name(path))
     return int(found[1] or found[2]) if found else None
 
 
