@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .gpu import Gpu
+from .groups import GroupThreads
 from .memory import Budget, give_back_free_memory
 from .step_log import StepLog
 from .watchdog import Watchdog
@@ -53,7 +54,7 @@ class Profiling:
         # Steps are counted from 0.
         self._first, self._stop = order["first"], order["stop"]
         self._budget_bytes, self._least_patience_s = order["budget_bytes"], order["patience_s"]
-        self.gpu = Gpu(torch)
+        self.gpu, self.groups = Gpu(torch), GroupThreads()
         self.obstacle: str | None = None
         self.is_switching = False
         self.step_state = "plain"
@@ -80,6 +81,10 @@ class Profiling:
             self._continue(self._window, number)
         elif self._first - _WATCHED_STEPS <= number <= self._first:
             self._prepare(log, number, optimizer)
+
+    def after_transfer(self, _work: Any, kind: str, group: Any, peer: int | None, tag: int) -> None:
+        if self._window:
+            self._window.mark_transfer(kind, group.group_name, peer, tag)
 
     def end_now(self) -> None:
         """At the job's exit, and before another profiler starts. Both would crash with ours on."""
@@ -120,7 +125,7 @@ class Profiling:
         if number == self._first:
             self.gpu.follow(optimizer)
             with self._switching():
-                self._window = Window(self._torch, log, self.gpu)
+                self._window = Window(self._torch, log, self.gpu, self._safely)
             self._budget.begin()
             self._opened = time.monotonic()
             self._deadline = self._opened + self._patience_s
@@ -221,7 +226,7 @@ class Profiling:
             if problem:
                 window.abandon()
             else:
-                window.write()
+                window.write(self.groups.group_of_thread)
             self._window = None
             give_back_free_memory()
         self._stop_watching()

@@ -15,6 +15,7 @@ from typing import Any
 
 from .profiling import OWN_PROFILER, UNKNOWN_RELEASE, Profiling
 from .step_log import StepLog
+from .transfers import follow_transfers
 
 # Another optimizer is followed once it has made this many updates, and the first one none.
 _UPDATES_WITHOUT_THE_FIRST = 20
@@ -44,6 +45,9 @@ class Recorder:
         if self._profiling:
             self._give_way_to_other_profilers(self._profiling)
             self._profiling.gpu.notice_graphs()
+            if torch.distributed.is_available():
+                self._profiling.groups.install()
+                follow_transfers(torch, self._profiling.after_transfer)
         self._count_skipped_updates(is_compiling)
         atexit.register(self._safely, self._finish)
         os.register_at_fork(after_in_child=self._leave_the_child_alone)

@@ -6,9 +6,10 @@ import os
 import sys
 from _weakref import ref
 
+from .transfers import follow_transfers
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 # Gloo and NCCL each have a buffer of their own. Both functions are private, and builds lack one or the other.
@@ -36,26 +37,12 @@ class TorchWaits:
         self._transfers: list[tuple[Any, str, Any, int | None]] = []
         self._steps, self._counters = 0, 0
         self._last_rank: int | None = None
-        group = self._bindings.ProcessGroup
-        for method, kind in (("send", "send"), ("recv", "recv"), ("recv_anysource", "recv")):
-            setattr(group, method, self._noting(getattr(group, method), method, kind))
+        follow_transfers(torch, self._note)
 
-    def _noting(self, start: Callable[..., Any], method: str, kind: str) -> Callable[..., Any]:
-        """Flight Recorder leaves Gloo's transfers out. A weak reference keeps neither them nor their tensors alive."""
-
-        def start_and_note(group: Any, *arguments: Any, **options: Any) -> Any:
-            work = start(group, *arguments, **options)
-            try:
-                if arguments[0][0].is_cpu:
-                    self._transfers.append((ref(work), kind, ref(group), arguments[1] if method == kind else None))
-                    del self._transfers[:-_MOST_TRANSFERS]
-            except Exception:  # a backend may give no work
-                pass
-            return work
-
-        # In a subclass, pybind11 takes this for an override. It avoids calling that again only by the code's name.
-        start_and_note.__code__ = start_and_note.__code__.replace(co_name=method)
-        return start_and_note
+    def _note(self, work: Any, kind: str, group: Any, peer: int | None, _tag: int) -> None:
+        """A weak reference keeps neither the transfer nor its tensors alive."""
+        self._transfers.append((ref(work), kind, ref(group), peer))
+        del self._transfers[:-_MOST_TRANSFERS]
 
     def rank(self) -> int | None:
         group = self._c10d._world.default_pg

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from .gpu import Gpu
 from .open_work import OpenWork, end_open_spans
 from .step_log import StepLog
+from .transfers import follow_waits
 
 # Private parts of PyTorch without which the profiler cannot be ended safely.
 _NEEDED = (
@@ -33,8 +37,8 @@ def can_be_ended_safely(torch: Any) -> bool:
 class Window:
     """The profiler's state belongs to the thread that started it, and only that thread can pause or write it."""
 
-    def __init__(self, torch: Any, log: StepLog, gpu: Gpu) -> None:
-        self._torch, self._log, self._gpu = torch, log, gpu
+    def __init__(self, torch: Any, log: StepLog, gpu: Gpu, safely: Callable[[Callable[[], None]], None]) -> None:
+        self._torch, self._log, self._gpu, self._safely = torch, log, gpu, safely
         self.is_paused = False
         self.is_stopped = False
         kinds = torch.profiler.ProfilerActivity
@@ -44,9 +48,23 @@ class Window:
         self._work = OpenWork(torch)
         with gpu.as_current():
             self._profiler.start()
+        # A GPU's trace shows its waits. On a CPU, they look like any other time outside an operator.
+        self._stop_following = None if gpu.is_used else follow_waits(torch, lambda: self._note_in_mid_step("wait"))
 
     def mark(self, number: int) -> None:
-        with self._torch.autograd.profiler.record_function(f"hvd-timeline step#{number}"):
+        self._note(f"step#{number}")
+
+    def mark_transfer(self, kind: str, group: str, peer: int | None, tag: int) -> None:
+        """It follows the call that it describes. `peer` counts within the group."""
+        self._note_in_mid_step(f"{kind} peer={peer} tag={tag} group={group}")
+
+    def _note_in_mid_step(self, text: str) -> None:
+        """Only on the main thread can the window not end meanwhile."""
+        if not self.is_paused and not self.is_stopped and threading.current_thread() is threading.main_thread():
+            self._safely(lambda: self._note(text))
+
+    def _note(self, text: str) -> None:
+        with self._torch.autograd.profiler.record_function(f"hvd-timeline {text}"):
             pass
 
     def pause(self) -> None:
@@ -60,9 +78,10 @@ class Window:
     def has_open_work(self) -> bool:
         return self._work.is_left()
 
-    def write(self) -> None:
+    def write(self, group_of_thread: dict[str, str]) -> None:
         """Only for a paused window with no open work. PyTorch's own stop() is not used: it waits for the GPU."""
         self._profiler.add_metadata("hvd_timeline_host", self._log.host)
+        self._profiler.add_metadata_json("hvd_timeline_threads", json.dumps(group_of_thread))
         end_open_spans(self._torch)
         self._stop().save(self._log.stem + ".json")
 
@@ -91,6 +110,8 @@ class Window:
                 return autograd._disable_profiler()
         finally:
             self.is_stopped = True
+            if self._stop_following:
+                self._stop_following()
             autograd._enable_record_function(True)
             if hasattr(autograd.profiler, "_run_on_profiler_stop"):
                 autograd.profiler._run_on_profiler_stop()
