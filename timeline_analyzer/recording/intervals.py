@@ -38,6 +38,17 @@ class Intervals(Columns):
         both = Intervals.join([self, other])
         return Intervals.of(both.begin_us, both.end_us)
 
+    def __sub__(self, other: Intervals) -> Intervals:
+        if not len(self) or not len(other):
+            return self
+        edges_us = np.unique(np.concatenate([self.begin_us, self.end_us, other.begin_us, other.end_us]))
+        begin_us, end_us = edges_us[:-1], edges_us[1:]
+        is_left = (self.within(begin_us, end_us) > 0) & (other.within(begin_us, end_us) == 0)
+        return Intervals.of(begin_us[is_left], end_us[is_left])
+
+    def __and__(self, other: Intervals) -> Intervals:
+        return self - (self - other)
+
     @property
     def total_us(self) -> int:
         return int(self.end_us.sum() - self.begin_us.sum())
@@ -52,6 +63,11 @@ class Intervals(Columns):
             return np.zeros(len(times_us), np.int64)
         last = np.searchsorted(self.begin_us, times_us, "right") - 1
         return np.where(last < 0, 0, self._covered_us[last] - np.maximum(self.end_us[last] - times_us, 0))
+
+    def holds(self, times_us: Array) -> Array:
+        """Whether each instant is covered, give or take the rounding to microseconds."""
+        inside: Array = self.within(times_us - 1, times_us + 1) > 0
+        return inside
 
     def within(self, begin_us: Array, end_us: Array) -> Array:
         """The time covered inside each window."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....recording.columns import Array
 from ....recording.intervals import Intervals
-from .spans import Spans, as_columns
+from .spans import Spans, as_columns, as_intervals
 
 
 class Launches:
@@ -43,7 +43,7 @@ class Device:
         if self.is_gpu:
             self._read_gpu(spans, launches)
         else:
-            self.busy = self.computing = _operators(spans)
+            self.busy = self.computing = _busy_cpu(spans)
 
     def _read_gpu(self, spans: Spans, launches: Launches) -> None:
         begin_us, end_us, correlation = as_columns(spans.kernels + spans.copies, 3)
@@ -66,11 +66,12 @@ class Device:
         return reached_us
 
 
-def _operators(spans: Spans) -> Intervals:
-    """The program's operators and its loader. Gloo's own threads run operators too, and those are left out."""
-    callers = {span.thread for span in spans.named["call"]}
-    workers = {span.thread for span in spans.named["library"]} - callers if callers else set()
-    numbers = sum((numbers for thread, numbers in spans.operators.items() if thread not in workers), array("d"))
-    for span in spans.named["loader"]:
-        numbers.extend((span.begin_us, span.end_us - span.begin_us))
-    return Intervals.of(*as_columns(numbers))
+def _busy_cpu(spans: Spans) -> Intervals:
+    """The program's operators and its loader. An operator on a DTensor can hold a wait, which is left out.
+
+    The program is also running when it calls a send or begins a wait. So no wait can have begun before that.
+    """
+    waits = spans.named["wait"]
+    instants_us = np.array([span.begin_us for span in (*waits, *spans.sends)], np.int64)
+    working = (spans.program_operators | as_intervals(spans.named["loader"])) - as_intervals(waits)
+    return working | Intervals.of(instants_us - 1, instants_us)

@@ -64,18 +64,21 @@ def marks_of_updates(spans: Spans) -> Marks:
     return Marks.between([min(first_us, ends_us[0]), *ends_us])
 
 
-def find_steps(spans: Spans, called_us: Array, size: Array) -> tuple[Marks, bool]:
+def find_steps(spans: Spans, called_us: Array, size: Array, is_gradient: Array) -> tuple[Marks, bool]:
     """The training steps, and whether their numbers are the same on all ranks.
 
-    `called_us` and `size` are those of the gradients' collectives.
-    A stretch with none, such as a pass under no_sync(), belongs to the step after it.
+    The arrays are those of the rank's collectives. A mark with no update, such as that of a pass under no_sync(),
+    belongs to the step after it. Where the trace shows no update, the gradients stand for it.
     """
-    updates = _with_gradients(marks_of_updates(spans), called_us)
-    updates = updates.joined(_ends_a_period(updates, called_us, size))
+    telling = is_gradient if is_gradient.any() else np.ones(len(called_us), bool)
+    updates = _joined_until(marks_of_updates(spans), called_us[telling])
+    updates = updates.joined(_ends_a_period(updates, called_us[telling], size[telling]))
     numbered = numbered_marks(spans)
     if numbered is None:
         return updates, False
-    numbered = _with_gradients(numbered, called_us)
+    if spans.named["optimizer"] and not spans.named["own-mark"]:
+        numbered = _joined_until(numbered, np.array([span.begin_us for span in spans.named["optimizer"]], np.int64))
+    numbered = _joined_until(numbered, called_us if spans.named["optimizer"] else called_us[telling])
     if not spans.named["own-mark"] and len(updates) >= _MANY_UPDATES * max(len(numbered), 1):
         return updates, False
     return numbered, True
@@ -85,10 +88,11 @@ def _number(span: Span) -> int:
     return int(span.name.rpartition("#")[2])
 
 
-def _with_gradients(marks: Marks, called_us: Array) -> Marks:
-    if not len(called_us):
+def _joined_until(marks: Marks, times_us: Array) -> Marks:
+    """Each step that holds none of these times becomes part of the next."""
+    if not len(times_us):
         return marks
-    return marks.joined(np.isin(np.arange(len(marks)), marks.holding(called_us)))
+    return marks.joined(np.isin(np.arange(len(marks)), marks.holding(times_us)))
 
 
 def _ends_a_period(updates: Marks, called_us: Array, size: Array) -> Array:

@@ -8,23 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....recording.collective_kinds import ALLGATHER, ALLREDUCE, ALLTOALL, BARRIER, BROADCAST, REDUCESCATTER, SENDRECV
+from ....recording.collective_kinds import ALLGATHER, REDUCESCATTER, SENDRECV
+from .groups import Groups, ProcessGroup
+from .pairing import Pair, group_size, operation_of
 from .spans import Span
 
-# The first word that a name holds counts. A rooted reduce or gather moves about as much as a broadcast.
-_OPERATIONS = {
-    "allreduce": ALLREDUCE,
-    "reducescatter": REDUCESCATTER,
-    "allgather": ALLGATHER,
-    "alltoall": ALLTOALL,
-    "barrier": BARRIER,
-    "send": SENDRECV,
-    "recv": SENDRECV,
-    "broadcast": BROADCAST,
-    "reduce": BROADCAST,
-    "gather": BROADCAST,
-    "scatter": BROADCAST,
-}
 # By a part of the type's name, as in `Float`, `c10::BFloat16` or `long int`. The first that fits counts.
 _ELEMENT_BYTES = {
     "complexdouble": 16, "complex<double": 16, "complex": 8, "float8": 1, "float16": 2, "half": 2, "double": 8,
@@ -32,6 +20,10 @@ _ELEMENT_BYTES = {
 }  # fmt: skip
 _FLOATING = re.compile(r"float|half|double")
 _MOST_ELEMENTS, _MOST_RANKS = 1 << 44, 1 << 24
+# The recorder's note, and NCCL's name for a send. Both count the peer within the group.
+_NOTE = re.compile(r"hvd-timeline \w+ peer=(?:(\d{1,7})|None) tag=(-?\d{1,10}) group=(.*)", re.DOTALL)
+_NCCL_PEER = re.compile(r"nccl:(?:send \d+->|recv \d+<-)(\d{1,7})$")
+NO_PEER = -1
 
 
 @dataclass(frozen=True)
@@ -40,23 +32,31 @@ class Message:
     bytes: int  # of one rank's output; 0 if the trace does not say
     element_bytes: int
     is_floating: bool
-    group: str  # empty if the trace does not say
+    group: ProcessGroup | None  # None if the trace does not say
     ranks: int
+    # Of a send or a receive:
+    is_send: bool
+    peer: int  # its rank in the job, or NO_PEER
+    peer_in_group: int  # the same, counted within the group
+    tag: int
 
 
-def operation_of(name: str) -> int | None:
-    letters = name.partition("(")[0].replace("_", "").lower()
-    return next((operation for word, operation in _OPERATIONS.items() if word in letters), None)
-
-
-def describe(spans: Sequence[Span], world: int) -> Message:
-    """`spans` are one collective's events, the most telling first. Each fact is taken from the first that has it."""
+def describe(pair: Pair, groups: Groups, world: int) -> Message:
+    """Each fact is taken from the first of the collective's events that has it."""
+    spans = pair.events
     arguments: dict[str, Any] = {}
     for span in reversed(spans):
         arguments |= {key: value for key, value in span.arguments.items() if value is not None}
     names = [str(arguments.get("Collective name", "")), *(span.name for span in spans)]
     operation = next((found for found in map(operation_of, names) if found is not None), SENDRECV)
-    ranks = _count(arguments.get("Group size"), _MOST_RANKS) or world
+    note = _NOTE.fullmatch(pair.note.name) if pair.note else None
+    if note:
+        group: ProcessGroup | None = groups.named(note[3])
+    elif pair.is_kernel:
+        group = groups.of_arguments(arguments)
+    else:
+        group = groups.of_thread(pair.work.thread) if operation != SENDRECV else None
+    ranks = (group.size if group else 0) or next(filter(None, map(group_size, spans)), world)
 
     elements, kind = _count(arguments.get("Out msg nelems"), _MOST_ELEMENTS), str(arguments.get("dtype", ""))
     if not elements:
@@ -66,20 +66,43 @@ def describe(spans: Sequence[Span], world: int) -> Message:
         elif operation == REDUCESCATTER:
             elements //= max(ranks, 1)
     element_bytes = next((size for part, size in _ELEMENT_BYTES.items() if part in kind.lower()), 0)
+    is_transfer = operation == SENDRECV
+    peer, peer_in_group = _peer(pair, note, arguments, group.ranks if group else ()) if is_transfer else (NO_PEER,) * 2
     return Message(
         operation=operation,
         bytes=min(elements, _MOST_ELEMENTS) * element_bytes,
         element_bytes=element_bytes,
         is_floating=not element_bytes or bool(_FLOATING.search(kind.lower())),
-        group=str(arguments.get("Process Group Name", "")),
+        group=group,
         ranks=ranks,
+        is_send=bool(pair.call and pair.call.name.startswith("c10d::send")) or names[0] == "send",
+        peer=peer,
+        peer_in_group=peer_in_group,
+        tag=int(note[2]) if note else 0,
     )
 
 
-def is_asynchronous(call: Span) -> bool:
+def _peer(pair: Pair, note: re.Match[str] | None, arguments: dict[str, Any], ranks: Sequence[int]) -> tuple[int, int]:
+    """Its rank in the job, and its place in the group."""
+    named = _NCCL_PEER.match(pair.events[0].name)
+    text = note[1] if note else named[1] if named else None
+    if text is None and pair.call and not pair.call.name.startswith("c10d::recv_any"):
+        match pair.call.arguments:
+            case {"Concrete Inputs": [_, _, str(text), _]}:
+                pass
+    place = int(text) if text and text.isdecimal() and len(text) < 8 else NO_PEER
+    if 0 <= place < len(ranks):
+        return ranks[place], place
+    in_job = arguments.get("Dst Rank", arguments.get("Src Rank"))
+    return in_job if isinstance(in_job, int) and 0 <= in_job < _MOST_RANKS else NO_PEER, place
+
+
+def is_asynchronous(call: Span | None) -> bool | None:
     """A c10d call's last two arguments are `async_op` and the timeout. They show only with `record_shapes`."""
-    values = call.arguments.get("Concrete Inputs")
-    return isinstance(values, list) and values[-2:-1] == ["True"]
+    match call.arguments if call else None:
+        case {"Concrete Inputs": [*_, "True" | "False" as value, _]}:
+            return bool(value == "True")
+    return None
 
 
 def _count(value: Any, most: int) -> int:

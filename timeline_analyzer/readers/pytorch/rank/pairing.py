@@ -5,14 +5,35 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
-from ....recording.collective_kinds import ALLREDUCE, REDUCESCATTER
+from ....recording.collective_kinds import ALLGATHER, ALLREDUCE, ALLTOALL, BARRIER, BROADCAST, REDUCESCATTER, SENDRECV
 from .device import Launches
-from .messages import operation_of
-from .spans import Span, Spans
+from .groups import MOST_RANKS
+from .spans import Span, Spans, library_of_kernel
+
+# The first word that a name holds counts. A rooted reduce or gather moves about as much as a broadcast.
+_OPERATIONS = {
+    "allreduce": ALLREDUCE,
+    "reducescatter": REDUCESCATTER,
+    "allgather": ALLGATHER,
+    "alltoall": ALLTOALL,
+    "barrier": BARRIER,
+    "dispatch": ALLTOALL,
+    "combine": ALLTOALL,
+    "notify": ALLTOALL,
+    "send": SENDRECV,
+    "recv": SENDRECV,
+    "broadcast": BROADCAST,
+    "reduce": BROADCAST,
+    "gather": BROADCAST,
+    "scatter": BROADCAST,
+}
+_MOST_OVERTAKEN = 256
 
 
 @dataclass(frozen=True)
@@ -22,6 +43,24 @@ class Pair:
     library: str
     events: list[Span]  # all of them, the most telling first
     call: Span | None
+    is_kernel: bool
+    note: Span | None = None  # the recorder's, on a send or a receive
+
+
+@lru_cache(maxsize=4096)
+def operation_of(name: str) -> int | None:
+    letters = name.replace("(anonymous namespace)", "").partition("(")[0].replace("_", "").lower()
+    return next((operation for word, operation in _OPERATIONS.items() if word in letters), None)
+
+
+def group_size(span: Span) -> int:
+    """0 if the span does not give it. Before 2024, it was the last input of `record_param_comms`."""
+    match span.arguments:
+        case {"Group size": int(size)} if 0 < size <= MOST_RANKS:
+            return size
+        case {"Concrete Inputs": [*_, str(text)]} if span.name == "record_param_comms" and text.isdecimal():
+            return int(text) if len(text) < 7 else 0
+    return 0
 
 
 def pair_events(spans: Spans, launches: Launches, step_ends_us: Sequence[int]) -> tuple[list[Pair], list[int]]:
@@ -36,7 +75,8 @@ def pair_events(spans: Spans, launches: Launches, step_ends_us: Sequence[int]) -
         for span in enqueued
         if id(span) not in with_kernel and span.name == "nccl:all_reduce" and not _has_one_rank(span, spans)
     ]
-    return [*pairs, *_of_threads(spans.named["call"], on_threads, step_ends_us)], lost_us
+    on_cpu = _with_notes(list(_of_threads(spans.named["call"], on_threads, step_ends_us)), spans)
+    return [*pairs, *on_cpu], lost_us
 
 
 class _Enclosing:
@@ -60,22 +100,48 @@ def _of_kernels(spans: Spans, enqueued: list[Span], launches: Launches) -> Itera
     found = launches.find(
         np.array([number & 0xFFFF_FFFF if isinstance(number, int) else -1 for number in correlations])
     )
+    launched = np.flatnonzero(found >= 0)
     finders = [_Enclosing(named) for named in (enqueued, spans.named["details"], spans.named["call"])]
-    for kernel, launch in zip(kernels, found.tolist(), strict=True):
-        if launch < 0:
+    operators, batches = _Enclosing(spans.named["symmetric"]), _Batches(spans)
+    for index in np.argsort(launches.begin_us[found[found >= 0]], kind="stable").tolist():
+        kernel, launch = kernels[launched[index]], int(found[launched[index]])
+        launched_us, thread = int(launches.begin_us[launch]), launches.thread(launch)
+        name = library_of_kernel(kernel.name) or ""
+        library, details, call = (finder.at(thread, launched_us) for finder in finders)
+        batch = batches.take(thread, launched_us) if name == "nccl" else []
+        if batch and call is None:
+            bare = kernel._replace(arguments={})  # it has those of the batch as a whole
+            yield from (Pair(own.begin_us, kernel, name, [*more, own, bare], own, True) for own, more in batch)
             continue
-        launched_us = int(launches.begin_us[launch])
-        library, details, call = (finder.at(launches.thread(launch), launched_us) for finder in finders)
         # RCCL's kernels all have one name, and NCCL's alltoall is named SendRecv. So the kernel's name counts last.
-        events = [event for event in (library, details, call, kernel) if event]
-        yield Pair(launched_us, kernel, "nccl", events, call)
+        events = [event for event in (library, details, call, operators.at(thread, launched_us), kernel) if event]
+        yield Pair(launched_us, kernel, name, events, call, True)
+
+
+class _Batches:
+    """`batch_isend_irecv` makes several calls, and then launches one kernel for all of them."""
+
+    def __init__(self, spans: Spans) -> None:
+        self._details = spans.named["details"]
+        self._calls: dict[int | str, deque[Span]] = defaultdict(deque)
+        for call in spans.sends:
+            self._calls[call.thread].append(call)
+
+    def take(self, thread: int | str, launched_us: int) -> list[tuple[Span, list[Span]]]:
+        """The sends and receives since the last launch, each with its `record_param_comms`."""
+        calls, batch = self._calls[thread], []
+        while calls and calls[0].begin_us <= launched_us:
+            call = calls.popleft()
+            first = bisect_right(self._details, call.begin_us - 1, key=lambda span: span.begin_us)
+            batch.append((call, [span for span in self._details[first : first + 1] if span.begin_us <= call.end_us]))
+        return batch
 
 
 def _has_one_rank(enqueued: Span, spans: Spans) -> bool:
     """A group of one rank needs no kernel."""
     details = spans.named["details"]
     index = bisect_right(details, enqueued.begin_us, key=lambda span: span.begin_us) - 1
-    return index >= 0 and details[index].arguments.get("Group size") == 1
+    return index >= 0 and group_size(details[index]) == 1
 
 
 def _of_threads(calls: list[Span], works: list[Span], step_ends_us: Sequence[int]) -> Iterator[Pair]:
@@ -91,10 +157,31 @@ def _of_threads(calls: list[Span], works: list[Span], step_ends_us: Sequence[int
         step, operation = bisect_right(step_ends_us, work.begin_us), _carried_out_as(work.name)
         queue = waiting[operation, step] or waiting[operation, step - 1]
         # One call can make several pieces of work, as a reduce-scatter of a list does.
-        call = queue.popleft() if queue else latest
+        call = _take_call(queue, work) if queue and operation != SENDRECV else latest
         if call or not calls:
             called_us = call.begin_us if call else work.begin_us
-            yield Pair(called_us, work, work.name.partition(":")[0], [work], call)
+            yield Pair(called_us, work, work.name.partition(":")[0], [work], call, False)
+
+
+def _take_call(calls: deque[Span], work: Span) -> Span:
+    """Each group has its own threads, so one group's work can overtake another's. The shapes then tell them apart."""
+    match work.arguments:
+        case {"Input Dims": [[_, *_] as shape]}:
+            for index, call in enumerate(islice(calls, _MOST_OVERTAKEN)):
+                if str(shape) in str(call.arguments.get("Input Dims")):
+                    del calls[index]
+                    return call
+    return calls.popleft()
+
+
+def _with_notes(pairs: list[Pair], spans: Spans) -> list[Pair]:
+    """The recorder's note follows the call that it describes."""
+    calls, notes = spans.sends, {}
+    for note in spans.named["own-transfer"]:
+        index = bisect_right(calls, note.begin_us, key=lambda call: call.begin_us) - 1
+        if index >= 0:
+            notes[id(calls[index])] = note
+    return [replace(pair, note=notes[id(pair.call)]) if id(pair.call) in notes else pair for pair in pairs]
 
 
 def _carried_out_as(name: str) -> int | None:

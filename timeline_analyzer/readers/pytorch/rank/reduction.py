@@ -12,17 +12,19 @@ import numpy as np
 from ....recording.columns import Array
 from ....recording.profile import RankProfile
 from ....streams import Progress, Source
+from .clocks import Clocks
 from .collectives import Collectives, collect
 from .device import Device, Launches
 from .events import TraceFile
+from .gradients import Gradients, follow_gradients
+from .groups import MOST_RANKS, Groups, ProcessGroup
+from .inputs import Inputs, find_inputs
 from .marks import Marks, find_steps, marks_of_updates, numbered_marks
 from .pairing import pair_events
 from .spans import Spans, as_intervals, read_spans
 from .waits import Waits, find_waits, with_true_ends
-from .work import Work
 
 _RANK_IN_A_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,7})(?!\d)", re.IGNORECASE)
-_MOST_RANKS = 1 << 20
 
 
 @dataclass
@@ -37,10 +39,15 @@ class Rank:
     marks_on_device: Marks
     is_numbered: bool  # its steps' numbers are those of the other ranks
     collectives: Collectives
+    groups: list[ProcessGroup]  # those that its collectives name
+    configured_groups: list[ProcessGroup]
     step: Array  # for each collective, an index into `marks`, or -1
     is_whole: Array  # for each step: no collective of it is missing
     waits: Waits
-    work: Work
+    clocks: Clocks
+    gradients: Gradients
+    inputs: Inputs
+    microbatches: int  # as the schedule's own marks count them; 0 without those
     shows_forward: bool
     skipped: int
     cut_off: bool
@@ -56,9 +63,10 @@ def read_rank(path: str | os.PathLike[str], ranks: int | None, progress: Progres
     written = numbered_marks(spans) or marks_of_updates(spans)
 
     pairs, lost_us = pair_events(spans, launches, written.end_us.tolist())
-    collectives = with_true_ends(collect(pairs, spans, device, world or ranks or 0), spans, device)
-    gradients = collectives[collectives.is_gradient]
-    marks, is_numbered = find_steps(spans, gradients.called_us, gradients.bytes)
+    groups = Groups(file, world or ranks or 0)
+    collectives, used_groups = collect(pairs, spans, device, groups, world or ranks or 0)
+    collectives = with_true_ends(collectives, spans, device)
+    marks, is_numbered = find_steps(spans, collectives.called_us, collectives.bytes, collectives.is_gradient)
     step = marks.holding(collectives.called_us)
     is_whole = ~np.isin(np.arange(len(marks)), marks.holding(np.array(lost_us, np.int64)))
     waits = find_waits(collectives, spans, device)
@@ -74,10 +82,15 @@ def read_rank(path: str | os.PathLike[str], ranks: int | None, progress: Progres
         marks_on_device=Marks(marks.number, device.reaches(marks.begin_us), device.reaches(marks.end_us)),
         is_numbered=is_numbered,
         collectives=collectives,
+        groups=used_groups,
+        configured_groups=groups.configured,
         step=step,
         is_whole=is_whole,
         waits=waits,
-        work=Work.of(spans, device, waits.waiting),
+        clocks=Clocks.of(spans, device, waits.waiting),
+        gradients=follow_gradients(collectives, step, spans, device),
+        inputs=find_inputs(spans, marks),
+        microbatches=len({re.split("[F ]", span.name)[-1] for span in spans.named["microbatch"]}),
         shows_forward=spans.shows_forward,
         skipped=file.skipped,
         cut_off=file.cut_off,
@@ -91,13 +104,13 @@ def _whole_number(value: Any, limit: int) -> int:
 def _identity(file: TraceFile, spans: Spans) -> tuple[int | None, int | None]:
     """The rank and the size of the job. A trace lacks them if its profiler began before init_process_group()."""
     match file.field("distributedInfo"):
-        case {"rank": int(rank), "world_size": int(world)} if 0 <= rank < world <= _MOST_RANKS:
+        case {"rank": int(rank), "world_size": int(world)} if 0 <= rank < world <= MOST_RANKS:
             return rank, world
     named = _RANK_IN_A_NAME.search(os.path.basename(file.source.name))
     rank_by_name = int(named[1]) if named else None
     for span in spans.named["details"]:
         match span.arguments:
-            case {"Process Group Description": "default_pg", "Group size": int(world)} if 0 < world <= _MOST_RANKS:
+            case {"Process Group Description": "default_pg", "Group size": int(world)} if 0 < world <= MOST_RANKS:
                 own = span.arguments.get("Rank")
                 return own if isinstance(own, int) and 0 <= own < world else rank_by_name, world
     return rank_by_name, None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,21 +21,39 @@ from .events import Event, TraceFile
 # What a span on the CPU means, by its name. The first pattern that fits counts.
 _MEANINGS = {
     "own-mark": r"hvd-timeline step#\d{1,15}$",
+    "own-transfer": r"hvd-timeline (?:send|recv) ",
+    "wait": r"hvd-timeline wait$|_c10d_functional::wait_tensor",
     "mark": r"ProfilerStep#\d{1,15}$",
     "gradient": r"autograd::engine::evaluate_function: .*AccumulateGrad",
     "backward": r"autograd::engine::evaluate_function",
+    "gradient-size": r"torch::autograd::AccumulateGrad$",
+    "hook": r"FSDP::post_backward_reduce|FullyShardedDataParallel\._post_backward_hook",
+    # The layers of Megatron, of PyTorch's DTensor and of vLLM that a tensor group shares.
+    "tensor": r"_\w+(?:Model|Sequence)ParallelRegion|_VocabParallel|LinearWith(?:GradAccumulation|FrozenWeight)"
+    r"|(?:Nested)?Redistribute|vllm::(?:all_reduce|all_gather|reduce_scatter)",
+    "microbatch": r"(?:Forward |PP:\d+F)\d{1,6}$",
     "forward": r"(?:Distributed|FullySharded)DataParallel\.forward|FSDP::root_pre_forward",
     "loader": r"enumerate\(DataLoader\)#",
     "optimizer": r"Optimizer\.step#",
     "call": r"c10d::",
     "details": r"record_param_comms",
     "library": r"(?:nccl|gloo|mpi):",
+    "symmetric": r"symm_mem::",
 }
-_WITH_ARGUMENTS = ("call", "details", "library")
+_WITH_ARGUMENTS = ("call", "details", "library", "symmetric")
 _ON_CPU = ("cpu_op", "user_annotation", "Operator")
 _LAUNCHES = ("cuda_runtime", "cuda_driver", "Runtime")
 _KERNELS, _COPIES = ("kernel", "Kernel"), ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
-_COLLECTIVE_KERNEL = re.compile(r"(?:void )?(?:nccl|rccl|msccl)")
+# The kernels that move data between GPUs, by their library. DeepEP's `get_dispatch_layout` only computes.
+_MOVING_KERNELS = {
+    "nccl": r"(?:void )?(?:nccl|rccl|msccl)",
+    "deep_ep": r"(?:void )?(?:deep_ep|dpsk::ep)::(?:\w+::)*(?:(?:cached_)?notify|dispatch|combine|barrier)",
+    "symm_mem": r"[^<]*::(?:(?:multimem|one_shot|two_shot)_\w*(?:reduce|gather)\w*_kernel)"
+    r"|[^<]*symmetric_memory::barrier_kernel",
+}
+# For the usual first layers, the argument that holds their input.
+_INPUT_ARGUMENT = {"aten::embedding": 1, "aten::linear": 0, "aten::convolution": 0}
+_MOST_DIMENSIONS, _LARGEST_DIMENSION = 8, 1 << 32
 
 
 class Span(NamedTuple):
@@ -49,6 +68,11 @@ class _Correlated(msgspec.Struct, gc=False):
     correlation: int = -1  # joins a kernel to the call that launched it
 
 
+class _Shaped(msgspec.Struct, gc=False):
+    dimensions: list[Any] = msgspec.field(default_factory=list, name="Input Dims")
+
+
+_decode_shaped = msgspec.json.Decoder(_Shaped).decode
 _decode_correlated = msgspec.json.Decoder(_Correlated).decode
 _decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -68,10 +92,26 @@ class Spans:
     launches: dict[int | str, array[float]] = field(default_factory=lambda: defaultdict(_numbers))  # and correlation
     kernels: array[float] = field(default_factory=_numbers)  # begin, duration, correlation
     copies: array[float] = field(default_factory=_numbers)
+    gradient_sizes: array[float] = field(default_factory=_numbers)  # begin, elements
+    shapes: dict[tuple[str, tuple[int, ...]], int] = field(default_factory=dict)  # layers' inputs, each with a number
+    shaped: array[float] = field(default_factory=_numbers)  # begin, and that number
 
     @property
     def shows_forward(self) -> bool:
         return bool(self.named["forward"] or self.named["loader"])
+
+    @cached_property
+    def sends(self) -> list[Span]:
+        """The program's calls that send or receive."""
+        return [span for span in self.named["call"] if span.name.startswith(("c10d::send", "c10d::recv"))]
+
+    @cached_property
+    def program_operators(self) -> Intervals:
+        """Gloo's own threads run operators too, and those are left out."""
+        callers = {span.thread for span in self.named["call"]}
+        workers = {span.thread for span in self.named["library"]} - callers if callers else set()
+        numbers = sum((numbers for thread, numbers in self.operators.items() if thread not in workers), array("d"))
+        return Intervals.of(*as_columns(numbers))
 
 
 def read_spans(file: TraceFile) -> Spans:
@@ -81,7 +121,8 @@ def read_spans(file: TraceFile) -> Spans:
         for event in events:
             if event.name.startswith("aten::"):
                 operators[event.tid].extend((event.ts, event.dur))
-                continue
+                if event.name not in _INPUT_ARGUMENT:
+                    continue
             try:
                 _keep(event, spans)
             except (msgspec.DecodeError, UnicodeDecodeError, OverflowError, RecursionError):
@@ -103,17 +144,23 @@ def as_intervals(spans: Iterable[Span]) -> Intervals:
 
 
 def _keep(event: Event, spans: Spans) -> None:
-    if event.cat in _ON_CPU:
+    if event.name in _INPUT_ARGUMENT:
+        if dimensions := _dimensions(event, _INPUT_ARGUMENT[event.name]):
+            spans.shaped.extend((event.ts, spans.shapes.setdefault((event.name, dimensions), len(spans.shapes))))
+    elif event.cat in _ON_CPU:
         meaning = _meaning(event.name)
         if meaning in ("backward", "gradient"):
             spans.backward.extend((event.ts, event.dur))
             if meaning == "gradient":
                 spans.gradient.extend((event.ts, event.dur))
+        elif meaning == "gradient-size":
+            if dimensions := _dimensions(event, 0):
+                spans.gradient_sizes.extend((event.ts, math.prod(dimensions)))
         elif meaning:
             spans.named[meaning].append(_span(event, meaning in _WITH_ARGUMENTS))
     elif event.cat in _LAUNCHES:
         spans.launches[event.tid].extend(_with_correlation(event))
-    elif event.cat in _KERNELS and _COLLECTIVE_KERNEL.match(event.name):
+    elif event.cat in _KERNELS and library_of_kernel(event.name):
         spans.named["kernel"].append(_span(event, with_arguments=True))
     elif event.cat in _KERNELS:
         spans.kernels.extend(_with_correlation(event))
@@ -124,6 +171,21 @@ def _keep(event: Event, spans: Spans) -> None:
 @lru_cache(maxsize=4096)
 def _meaning(name: str) -> str | None:
     return next((meaning for meaning, pattern in _MEANINGS.items() if re.match(pattern, name)), None)
+
+
+@lru_cache(maxsize=4096)
+def library_of_kernel(name: str) -> str | None:
+    """None for a kernel that computes."""
+    return next((library for library, pattern in _MOVING_KERNELS.items() if re.match(pattern, name)), None)
+
+
+def _dimensions(event: Event, argument: int) -> tuple[int, ...]:
+    """Empty unless the trace has shapes."""
+    match _decode_shaped(event.args).dimensions[argument : argument + 1]:
+        case [[*sizes]] if len(sizes) <= _MOST_DIMENSIONS:
+            is_sound = all(isinstance(size, int) and 0 <= size < _LARGEST_DIMENSION for size in sizes)
+            return tuple(sizes) if is_sound else ()
+    return ()
 
 
 def _span(event: Event, with_arguments: bool) -> Span:

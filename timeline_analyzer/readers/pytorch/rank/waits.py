@@ -15,25 +15,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ....recording.collective_kinds import SENDRECV
 from ....recording.collectives import GOES_ON, PROBABLY_WAITS, WAITS
 from ....recording.columns import Array
 from ....recording.intervals import Intervals
 from .collectives import Collectives
 from .device import Device
-from .spans import Spans
+from .spans import Spans, as_intervals
 
 # A program that was waiting goes on within this time, or within this share of its wait.
 _PROMPT_US, _PROMPT_SHARE = 2_000, 0.1
+# A kernel that follows a wait can be stamped this long before that wait's end.
+_EARLY_START_US = 1_000
 
 
 @dataclass(frozen=True)
 class Waits:
     waiting: Intervals
-    awaited: Intervals  # a collective was under way for which the rank then waited
     # For each collective:
     level: Array  # from GOES_ON to WAITS
-    done_us: Array  # it and all before it had ended
-    is_drained: Array  # the next one became ready only after that
+    is_drained: Array  # the next one became ready only after it and all before it had ended
 
 
 def find_waits(collectives: Collectives, spans: Spans, device: Device) -> Waits:
@@ -47,26 +48,47 @@ def find_waits(collectives: Collectives, spans: Spans, device: Device) -> Waits:
     ends_us = np.sort(end_us)
     last_end_us = ends_us[np.searchsorted(ends_us, idle_until_us, "right") - 1]
     is_prompt = idle_until_us - last_end_us <= np.maximum(_PROMPT_US, _PROMPT_SHARE * wait_us)
-    is_sure = is_prompt | collectives.is_bucket
+    # Gloo ends the span of a send or a receive only when the program's wait for it ends.
+    is_transfer = collectives.operation == SENDRECV
+    is_stated = (collectives.is_blocking | is_transfer | _ends_in_a_wait(end_us, spans)) & (not device.is_gpu)
+    is_sure = is_prompt | collectives.is_bucket | is_stated
     has_waited = (wait_us > 0) & (is_sure | ~collectives.is_asynchronous)
-    level = np.select([is_last_bucket | (has_waited & is_sure), has_waited], [WAITS, PROBABLY_WAITS], GOES_ON)
-    level[collectives.is_bucket & ~is_last_bucket] = GOES_ON
+    waiting = Intervals.of(begin_us[has_waited], end_us[has_waited])
 
-    done_us = np.maximum.accumulate(end_us)
-    is_drained = np.append(collectives.ready_us[1:] >= done_us[:-1], True)[: len(done_us)]
-    waiting, awaited = (Intervals.of(us[has_waited], end_us[has_waited]) for us in (begin_us, collectives.ready_us))
-    return Waits(waiting, awaited, level, done_us, is_drained)
+    is_own_wait = has_waited & ~_is_covered(np.where(has_waited, begin_us, end_us), end_us)
+    is_needed = is_last_bucket | is_stated | (is_transfer & ~collectives.is_send) | (is_own_wait & is_sure)
+    level = np.select([is_needed, is_own_wait], [WAITS, PROBABLY_WAITS], GOES_ON)
+    level[collectives.is_bucket & ~is_last_bucket] = GOES_ON
+    is_drained = np.append(collectives.ready_us[1:] >= np.maximum.accumulate(end_us)[:-1], True)[: len(end_us)]
+    return Waits(waiting, level, is_drained)
+
+
+def _ends_in_a_wait(end_us: Array, spans: Spans) -> Array:
+    """A functional collective is awaited by an operator of its own. Its span can end just after that."""
+    waits = as_intervals(spans.named["wait"])
+    is_near: Array = waits.within(end_us - _PROMPT_US, end_us + _PROMPT_US) > 0
+    return is_near
+
+
+def _is_covered(begin_us: Array, end_us: Array) -> Array:
+    """A collective can end while the rank waits for another one. Then nothing shows that it was needed."""
+    order = np.argsort(end_us, kind="stable")
+    earliest_begin_us = np.append(np.minimum.accumulate(begin_us[order][::-1])[::-1], np.iinfo(np.int64).max)
+    is_covered: Array = earliest_begin_us[np.searchsorted(end_us[order], end_us, "right")] <= begin_us
+    return is_covered
 
 
 def with_true_ends(collectives: Collectives, spans: Spans, device: Device) -> Collectives:
     """Gloo wakes DDP first, and ends its span afterwards. On a busy host, DDP can run for a long time in between.
 
-    So a bucket has ended when the program came out of its wait for it.
+    So a bucket has ended when the program came out of its wait for it. So has a blocking call.
     """
+    if device.is_gpu:
+        return replace(collectives, end_us=_before_early_kernels(collectives, device.busy))
     busy, end_us = device.busy, collectives.end_us.copy()
     may_wait_us, _ = _earliest_waits(collectives, spans)
     previous_us = 0
-    for row in np.flatnonzero(collectives.is_bucket & (not device.is_gpu)).tolist():
+    for row in np.flatnonzero(collectives.is_bucket | collectives.is_blocking).tolist():
         from_us = max(may_wait_us[row], previous_us)
         first, stop = np.searchsorted(busy.begin_us, [from_us, end_us[row]], "right")
         if 0 < first < stop:
@@ -76,6 +98,18 @@ def with_true_ends(collectives: Collectives, spans: Spans, device: Device) -> Co
                 end_us[row] = max(resumed_us[idle_us.argmax()], collectives.start_us[row])
         previous_us = end_us[row]
     return replace(collectives, end_us=end_us)
+
+
+def _before_early_kernels(collectives: Collectives, busy: Intervals) -> Array:
+    """A dependent kernel may be launched before the one ahead of it has ended. The wait has then ended with that."""
+    if not len(busy):
+        return collectives.end_us
+    latest = np.maximum(np.searchsorted(busy.begin_us, collectives.end_us) - 1, 0)
+    resumed_us, idle_from_us = busy.begin_us[latest], np.append(0, busy.end_us)[latest]
+    early_us = collectives.end_us - resumed_us
+    waited_us = resumed_us - np.maximum(idle_from_us, collectives.start_us)
+    is_early = (early_us > 0) & (early_us <= np.minimum(_EARLY_START_US, _PROMPT_SHARE * waited_us))
+    return np.where(is_early, resumed_us, collectives.end_us)
 
 
 def _earliest_waits(collectives: Collectives, spans: Spans) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Splits a rank's own time into input, forward, backward and optimizer."""
+"""Clocks that split a rank's time into its waits, its phases, and its GPU's idle time."""
 
 from __future__ import annotations
 
@@ -8,62 +8,12 @@ import numpy as np
 
 from ....recording.columns import Array
 from ....recording.intervals import Intervals
-from ....recording.profile import WORK_PHASES
 from .device import Device
-from .spans import Spans, as_columns, as_intervals
+from .phases import INPUT, phase_changes
+from .spans import Spans, as_intervals
 
-INPUT, FORWARD, BACKWARD, OPTIMIZER = range(len(WORK_PHASES))
 # A CPU that is merely slow still launches a kernel this often.
 _LONGEST_LAUNCH_US = 1_000
-
-
-def phase_changes(spans: Spans) -> tuple[Array, Array]:
-    """The times at which the CPU entered a phase, and those phases. Time with no name stays in the phase before it.
-
-    So the loss counts as forward, and whatever lies between an update and the next forward pass counts as input.
-    """
-    named = spans.named
-    backward, updates = Intervals.of(*as_columns(spans.backward)), as_intervals(named["optimizer"])
-    # A closure's forward pass, if it has no mark, must not count as the update.
-    hides_forward = (backward.within(updates.begin_us, updates.end_us) > 0) & (not named["forward"])
-    is_in_backward = backward.within(updates.begin_us, updates.begin_us + 1) > 0
-    starts = [
-        (INPUT, [0, *(span.end_us for span in named["optimizer"])]),
-        (OPTIMIZER, updates.begin_us[is_in_backward | ~hides_forward].tolist()),
-        (INPUT, [span.begin_us for span in named["loader"]]),
-        (FORWARD, [span.begin_us for span in named["forward"]] or [span.end_us for span in named["loader"]]),
-        (BACKWARD, as_columns(spans.backward)[0].tolist()),
-        *_after_backward_passes(spans, backward, updates),
-    ]
-    times_us = np.concatenate([np.array(times, np.int64) for _, times in starts])
-    phases = np.concatenate([np.full(len(times), phase) for phase, times in starts])
-    order = np.argsort(times_us, kind="stable")
-    is_change = np.diff(phases[order], prepend=-1) != 0
-    return times_us[order][is_change], phases[order][is_change]
-
-
-def _after_backward_passes(spans: Spans, backward: Intervals, updates: Intervals) -> list[tuple[int, list[int]]]:
-    """The phases that begin at the end of a backward pass, with no span of their own.
-
-    With step(closure), the passes run inside the optimizer's span, and the update follows them.
-    Under accumulation, the next batch is fetched between a backward pass and the next forward pass.
-    """
-    forward_us = np.array([span.begin_us for span in spans.named["forward"]], np.int64)
-    # Activation checkpointing runs forward passes inside the backward pass.
-    forward_us = forward_us[backward.within(forward_us, forward_us + 1) == 0]
-    last_nodes = np.searchsorted(backward.end_us, np.append(forward_us, updates.end_us), "right") - 1
-    ends_us = backward.end_us[np.unique(last_nodes[last_nodes >= 0])]
-    is_in_update = updates.within(ends_us - 1, ends_us) > 0
-
-    next_forward_us, next_update_us = (_next_us(times_us, ends_us) for times_us in (forward_us, updates.begin_us))
-    is_before_forward = ~is_in_update & (next_forward_us < next_update_us)
-    return [(OPTIMIZER, ends_us[is_in_update].tolist()), (INPUT, ends_us[is_before_forward].tolist())]
-
-
-def _next_us(times_us: Array, after_us: Array) -> Array:
-    """The first of `times_us` from each of `after_us` on, or infinity."""
-    following: Array = np.append(times_us, np.inf)[np.searchsorted(times_us, after_us)]
-    return following
 
 
 def _input_gaps(spans: Spans, device: Device, changes_us: Array, phase: Array) -> Intervals:
@@ -85,7 +35,7 @@ def _input_gaps(spans: Spans, device: Device, changes_us: Array, phase: Array) -
 
 
 @dataclass(frozen=True)
-class Work:
+class Clocks:
     """Clocks that run only while the rank does one kind of thing. A duration is the difference of two readings.
 
     Say that a rank waits for a collective from 30 to 50. Its own clock reads 30 at 30, and 40 at 60.
@@ -100,7 +50,7 @@ class Work:
     is_gpu: bool
 
     @classmethod
-    def of(cls, spans: Spans, device: Device, waiting: Intervals) -> Work:
+    def of(cls, spans: Spans, device: Device, waiting: Intervals) -> Clocks:
         changes_us, phase = phase_changes(spans)
         loader = as_intervals(spans.named["loader"])
         fetching = loader | _input_gaps(spans, device, changes_us, phase)
