@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .collective_kinds import bus_factor
+from .collective_kinds import REDUCESCATTER, bus_factor
 from .columns import Array, Columns
+from .roles import UNKNOWN
 
 # Whether the program waits for a collective, and for all before it, before it goes on.
 GOES_ON, PROBABLY_GOES_ON, PROBABLY_WAITS, WAITS = range(4)
@@ -21,7 +23,17 @@ class Group:
 
     name: str  # empty where the source does not say
     size: int  # 0 where that is not known
-    ranks: tuple[int, ...] = ()  # those that were seen in it
+    ranks: tuple[int, ...] = ()  # as far as they are known
+    role: int = UNKNOWN
+    hosts: tuple[str, ...] = ()  # empty unless every rank's host is known
+    is_one_way: bool = False  # it holds the sends from its first rank to its second
+
+
+def queue_of_groups(groups: Sequence[Group]) -> Array:
+    """Equal for groups whose collectives run in turn, because they are one process group in several roles."""
+    numbers: dict[object, int] = {}
+    keys = [(group.name, group.ranks, group.is_one_way) for group in groups]
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
 @dataclass
@@ -63,6 +75,12 @@ class Collectives(Columns):
     def is_hierarchical(self) -> Array:
         both: Array = self.on_stream & self.on_cpu
         return both
+
+    @property
+    def whole_bytes(self) -> Array:
+        """Of the whole tensor. A reduce-scatter gives each rank only a part of it."""
+        whole: Array = self.bytes * np.where(self.operation == REDUCESCATTER, np.maximum(self.ranks, 1), 1)
+        return whole
 
     def bus_bytes(self, hosts: int | None = None) -> Array:
         """The bytes that each rank sends. With `hosts`, a hierarchical collective counts as one among the hosts."""

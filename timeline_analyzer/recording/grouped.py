@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .columns import Array
+from .columns import Array, changes
 
 # A quantile is taken from a sample of this size at most. That is exact enough, and bounds the time for sorting.
 _LARGEST_SAMPLE = 50_000
@@ -62,6 +62,23 @@ def running_sum(groups: Array, values: Array) -> Array:
     before_group = np.maximum.accumulate(np.where(starts_group, total - values, 0))
     so_far: Array = total - before_group
     return so_far
+
+
+def number_rows(*columns: Array) -> Array:
+    """Rows that are equal in all columns get one number. The numbers count from 0, in the rows' sorted order."""
+    order = np.lexsort(columns[::-1])
+    is_new = np.logical_or.reduce([changes(column[order]) for column in columns])
+    number = np.zeros(len(order), np.int64)
+    number[order] = np.cumsum(is_new) - 1
+    return number
+
+
+def places_within(groups: Array, keys: Array) -> Array:
+    """Each member's place in its group, by rising keys. Groups [0, 1, 0] with keys [9, 5, 2] give [1, 0, 0]."""
+    order, index = np.lexsort((keys, groups)), np.arange(len(groups))
+    place = np.zeros(len(groups), np.int64)
+    place[order] = index - np.maximum.accumulate(index * changes(groups[order]))
+    return place
 
 
 def deviation(values: Array) -> float:

@@ -10,11 +10,14 @@ from typing import Literal
 import numpy as np
 
 from .collectives import PROBABLY_WAITS, Collectives, Group
-from .columns import Array, Columns
-from .graph import Graph
-from .operations import LAST_RANK, Operations
+from .columns import Array
+from .delays import RankDelays
+from .grouped import group_max
+from .last_rank import LastRank
+from .roles import DATA, PIPELINE, TENSOR
 from .segments import Segments
 from .steps import Steps
+from .work import Pipeline, Work
 
 # Horovod's default since 0.21.
 DEFAULT_CYCLE_US = 1_000
@@ -22,16 +25,6 @@ DEFAULT_CYCLE_US = 1_000
 LATEST_POLL_CYCLES = 1.5
 # From this length, a cycle hides much of what the program does.
 LONG_CYCLE_US = 10_000
-
-
-@dataclass
-class RankDelays(Columns):
-    """How late a rank was in a step. Only the cells above zero are listed."""
-
-    step: Array
-    rank: Array  # counted within its group
-    group: Array  # the number of ranks in that group: fewer than the job has, for a process set
-    late_us: Array
 
 
 @dataclass(frozen=True)
@@ -53,24 +46,40 @@ class StepTable:
     steps: Steps  # the measured ones
     groups: Sequence[Group]
     collectives: Collectives  # of all ranks
-    operations: Operations
+    ranks: Work | LastRank  # all that is known of the ranks' own time
     cycle: Cycle
     rank_delays: RankDelays | None  # None where the source does not name the ranks
     late_input_us: Array  # for each step: a usual rank's GPU waited this long for input and collectives at once
-    library_polls: bool = True  # while a CPU collective runs, the library keeps a core busy
     gathers_weights: bool = False  # as under FSDP: an allgather's output keeps its size when ranks are added
     lacks_ranks: bool = False  # the source has a file for each rank, and some are missing
 
     @property
+    def work(self) -> Work | None:
+        return self.ranks if isinstance(self.ranks, Work) else None
+
+    @property
     def shows_work(self) -> bool:
         """Whether it has each rank's own work, and not only the times at which ranks were ready."""
-        return bool(self.operations.rank[0] != LAST_RANK)
+        return self.work is not None
+
+    @property
+    def pipeline(self) -> Pipeline | None:
+        return self.work.pipeline if self.work else None
+
+    @property
+    def is_pipeline(self) -> bool:
+        return self.pipeline is not None
+
+    @property
+    def in_each_step(self) -> str:
+        """The words for what holds in the measured steps."""
+        return "in each step" if len(self.steps) > 1 else "in the measured step"
 
     @cached_property
     def own_rows(self) -> Array | slice:
         """The collectives that the first rank takes part in."""
-        count = int(np.count_nonzero(self.operations.rank == self.operations.rank[0]))
-        return slice(None) if count == len(self.collectives) else self.operations.collective[:count]
+        work = self.work
+        return np.unique(work.operations.collective[work.owner == 0]) if work else slice(None)
 
     @cached_property
     def own(self) -> Collectives:
@@ -88,27 +97,53 @@ class StepTable:
     def per_step_ms(self, times_us: Array) -> float:
         return float(times_us.sum(dtype=np.float64)) / len(self.steps) / 1e3
 
-    def at_operations(self, values: Array) -> Array:
-        """From a value for each collective, one for each operation."""
-        is_one_rank = self.operations.rank[0] == self.operations.rank[-1]
-        chosen: Array = values if is_one_rank else values[self.operations.collective]
-        return chosen
-
-    def most_of_any_rank(self, values: Array) -> Array:
+    def most_of_any_rank(self, work: Work, values: Array) -> Array:
         """From a value for each operation, the largest for each collective."""
-        if self.operations.rank[0] == self.operations.rank[-1]:
-            return values
-        most = np.full(len(self.collectives), values.min())
-        np.maximum.at(most, self.operations.collective, values)
-        return most
+        return group_max(work.operations.collective, values, len(self.collectives), values.min())
+
+    @cached_property
+    def ends_a_step(self) -> Array:
+        """For each collective, whether it is the last of a step on one of its ranks."""
+        if work := self.work:
+            return self.most_of_any_rank(work, np.diff(work.operations.cell, append=-1) != 0)
+        is_last: Array = np.diff(self.collectives.step, append=-1) != 0
+        return is_last
+
+    @cached_property
+    def is_repeated(self) -> Array:
+        """For each collective, whether a later pass reduces the same gradients again, before any update."""
+        work = self.work
+        return (
+            self.most_of_any_rank(work, work.operations.is_repeated) if work else np.zeros(len(self.collectives), bool)
+        )
+
+    @property
+    def replicas(self) -> int:
+        """How many copies of the model share the batch. 0 if no group shows that."""
+        return max((group.size for group in self.groups if group.role == DATA), default=0)
+
+    @cached_property
+    def grows_with_hosts(self) -> Array:
+        """For each collective, whether more hosts give it more ranks. They add replicas, so only data groups grow.
+
+        A group of all ranks holds the new ones too, unless it shares out layers.
+        """
+        world = max(max(group.size, max(group.ranks, default=0) + 1) for group in self.groups)
+        grows = [
+            group.role == DATA
+            or (group.size == world and group.role not in (TENSOR, PIPELINE) and not group.is_one_way)
+            for group in self.groups
+        ]
+        return np.array(grows)[self.collectives.group]
 
     def of_steps(self, chosen: Array) -> StepTable:
         """The table of some of its steps. `chosen` has a flag for each."""
         index = np.cumsum(chosen, dtype=np.int32) - 1
         kept = chosen[self.collectives.step]
-        collectives, operations = self.collectives[kept], self.operations[kept[self.operations.collective]]
+        collectives = self.collectives[kept]
         collectives.step = index[collectives.step]
-        operations.collective = (np.cumsum(kept, dtype=np.int32) - 1)[operations.collective]
+        new_row = np.cumsum(kept, dtype=np.int32) - 1
+        ranks = self.ranks.of_steps(chosen, new_row) if isinstance(self.ranks, Work) else self.ranks[kept]
         delays = self.rank_delays
         if delays is not None and len(delays):
             delays = delays[chosen[delays.step]]
@@ -117,20 +152,38 @@ class StepTable:
             self,
             steps=self.steps[chosen],
             collectives=collectives,
-            operations=operations,
+            ranks=ranks,
             rank_delays=delays,
             late_input_us=self.late_input_us[chosen],
         )
-
-    def graph(self, least_wait: int = PROBABLY_WAITS) -> Graph:
-        return Graph(self.collectives, self.steps, self.operations.collective, self.operations.rank, least_wait)
 
     def segments(self) -> Segments:
         """Of the first rank's collectives."""
         return Segments.cut(self.own.waits >= PROBABLY_WAITS, self.own.step, self.own.end_at_us, self.steps)
 
+    @property
+    def transfers_ms(self) -> float:
+        """In a step, a rank's transfers take this long. It is the mean over the ranks."""
+        rows, work = self.collectives, self.work
+        if work:
+            return self.per_step_ms(rows.link_us[work.operations.collective]) / len(work.ranks)
+        return self.per_step_ms(rows.link_us + rows.inside_us)
+
+    @property
+    def exposed_ms(self) -> float:
+        """In a step, a rank stands still for this long while its transfers run. It is the mean over the ranks."""
+        work = self.work
+        return self.per_step_ms(work.transfer_wait_us.mean(axis=0) if work else self.exposed_us())
+
     def exposed_us(self) -> Array:
-        """For each of the first rank's collectives, its transfer after the last tensor of its segment was ready."""
+        """For each collective, the part of its transfer for which a rank stands still, on average over its ranks.
+
+        In one rank's view, that is the part after the last tensor of its segment was ready.
+        """
+        if work := self.work:
+            row = work.operations.collective
+            mean_us: Array = np.bincount(row, work.operations.exposed_us) / np.bincount(row)
+            return mean_us
         own, segments = self.own, self.segments()
         all_ready_at_us = np.maximum.reduceat(own.ready_at_us, segments.first_row)[segments.of_row]
         exposed: Array = np.clip(own.transfer_end_at_us - all_ready_at_us, 0, own.link_us + own.inside_us)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -22,11 +23,12 @@ from ...recording.steps import Steps
 from ...streams import Progress
 from .choice import choose_traces
 from .files import files_in, recognises
-from .job.collectives import of_the_reference
 from .job.division import Division, divide
-from .job.matching import Match, is_of_another_attempt, match
+from .job.matching import Matching, match_calls
+from .job.numbering import is_of_another_attempt, number_steps
 from .job.pauses import without_rare_pauses
 from .job.tabulate import tabulate
+from .job.times import find_times
 from .rank.collectives import Collectives
 from .rank.reduction import Rank, read_rank
 
@@ -46,28 +48,29 @@ def read(paths: Sequence[str | os.PathLike[str]], context: JobContext, progress:
             raise InputError(f"{name} is cut off or damaged: {advice}")
         raise EmptyRecordingError(f"{name} holds no step and no collective: {advice}")
     ranks, remarks = choose_traces(traces)
-    matches = _match_all(list(ranks.values()), remarks)
-    reference = matches[0].rank
+    reference = _reference(list(ranks.values()))
     world = reference.world or context.ranks or (max(ranks) + 1 if max(ranks) else None)
     if world and max(ranks) >= world:
         raise InputError(
             f"the job has {world} ranks, but {ranks[max(ranks)].figures.file} is taken for rank {max(ranks)}"
         )
 
-    matched = of_the_reference(matches)
-    division = divide(matches, matched) if len(matched) else None
-    table, pauses = None, list[ProfiledPause]()
-    if division and division.steps.measured.any():
-        division, pauses = without_rare_pauses(matches, division)
-        table = tabulate(matches, matched, division, world or 0)
-    elif not reference.is_whole.all():
+    matching = _match_all(list(ranks.values()), reference, world or 0, remarks)
+    division, table, pauses = None, None, list[ProfiledPause]()
+    if len(matching.calls):
+        times = find_times(matching)
+        division = divide(matching, times)
+        if division.steps.measured.any():
+            division, pauses = without_rare_pauses(matching, division)
+            table = tabulate(matching, times, division, world or 0)
+    if table is None and not reference.is_whole.all():
         remarks.append("The GPU's kernels of some collectives are missing: the profiler's buffer may have been full.")
-    used = {entry.rank.number for entry in matches}
-    figures = [_rank_profile(entry, reference, index, division) for index, entry in enumerate(matches)]
+    used = {trace.number for trace in matching.traces}
+    figures = [_rank_profile(matching, owner, division) for owner in range(len(matching.traces))]
     profile = Profile(
         ranks=sorted(figures, key=lambda entry: entry.rank),
         missing_ranks=[number for number in range(world or 0) if number not in used],
-        on_gpu=reference.work.is_gpu,
+        on_gpu=reference.clocks.is_gpu,
         shows_forward=reference.shows_forward,
         skipped_events=sum(trace.skipped for trace in ranks.values()),
         remarks=remarks,
@@ -91,31 +94,38 @@ def read(paths: Sequence[str | os.PathLike[str]], context: JobContext, progress:
     )
 
 
-def _match_all(ranks: list[Rank], remarks: list[str]) -> list[Match]:
-    """Ranks that have no step in common with the reference are left out, and a remark says so."""
+def _reference(ranks: list[Rank]) -> Rank:
+    """The lowest rank that has a fair share of the steps."""
     usable = [rank for rank in ranks if len(rank.collectives)] or ranks
     most = max(int(rank.is_whole.sum()) for rank in usable)
-    reference = next(rank for rank in usable if 2 * rank.is_whole.sum() >= most)
-    kept = [match(rank, reference) for rank in (reference, *(rank for rank in usable if rank is not reference))]
-    kept = [entry for entry in kept if not is_of_another_attempt(entry, reference)]
-    if len(reference.collectives) and kept[0].agrees.any():
-        kept = [entry for entry in kept if entry.agrees.any() and (entry.row >= 0).any()]
-    if left_out := sorted({rank.number or 0 for rank in ranks} - {entry.rank.number or 0 for entry in kept}):
+    return next(rank for rank in usable if 2 * rank.is_whole.sum() >= most)
+
+
+def _match_all(ranks: list[Rank], reference: Rank, world: int, remarks: list[str]) -> Matching:
+    """Ranks that have no step in common with the reference are left out, and a remark says so."""
+    others = [rank for rank in ranks if rank is not reference and (len(rank.collectives) or not reference.collectives)]
+    first, *kept = (number_steps(rank, reference) for rank in (reference, *others))
+    kept = [trace for trace in kept if not is_of_another_attempt(trace, reference)]
+    matching = match_calls([first, *kept], world)
+    has_a_step = (matching.agrees & matching.agrees[0]).any(axis=1)
+    if len(reference.collectives) and has_a_step[0] and not has_a_step.all():
+        matching = match_calls(list(compress(matching.traces, has_a_step)), world)
+    if left_out := sorted({rank.number or 0 for rank in ranks} - {trace.number for trace in matching.traces}):
         remarks.append(
             f"The trace of {format_ranks(left_out)} is left out. It has no whole step in common with that of "
             f"rank {reference.number}."
         )
-    return kept
+    return matching
 
 
-def _rank_profile(entry: Match, reference: Rank, index: int, division: Division | None) -> RankProfile:
-    rank, work = entry.rank, entry.rank.work
-    ahead_us = rank.epoch_us - reference.epoch_us - entry.offset_us
+def _rank_profile(matching: Matching, owner: int, division: Division | None) -> RankProfile:
+    rank, offset_us = matching.traces[owner].rank, int(matching.offset_us[owner])
+    clocks, ahead_us = rank.clocks, rank.epoch_us - matching.traces[0].rank.epoch_us - offset_us
     figures = replace(rank.figures, rank=rank.number or 0, clock_offset_ms=ahead_us / 1e3)
     if division is None or not division.steps.measured.any():
         return figures
     begin_us, end_us = (
-        times[index, division.steps.measured] - entry.offset_us for times in (division.begin_us, division.end_us)
+        times[owner, division.steps.measured] - offset_us for times in (division.begin_us, division.end_us)
     )
 
     def mean_ms(clock: Callable[[Array], Array]) -> float:
@@ -123,18 +133,18 @@ def _rank_profile(entry: Match, reference: Rank, index: int, division: Division 
 
     return replace(
         figures,
-        phase_ms={name: mean_ms(partial(work.phase_us, phase)) for phase, name in enumerate(WORK_PHASES)},
-        waiting_ms=mean_ms(work.waiting.before),
-        loader_ms=mean_ms(work.loader_us),
-        input_wait_ms=mean_ms(work.input_us),
-        launch_ms=mean_ms(work.launch_us) if work.is_gpu else None,
+        phase_ms={name: mean_ms(partial(clocks.phase_us, phase)) for phase, name in enumerate(WORK_PHASES)},
+        waiting_ms=mean_ms(clocks.waiting.before),
+        loader_ms=mean_ms(clocks.loader_us),
+        input_wait_ms=mean_ms(clocks.input_us),
+        launch_ms=mean_ms(clocks.launch_us) if clocks.is_gpu else None,
     )
 
 
 def _carrier(collectives: Collectives) -> Carrier | None:
     libraries = collectives.library[collectives.is_gradient] if collectives.is_gradient.any() else collectives.library
     names, counts = np.unique(libraries, return_counts=True)
-    return CARRIERS[names[counts.argmax()]] if len(names) else None
+    return next((CARRIERS[name] for name in names[np.argsort(-counts)] if name in CARRIERS), None)
 
 
 def _activities(collectives: Collectives) -> dict[str, Activity]:

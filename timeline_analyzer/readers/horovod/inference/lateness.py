@@ -17,9 +17,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....recording.columns import Array, changes
+from ....recording.delays import RankDelays
 from ....recording.grouped import group_deviation, group_max, group_quantile
 from ....recording.segments import Segments
-from ....recording.table import RankDelays
 from ..decoding.trace import LateTicks
 from .calls import Calls
 from .queue_polls import USUAL_EXIT_SHARE, QueuePolls
@@ -33,7 +33,7 @@ _AT_ONCE_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Lateness:
-    """A value for each call. `Operations` explains the columns."""
+    """A value for each call. `LastRank` explains the columns."""
 
     late_us: Array
     least_late_us: Array

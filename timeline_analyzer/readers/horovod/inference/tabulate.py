@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from ....recording.collectives import PROBABLY_WAITS, Collectives, Group
-from ....recording.columns import Array, Columns, GrowingTable, changes, zeros
+from ....recording.columns import Array, GrowingTable, changes, zeros
+from ....recording.delays import RankDelays
 from ....recording.grouped import running_sum
 from ....recording.intervals import Intervals
-from ....recording.operations import LAST_RANK, Operations
+from ....recording.last_rank import LastRank
+from ....recording.roles import DATA
 from ....recording.segments import Segments
 from ....recording.steps import Steps
-from ....recording.table import Cycle, RankDelays, StepTable
+from ....recording.table import Cycle, StepTable
 from ..decoding.trace import LateTicks, Trace
 from .calls import Calls
 from .lateness import rank_delays, split_spread
@@ -31,18 +32,6 @@ _LONGEST_HANDOVER_US = 1_000
 _RUN_PER_STREAM = 3
 # With fewer ticked negotiations than this, the response cache is on.
 _TICKED_SHARE = 0.5
-
-
-@dataclass
-class _LastRank(Columns):
-    """What is inferred of the rank that came last. `Operations` explains the columns."""
-
-    earliest_ready_at_us: Array
-    latest_ready_at_us: Array
-    late_us: Array
-    least_late_us: Array
-    most_late_us: Array
-    held_up_us: Array
 
 
 def tabulate(trace: Trace, division: Division, calls: Calls, cycle: Cycle) -> StepTable:
@@ -64,35 +53,18 @@ def tabulate(trace: Trace, division: Division, calls: Calls, cycle: Cycle) -> St
     collectives = rows.finish(Collectives)
     return StepTable(
         steps=steps,
-        groups=[Group("", size) for size in sizes.tolist()],
+        groups=[Group("", size, role=DATA) for size in sizes.tolist()],
         collectives=collectives,
-        operations=_operations(collectives, last_ranks.finish(_LastRank)),
+        ranks=last_ranks.finish(LastRank),
         cycle=cycle,
         rank_delays=None if ticks is None else delays.finish(RankDelays),
         late_input_us=zeros(len(steps)),
     )
 
 
-def _operations(collectives: Collectives, last_rank: _LastRank) -> Operations:
-    """One row for each collective, however many ranks the job has."""
-    count = len(collectives)
-    return Operations(
-        collective=np.arange(count, dtype=np.int32),
-        rank=np.broadcast_to(np.int32(LAST_RANK), count),
-        ready_at_us=collectives.ready_at_us,
-        **vars(last_rank),
-        least_held_up_us=zeros(count),
-        hidden_us=zeros(count),
-        input_us=zeros(count),
-        launch_us=zeros(count),
-        overlap_us=zeros(count),
-        late_overlap_us=zeros(count),
-    )
-
-
 def _fill(
     calls: Calls, steps: Steps, cycle: Cycle, ticks: LateTicks | None, sizes: Array
-) -> tuple[Collectives, _LastRank, RankDelays | None]:
+) -> tuple[Collectives, LastRank, RankDelays | None]:
     polls = QueuePolls(calls, cycle.length_us)
     waits = find_waits(calls, steps, polls)
     segments = Segments.cut(waits >= PROBABLY_WAITS, calls.step, calls.end_us, steps)
@@ -129,7 +101,7 @@ def _fill(
         on_cpu=on_cpu,
         all_were_ready=on_cpu,
     )
-    last_rank = _LastRank(
+    last_rank = LastRank(
         earliest_ready_at_us=readiness.earliest_at_us,
         latest_ready_at_us=readiness.latest_at_us,
         late_us=lateness.late_us,

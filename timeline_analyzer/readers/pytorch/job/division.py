@@ -8,88 +8,89 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....recording.collective_kinds import REDUCESCATTER
+from ....recording.collectives import PROBABLY_WAITS
 from ....recording.columns import Array
+from ....recording.grouped import group_max
 from ....recording.intervals import Intervals
 from ....recording.steps import PHASES, Steps
-from ..rank.work import Work
-from .collectives import Matched
-from .matching import Match
+from ..rank.clocks import Clocks
+from .matching import Matching
+from .times import Times
+
+_LONG_AGO = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
 class Division:
-    steps: Steps
-    of_row: Array  # for each matched collective, an index into `steps`
-    begin_us: Array  # a row for each match and a column for each step, on the reference's clock
+    steps: Steps  # each ends when its last rank ends it
+    begin_us: Array  # a row for each trace and a column for each step, on the reference's clock
     end_us: Array
 
-    def elapsed_us(self, matches: list[Match], clock: Callable[[Work, Array], Array]) -> Array:
-        """How far one of the clocks of `Work` ran. It has a row for each match, and a column for each step."""
-        rows = [
-            clock(match.rank.work, ends_us - match.offset_us) - clock(match.rank.work, begins_us - match.offset_us)
-            for match, begins_us, ends_us in zip(matches, self.begin_us, self.end_us, strict=True)
-        ]
-        return np.array(rows, float)
+    def elapsed_us(self, matching: Matching, clock: Callable[[Clocks, Array], Array]) -> Array:
+        """How far one of the ranks' clocks ran. It has a row for each trace, and a column for each step."""
+        rows = zip(matching.traces, matching.offset_us, self.begin_us, self.end_us, strict=True)
+        return np.array(
+            [
+                clock(trace.rank.clocks, ends_us - offset_us) - clock(trace.rank.clocks, begins_us - offset_us)
+                for trace, offset_us, begins_us, ends_us in rows
+            ],
+            float,
+        )
 
 
-def exits_us(match: Match, matched: Matched, rows: Array) -> Array:
-    """When a rank left these collectives, and all before them. For one that it was not in, the others' time counts."""
-    own = match.row[matched.source[rows]]
-    others_us = np.maximum.accumulate(matched.end_us)[rows]
-    return np.where(own >= 0, match.rank.waits.done_us[own] + match.offset_us, others_us)
-
-
-def divide(matches: list[Match], matched: Matched) -> Division:
+def divide(matching: Matching, times: Times) -> Division:
     """The first step only shows when the second began, because the ranks start to profile at different times."""
-    marks, of_row = np.unique(matched.step, return_inverse=True)
-    last_rows = np.searchsorted(matched.step, marks, "right") - 1
-    is_sound = np.logical_and.reduce([match.agrees[marks] for match in matches])
-    measured = is_sound & np.append(False, is_sound[:-1] & (np.diff(marks) == 1))
-
-    end_us = np.array([exits_us(match, matched, last_rows) for match in matches])
-    begin_us = np.roll(end_us, 1, axis=1)
-    for step in np.flatnonzero(~measured).tolist():
-        begin_us[:, step] = [
-            _begin_us(match, marks[step], ends[step]) for match, ends in zip(matches, end_us, strict=True)
-        ]
+    calls, reference = matching.calls, matching.traces[0].rank
+    own, count = calls.owner == 0, len(reference.marks)
+    is_sound = matching.agrees.all(axis=0) & (np.bincount(calls.step[own], minlength=count) > 0)
+    measured = is_sound & np.append(False, is_sound[:-1])
     if not measured.any():
-        measured = is_sound & (np.arange(len(marks)) == np.flatnonzero(is_sound).max(initial=-1))
+        measured = np.arange(count) == np.flatnonzero(is_sound).max(initial=-1)
 
-    ends_us = np.maximum.accumulate(matched.end_us)[last_rows]
-    begins_us = np.minimum(begin_us.max(axis=0), ends_us)
-    follows = np.flatnonzero(measured[1:] & is_sound[:-1]) + 1
-    begins_us[follows] = ends_us[follows - 1]
-    collectives = matches[0].rank.collectives[matched.source]
-    gradient_bytes = collectives.bytes * collectives.is_gradient
-    gradient_bytes *= np.where(collectives.operation == REDUCESCATTER, np.maximum(collectives.ranks, 1), 1)
-    on_stream = collectives.library == "nccl"
-    queued = Intervals.of(matched.ready_us[on_stream], np.maximum(matched.start_us, matched.ready_us)[on_stream])
+    begin_us, end_us = _limits_us(matching)
+    begins_us, ends_us = begin_us.max(axis=0), end_us.max(axis=0)
+    gradient_bytes = calls.bytes * calls.is_gradient * np.where(calls.operation == REDUCESCATTER, calls.ranks, 1)
+    rows = matching.collective[own]
+    in_kernels = rows[calls.is_kernel[own]]
+    ready_us = times.ready_us[in_kernels]
     steps = Steps(
-        number=matches[0].rank.marks.number[marks],
+        number=reference.marks.number,
         begin_us=begins_us,
         end_us=ends_us,
-        bytes=np.bincount(of_row, gradient_bytes).astype(np.int64),
+        bytes=np.bincount(calls.step[own], gradient_bytes[own], count).astype(np.int64),
         measured=measured & (ends_us > begins_us),
-        interrupted=np.zeros(len(marks), bool),
-        phase_us=_phases_us(matched, begins_us, ends_us),
-        queue_wait_us=queued.within(begins_us, ends_us),
+        interrupted=np.zeros(count, bool),
+        phase_us=_phases_us(times[rows], begins_us, ends_us),
+        queue_wait_us=Intervals.of(ready_us, np.maximum(times.start_us[in_kernels], ready_us)).within(
+            begins_us, ends_us
+        ),
     )
-    return Division(steps, of_row, begin_us, end_us)
+    return Division(steps, begin_us, end_us)
 
 
-def _begin_us(match: Match, mark: int, end_us: int) -> int:
-    """For a step with none before it. What follows its last collective stands for the end of that missing step."""
-    own = match.step[mark]
-    if own < 0:
-        return end_us
-    marks = match.rank.marks_on_device
-    tail_us = max(marks.end_us[own] + match.offset_us - end_us, 0)
-    return int(marks.begin_us[own] + match.offset_us - tail_us)
+def _limits_us(matching: Matching) -> tuple[Array, Array]:
+    """A rank's step ends when its device has reached the mark, and the collectives that it waits for have ended."""
+    calls, shape = matching.calls, matching.agrees.shape
+    # A CPU that passes the mark with a receive open has posted it for the next step.
+    is_awaited = ((calls.level >= PROBABLY_WAITS) | calls.is_gradient) & (calls.is_kernel | ~calls.is_transfer)
+    cell = (calls.owner * shape[1] + calls.step)[is_awaited]
+    awaited_us = group_max(cell, calls.end_us[is_awaited], shape[0] * shape[1], _LONG_AGO).reshape(shape)
+    begin_us, end_us = np.zeros((2, *shape), np.int64)
+    for owner, trace in enumerate(matching.traces):
+        marks, has_step = trace.rank.marks_on_device, trace.step >= 0
+        own_ends_us, own = marks.end_us.copy(), trace.step[has_step]
+        own_ends_us[own] = np.maximum(own_ends_us[own], awaited_us[owner, has_step])
+        own_ends_us = np.maximum.accumulate(own_ends_us)
+        own_begins_us = np.append(marks.begin_us[:1], own_ends_us[:-1])
+        begin_us[owner], end_us[owner] = begin_us[0], end_us[0]  # the reference has every step
+        begin_us[owner, has_step] = own_begins_us[own] + matching.offset_us[owner]
+        end_us[owner, has_step] = own_ends_us[own] + matching.offset_us[owner]
+    return begin_us, end_us
 
 
-def _phases_us(matched: Matched, begins_us: Array, ends_us: Array) -> Array:
-    transferring = Intervals.of(matched.ready_us, matched.end_us)
-    communicating = transferring | Intervals.of(matched.first_ready_us, matched.ready_us)
+def _phases_us(times: Times, begins_us: Array, ends_us: Array) -> Array:
+    transferring = Intervals.of(times.ready_us, times.end_us)
+    communicating = transferring | Intervals.of(times.first_ready_us, times.ready_us)
     transfer_us, communication_us = (spans.within(begins_us, ends_us) for spans in (transferring, communicating))
     phase_us = np.zeros((len(ends_us), len(PHASES)), np.int64)
     phase_us[:, PHASES.index("transfer")] = transfer_us

@@ -10,15 +10,15 @@ import numpy as np
 from ....recording.columns import Array
 from ....recording.profile import MOST_RARE_PAUSES, WORK_PHASES, ProfiledPause
 from ....recording.steps import PHASES, find_pauses
-from ..rank.work import Work
+from ..rank.clocks import Clocks
 from .division import Division
-from .matching import Match
+from .matching import Matching
 
 # With fewer steps, no step is known to be the usual one.
 _FEWEST_STEPS = 5
 
 
-def without_rare_pauses(matches: list[Match], division: Division) -> tuple[Division, list[ProfiledPause]]:
+def without_rare_pauses(matching: Matching, division: Division) -> tuple[Division, list[ProfiledPause]]:
     """A step that takes twice the usual time, or more, is no longer measured. Frequent ones stay."""
     steps = division.steps
     measured = np.flatnonzero(steps.measured)
@@ -32,7 +32,7 @@ def without_rare_pauses(matches: list[Match], division: Division) -> tuple[Divis
 
     usual = measured[~is_pause]
     clocks = [partial(_phase_us, phase) for phase in range(len(WORK_PHASES))]
-    work_us = np.array([division.elapsed_us(matches, clock) for clock in clocks])  # by phase, rank and step
+    work_us = np.array([division.elapsed_us(matching, clock) for clock in clocks])  # by phase, rank and step
     extra_us = work_us - np.median(work_us[:, :, usual], axis=2, keepdims=True)
     transfer_us = steps.phase_us[:, PHASES.index("transfer")]
     pauses = []
@@ -41,12 +41,12 @@ def without_rare_pauses(matches: list[Match], division: Division) -> tuple[Divis
         busy = np.flatnonzero(extra_us[:, :, step].sum(axis=0) >= length_us / 2)
         if len(busy):
             phase = WORK_PHASES[int(extra_us[:, busy, step].sum(axis=1).argmax())]
-            pause = replace(pause, ranks=sorted(matches[index].rank.number or 0 for index in busy), phase=phase)
+            pause = replace(pause, ranks=sorted(matching.traces[index].number for index in busy.tolist()), phase=phase)
         elif transfer_us[step] - np.median(transfer_us[usual]) >= length_us / 2:
             pause = replace(pause, phase="transfer")
         pauses.append(pause)
     return replace(division, steps=replace(steps, measured=np.isin(np.arange(len(steps)), usual))), pauses
 
 
-def _phase_us(phase: int, work: Work, times_us: Array) -> Array:
-    return work.phase_us(phase, times_us)
+def _phase_us(phase: int, clocks: Clocks, times_us: Array) -> Array:
+    return clocks.phase_us(phase, times_us)

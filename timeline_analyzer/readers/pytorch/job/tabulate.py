@@ -2,162 +2,147 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-
 import numpy as np
 
-from ....recording.collectives import Collectives, Group
-from ....recording.columns import Array, zeros
-from ....recording.grouped import running_sum
-from ....recording.steps import Steps
-from ....recording.table import DEFAULT_CYCLE_US, Cycle, RankDelays, StepTable
-from ..rank.collectives import Collectives as RankCollectives
-from ..rank.work import Work
-from .collectives import Matched, Participation, of_other_groups
+from ....recording.collectives import GOES_ON, WAITS, Collectives, Group, queue_of_groups
+from ....recording.columns import Array, changes, zeros
+from ....recording.grouped import group_max, number_rows, places_within, running_max
+from ....recording.roles import DATA, TENSOR, UNKNOWN
+from ....recording.table import DEFAULT_CYCLE_US, Cycle, StepTable
+from ..rank.clocks import Clocks
+from ..rank.collectives import NO_GROUP
+from ..rank.groups import ProcessGroup
+from .calls import Calls
 from .division import Division
-from .matching import Match
-from .operations import find_operations
+from .matching import Matching, ends_of_transfers
+from .stages import find_pipeline
+from .times import Times
+from .work import find_work
 
 
-def tabulate(matches: list[Match], matched: Matched, division: Division, world: int) -> StepTable:
-    measured = division.steps.measured
-    steps = division.steps[measured]
-    shared = replace(matched, step=(np.cumsum(measured) - 1)[division.of_row])[measured[division.of_row]]
-    kept, participants = _with_other_groups(shared, matches, steps)
-    owned = [
-        participant.collective[kept.owner[participant.collective] == n] for n, participant in enumerate(participants)
-    ]
-    described = [match.rank.collectives[kept.source[rows]] for match, rows in zip(matches, owned, strict=True)]
-    messages = RankCollectives.join(described)[np.argsort(np.concatenate(owned))]
-    start_us, link_us, place = _as_their_owners_saw_them(kept, participants, owned)
-    sizes = np.where(messages.ranks > 0, messages.ranks, world)
-    groups, group = _groups(messages.group, sizes, participants)
+def tabulate(matching: Matching, times: Times, division: Division, world: int) -> StepTable:
+    measured, lacks_ranks = division.steps.measured, len(matching.traces) < (world or 2)
+    kept = measured[matching.calls.step]
+    calls, collective = matching.calls[kept], matching.collective[kept]
+    calls.step = (np.cumsum(measured, dtype=np.int32) - 1)[calls.step]
+    row = number_rows(calls.step, times.ready_us[collective], times.start_us[collective], collective).astype(np.int32)
+    first = np.unique(row, return_index=True)[1]  # each collective is described as its lowest rank saw it
+    times = times[collective[first]]
 
-    can_shrink = messages.is_gradient & (messages.element_bytes > 2)
-    collectives = Collectives(
-        step=kept.step.astype(np.int32),
-        place=place,
-        group=group,
-        operation=messages.operation,
-        is_gradient=messages.is_gradient,
-        tensors=np.ones(len(kept), np.int32),
-        bytes=messages.bytes,
-        fp16_bytes=np.where(can_shrink, messages.bytes * 2 // np.maximum(messages.element_bytes, 1), messages.bytes),
-        ranks=sizes,
-        waits=kept.waits,
-        requested_at_us=kept.first_ready_us,
-        ready_at_us=kept.ready_us,
-        noticed_at_us=kept.ready_us,
-        device_wait_us=zeros(len(kept)),
-        last_share=zeros(len(kept)) + 1,
-        start_at_us=start_us,
-        transfer_end_at_us=kept.end_us,
-        end_at_us=kept.end_us,
-        link_us=link_us,
-        drain_us=zeros(len(kept)),
-        inside_us=zeros(len(kept)),
-        local_us=zeros(len(kept)),
-        on_stream=messages.library == "nccl",
-        on_cpu=messages.library != "nccl",
-        all_were_ready=kept.all_were_ready,
-    )
+    is_last_step = calls.step == calls.step.max()
+    done_us = times.end_us[row] - matching.offset_us[calls.owner]
+    pipeline = find_pipeline(calls[is_last_step], done_us[is_last_step], matching.traces, lacks_ranks)
+    if pipeline is None:
+        calls.role[calls.is_transfer] = UNKNOWN
+    groups, group = _groups(matching, calls, row, first, world)
+    collectives = _collectives(calls[first], times, groups, group, len(matching.traces))
+    collectives.waits = _waits(calls, row)
+    work = find_work(matching, division, calls, row, collectives, pipeline)
+    late_input_us = division.elapsed_us(matching, Clocks.waiting_for_both_us)[:, measured]
     return StepTable(
-        steps=steps,
+        steps=division.steps[measured],
         groups=groups,
         collectives=collectives,
-        operations=find_operations(collectives, steps, participants, division.begin_us[:, measured]),
+        ranks=work,
         cycle=Cycle(DEFAULT_CYCLE_US, "none"),
-        rank_delays=_rank_delays(matches, division, world) if len(matches) > 1 else None,
-        late_input_us=_usual_rank(_per_step_us(matches, division, Work.waiting_for_both_us)),
-        library_polls=False,
-        gathers_weights=bool((messages.is_gradient & messages.is_scattered).any()),
-        lacks_ranks=len(matches) < (world or 2),
+        rank_delays=work.delays(world) if len(matching.traces) > 1 else None,
+        late_input_us=np.quantile(late_input_us, 0.5, axis=0, method="lower"),
+        gathers_weights=bool((calls.is_gradient & calls.is_scattered).any()),
+        lacks_ranks=lacks_ranks,
     )
 
 
-def _with_other_groups(shared: Matched, matches: list[Match], steps: Steps) -> tuple[Matched, list[Participation]]:
-    """All collectives of these steps, in the order in which the last rank reached them."""
-    others, in_others = of_other_groups(matches, steps)
-    both = Matched.join([shared, others])
-    order = np.lexsort((both.ready_us, both.step))
-    order = order[both.step[order] >= 0]
-    position = np.full(len(both), -1, np.int32)
-    position[order] = np.arange(len(order))
-    participants = []
-    for match, in_other in zip(matches, in_others, strict=True):
-        collective = np.append(position[: len(shared)], position[len(shared) + in_other.collective])
-        source = np.append(match.row[shared.source], in_other.source)
-        kept = np.flatnonzero((collective >= 0) & (source >= 0))
-        kept = kept[np.argsort(collective[kept])]
-        participants.append(Participation(match, collective[kept], source[kept]))
-    return both[order], participants
+def _groups(matching: Matching, calls: Calls, row: Array, first: Array, world: int) -> tuple[list[Group], Array]:
+    """The groups, and each collective's. A process group makes one for each role, and one for each way of its sends."""
+    numbers = np.array([trace.number for trace in matching.traces])
+    described = calls[first]
+    role, are_transfers = described.role.copy(), described.is_transfer
+    for known in (DATA, TENSOR):  # such as the weights that a data group gathers, or its loss
+        role[(role == UNKNOWN) & ~described.is_transfer & np.isin(described.group, described.group[role == known])] = (
+            known
+        )
+    source, target = ends_of_transfers(described, numbers)
+    group = number_rows(described.group, role, described.is_transfer, source, target).astype(np.int32)
+    seen = np.unique(group[row].astype(np.int64) * len(numbers) + calls.owner)
+    owners = np.split(seen % len(numbers), np.flatnonzero(np.diff(seen // len(numbers))) + 1)
+    host_of = {trace.number: trace.rank.figures.host for trace in matching.traces}
 
-
-def _as_their_owners_saw_them(
-    matched: Matched, participants: list[Participation], owned: list[Array]
-) -> tuple[Array, Array, Array]:
-    """Each collective's start, its own time on the link, and its place in the step. No two owners share a place."""
-    start_us, place = np.zeros((2, len(matched)), np.int64)
-    link_us, places_taken = np.zeros(len(matched), np.float32), 0
-    for participant, rows in zip(participants, owned, strict=True):
-        if len(rows):
-            own, is_owned = matched[participant.collective], np.isin(participant.collective, rows)
-            start_us[rows] = _start_us(own)[is_owned]
-            link_us[rows] = _shared_us(_start_us(own), own.end_us)[is_owned]
-            place[rows] = places_taken + running_sum(matched.step[rows], np.ones(len(rows), np.int64)) - 1
-            places_taken = int(place[rows].max()) + 1
-    return start_us, link_us, place
-
-
-def _groups(names: Array, sizes: Array, participants: list[Participation]) -> tuple[list[Group], Array]:
-    """The groups, and each collective's. Those that the traces do not name are told apart only by their size."""
-    distinct_names, name = np.unique(names, return_inverse=True)
-    keys, group = np.unique(np.column_stack([name, sizes]), axis=0, return_inverse=True)
-    group = group.reshape(-1).astype(np.int32)
-    members: list[list[int]] = [[] for _ in keys]
-    for participant in participants:
-        for index in np.unique(group[participant.collective]).tolist():
-            members[index].append(participant.match.rank.number or 0)
-    groups = [
-        Group(str(distinct_names[name_index]), size, tuple(sorted(ranks)))
-        for (name_index, size), ranks in zip(keys.tolist(), members, strict=True)
-    ]
+    groups = []
+    for one, own in zip(np.unique(group, return_index=True)[1].tolist(), owners, strict=True):
+        number, is_transfer = int(described.group[one]), bool(are_transfers[one])
+        named = ProcessGroup("", (), 0) if number == NO_GROUP else matching.index.groups[number]
+        ranks = tuple(sorted(named.ranks or numbers[own].tolist()))
+        size = named.size or int(described.ranks[one]) or world
+        if is_transfer:
+            ranks, size = tuple(rank for rank in (int(source[one]), int(target[one])) if rank >= 0), 2
+        hosts = [host_of.get(rank) for rank in ranks]
+        known_hosts = tuple(dict.fromkeys(filter(None, hosts))) if all(hosts) and len(ranks) == size else ()
+        groups.append(Group(named.name, size, ranks, int(role[one]), known_hosts, is_transfer))
     return groups, group
 
 
-def _usual_rank(values: Array) -> Array:
-    """The lower median over the ranks, which are the first axis. Of two ranks, that is the quicker one."""
-    usual: Array = np.quantile(values, 0.5, axis=0, method="lower")
-    return usual
-
-
-def _start_us(matched: Matched) -> Array:
-    """On an idle link, a transfer counts from the last rank's arrival."""
-    free_us = np.append(matched.ready_us[0], np.maximum.accumulate(matched.end_us)[:-1])
-    start_us: Array = np.clip(np.minimum(matched.start_us, free_us), matched.ready_us, matched.end_us)
-    return start_us
-
-
-def _shared_us(start_us: Array, end_us: Array) -> Array:
-    """Gloo runs two collectives at once, and so do NCCL's groups. Each instant is shared out among those running."""
-    times_us = np.unique(np.concatenate([start_us, end_us]))
-    running = np.searchsorted(np.sort(start_us), times_us, "right") - np.searchsorted(
-        np.sort(end_us), times_us, "right"
+def _collectives(described: Calls, times: Times, groups: list[Group], group: Array, traced: int) -> Collectives:
+    count, size = len(times), np.array([entry.size for entry in groups], np.int32)[group]
+    queue = queue_of_groups(groups)[group]
+    start_us, link_us = _on_the_link(times, number_rows(queue, described.step))
+    can_shrink = described.is_gradient & (described.element_bytes > 2)
+    fp16_bytes = np.where(can_shrink, described.bytes * 2 // np.maximum(described.element_bytes, 1), described.bytes)
+    return Collectives(
+        step=described.step,
+        place=number_rows(queue, places_within(number_rows(queue, described.step), np.arange(count))),
+        group=group,
+        operation=described.operation,
+        is_gradient=described.is_gradient,
+        tensors=np.ones(count, np.int32),
+        bytes=described.bytes,
+        fp16_bytes=fp16_bytes,
+        ranks=size,
+        waits=zeros(count),
+        requested_at_us=times.first_ready_us,
+        ready_at_us=times.ready_us,
+        noticed_at_us=times.ready_us,
+        device_wait_us=zeros(count),
+        last_share=zeros(count) + 1,
+        start_at_us=start_us,
+        transfer_end_at_us=times.end_us,
+        end_at_us=times.end_us,
+        link_us=link_us,
+        drain_us=zeros(count),
+        inside_us=zeros(count),
+        local_us=zeros(count),
+        on_stream=described.is_kernel,
+        on_cpu=~described.is_kernel,
+        # With no sign of the job's size, the traces are taken to be those of all its ranks.
+        all_were_ready=times.seen >= np.where(size > 0, size, max(traced, 2)),
     )
-    so_far_us = np.append(0, np.cumsum(np.diff(times_us) / np.maximum(running[:-1], 1)))
-    shared_us: Array = so_far_us[np.searchsorted(times_us, end_us)] - so_far_us[np.searchsorted(times_us, start_us)]
-    return shared_us.astype(np.float32)
 
 
-def _per_step_us(matches: list[Match], division: Division, clock: Callable[[Work, Array], Array]) -> Array:
-    return division.elapsed_us(matches, clock)[:, division.steps.measured]
+def _waits(calls: Calls, row: Array) -> Array:
+    """Whether a rank waits for each collective and for all before it. The first rank's last one ends its step."""
+    count = row.max() + 1
+    waits = np.where(group_max(row, ~calls.is_drained, count), GOES_ON, group_max(row, calls.level, count))
+    is_own = calls.owner == 0
+    waits[group_max(calls.step[is_own], row[is_own], calls.step.max() + 1)] = WAITS
+    return waits.astype(np.int8)
 
 
-def _rank_delays(matches: list[Match], division: Division, world: int) -> RankDelays:
-    """All ranks' steps are equally long. The late rank is the one that works longest, and so waits least."""
-    worked_us = _per_step_us(matches, division, Work.own_us)
-    late_us = worked_us - _usual_rank(worked_us)
-    index, step = np.nonzero(late_us > 0)
-    numbers = np.array([match.rank.number for match in matches])
-    return RankDelays(step, numbers[index], np.full(len(step), world), late_us[index, step])
+def _on_the_link(times: Times, queue: Array) -> tuple[Array, Array]:
+    """Each collective's start, and its own time. On an idle link, a transfer counts from the last rank's arrival.
+
+    Gloo runs two collectives of a group at once. Each instant is shared out among those that are running.
+    """
+    order = np.argsort(queue, kind="stable")
+    queue, origin_us = queue[order], times.ready_us.min()
+    ready_us, end_us = times.ready_us[order] - origin_us, times.end_us[order] - origin_us
+    free_us = np.where(changes(queue), 0, np.roll(running_max(queue, end_us), 1)).astype(np.int64)
+    start_us = np.clip(np.minimum(times.start_us[order] - origin_us, free_us), ready_us, end_us)
+
+    apart_us = queue * (end_us.max() + 1)  # on this clock, no two queues run at once
+    from_us, until_us = start_us + apart_us, end_us + apart_us
+    edges_us = np.unique(np.concatenate([from_us, until_us]))
+    running = np.searchsorted(np.sort(from_us), edges_us, "right")
+    running -= np.searchsorted(np.sort(until_us), edges_us, "right")
+    so_far_us = np.append(0, np.cumsum(np.diff(edges_us) * (running[:-1] > 0) / np.maximum(running[:-1], 1)))
+    shared_us = so_far_us[np.searchsorted(edges_us, until_us)] - so_far_us[np.searchsorted(edges_us, from_us)]
+    back = np.argsort(order)
+    return start_us[back] + origin_us, shared_us[back].astype(np.float32)
