@@ -1,5 +1,6 @@
 """The replay of several groups, against a twin that a plain loop runs one collective at a time."""
 
+from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -7,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from timeline_analyzer.recording.collectives import GOES_ON, WAITS, Collectives, Group
-from timeline_analyzer.recording.operations import Operations
+from timeline_analyzer.recording.collectives import Collectives, Group
+from timeline_analyzer.recording.intervals import Intervals
+from timeline_analyzer.recording.longest_paths import LongestPaths
 from timeline_analyzer.recording.steps import Steps
 from timeline_analyzer.recording.table import Cycle, StepTable
+from timeline_analyzer.recording.work import NEEDED, Operations, Pieces, Work
 from timeline_analyzer.replay.model import Replay
 from timeline_analyzer.replay.scenario import Loss, Scenario
 
@@ -21,31 +24,35 @@ RANKS, STEPS = GROUPS[0], 3
 @dataclass(frozen=True)
 class Call:
     group: int
-    is_awaited: bool
     link_us: int
     compute_us: tuple  # for each rank, since its call before
-    late_us: tuple = (0, 0, 0, 0)  # of that
+    delay: tuple = (0, 0, 0, 0)  # each rank waits for it after this many further calls of its own
 
 
 def run(program):
-    """Each call's arrivals, lateness and end, and each step's end."""
-    goes_on, link_free, worked, late = ([0] * len(RANKS) for _ in range(4))
-    calls, step_ends = [], []
+    """Each collective's step, call and times; each rank's parts in them; and each step's end."""
+    now, worked, link_free = [0] * len(RANKS), [0] * len(RANKS), defaultdict(int)
+    collectives, parts, step_ends = [], [[] for _ in RANKS], []
     for step in range(STEPS):
         for call in program:
             ranks = GROUPS[call.group]
             for rank in ranks:
+                now[rank] += call.compute_us[rank]
                 worked[rank] += call.compute_us[rank]
-                late[rank] += call.late_us[rank]
-            ready = {rank: goes_on[rank] + worked[rank] for rank in ranks}
-            end = max(*ready.values(), *(link_free[rank] for rank in ranks)) + call.link_us
-            calls.append((step, call, ready, {rank: late[rank] for rank in ranks}, end))
+            ready = max(now[rank] for rank in ranks)
+            link_free[call.group] = end = max(ready, link_free[call.group]) + call.link_us
             for rank in ranks:
-                link_free[rank] = end
-                if call.is_awaited:
-                    goes_on[rank], worked[rank], late[rank] = end, 0, 0
-        step_ends.append(end)
-    return calls, np.array(step_ends)
+                due = len(parts[rank]) + call.delay[rank]
+                part = {"row": len(collectives), "step": step, "call": call, "due": due, "end": end}
+                parts[rank].append(part | {"ready": now[rank], "worked": worked[rank]})
+                for earlier in parts[rank]:
+                    if "needed" not in earlier and (earlier["due"] < len(parts[rank]) or call is program[-1]):
+                        now[rank] = max(now[rank], earlier["end"])
+                        earlier |= {"needed": now[rank], "overlap": worked[rank] - earlier["worked"]}
+            collectives.append((step, call, ready, end))
+        now = [max(now)] * len(RANKS)
+        step_ends.append(now[0])
+    return collectives, parts, np.array(step_ends)
 
 
 def columns(kind, count, **given):
@@ -53,48 +60,46 @@ def columns(kind, count, **given):
     return kind(**{field.name: np.array(given.get(field.name, np.zeros(count, int))) for field in fields(kind)})
 
 
+def work_of(parts, steps):
+    rows = [part | {"rank": rank} for rank in RANKS for part in parts[rank]]
+    cells = [row["rank"] * STEPS + row["step"] for row in rows]
+    keys = {"collective": "row", "ready_at_us": "ready", "exit_at_us": "end", "needed_at_us": "needed"}
+    values = {name: [row[key] for row in rows] for name, key in (keys | {"overlap_us": "overlap"}).items()}
+    operations = columns(Operations, len(rows), cell=cells, need=[NEEDED] * len(rows), **values)
+    ends = np.flatnonzero(np.diff(cells, append=-1)) + 1
+    own_us = np.insert([float(row["call"].compute_us[row["rank"]]) for row in rows], ends, 0)
+    pieces = columns(Pieces, len(own_us), own_us=own_us)
+    begin_us, end_us = (np.tile(at_us, (len(RANKS), 1)) for at_us in (steps.begin_us, steps.end_us))
+    nothing = np.zeros(begin_us.shape)
+    return Work(np.array(RANKS), None, operations, pieces, [Intervals.empty()] * 4, begin_us, end_us, *[nothing] * 4)
+
+
 def replay_of(program):
-    calls, step_ends = run(program)
-    step, own, ready, late, end = zip(*calls, strict=True)
-    last_ready, link_us = [max(times.values()) for times in ready], [float(call.link_us) for call in own]
-    flags = np.ones(len(calls), bool)
+    calls, parts, step_ends = run(program)
+    step, own, ready, end = zip(*calls, strict=True)
     collectives = columns(
         Collectives,
         len(calls),
         step=step,
         group=[call.group for call in own],
-        waits=[WAITS if call.is_awaited else GOES_ON for call in own],
-        ready_at_us=last_ready,
-        noticed_at_us=last_ready,
+        ready_at_us=ready,
         end_at_us=end,
-        link_us=link_us,
-        last_share=flags * 1.0,
-        **dict.fromkeys(["is_gradient", "all_were_ready", "on_cpu", "on_stream"], flags),
-    )
-    rows = [(rank, row) for rank in RANKS for row in range(len(calls)) if rank in ready[row]]
-    ready_at_us, late_us = ([times[row][rank] for rank, row in rows] for times in (ready, late))
-    operations = columns(
-        Operations,
-        len(rows),
-        rank=[rank for rank, _ in rows],
-        collective=[row for _, row in rows],
-        **dict.fromkeys(["ready_at_us", "earliest_ready_at_us", "latest_ready_at_us"], ready_at_us),
-        **dict.fromkeys(["late_us", "least_late_us", "most_late_us"], late_us),
+        link_us=[float(call.link_us) for call in own],
+        **dict.fromkeys(["is_gradient", "all_were_ready", "on_cpu", "on_stream"], np.ones(len(calls), bool)),
     )
     steps = columns(Steps, STEPS, begin_us=np.append(0, step_ends[:-1]), end_us=step_ends)
     groups = [Group("", len(ranks), ranks) for ranks in GROUPS]
-    return Replay(StepTable(steps, groups, collectives, operations, Cycle(1000, "none"), None, np.zeros(STEPS)))
+    table = StepTable(steps, groups, collectives, work_of(parts, steps), Cycle(1000, "none"), None, np.zeros(STEPS))
+    return Replay(table)
 
 
 def step_ms(program):
-    return run(program)[1][-1] / STEPS / 1e3
+    return run(program)[2][-1] / STEPS / 1e3
 
 
-TIMES = st.integers(1, 500).map(lambda us: 2 * us)
-CALLS = st.builds(Call, st.integers(0, len(GROUPS) - 1), st.booleans(), TIMES, st.tuples(TIMES, TIMES, TIMES, TIMES))
-PROGRAMS = st.tuples(st.lists(CALLS, max_size=14), CALLS).map(
-    lambda drawn: [*drawn[0], replace(drawn[1], group=0, is_awaited=True)]
-)
+TIMES, DELAYS = st.integers(1, 500).map(lambda us: 2 * us), st.sampled_from([0, 0, 1, 3])
+CALLS = st.builds(Call, st.integers(0, len(GROUPS) - 1), TIMES, st.tuples(*[TIMES] * 4), st.tuples(*[DELAYS] * 4))
+PROGRAMS = st.tuples(st.lists(CALLS, max_size=14), CALLS).map(lambda drawn: [*drawn[0], replace(drawn[1], group=0)])
 
 
 @given(program=PROGRAMS)
@@ -105,26 +110,33 @@ def test_the_unchanged_replay_gives_the_recorded_step(program):
 @given(program=PROGRAMS, groups=st.frozensets(st.integers(0, len(GROUPS) - 1)))
 def test_a_faster_link_for_some_groups(program, groups):
     twin = [replace(call, link_us=call.link_us // 2) if call.group in groups else call for call in program]
-    assert replay_of(program).step(Scenario(bandwidth_factor=2, groups=groups)).ms == approx(step_ms(twin))
+    replay = replay_of(program)
+    assert replay.step(Scenario(bandwidth_factor=2, groups=groups)).ms == approx(step_ms(twin))
 
 
-@given(program=PROGRAMS, cured=st.frozensets(st.sampled_from(RANKS)))
-def test_some_of_the_late_ranks_are_cured(program, cured):
-    def half(call, ranks):
-        return tuple(call.compute_us[rank] // 2 if rank in ranks else 0 for rank in RANKS)
+@given(program=PROGRAMS)
+def test_the_critical_path_runs_through_the_whole_step(program):
+    replay = replay_of(program)
+    path = replay.all_ranks.graph.critical_path(1)
+    assert (path[0].from_us, path[-1].until_us) == (replay.table.steps.begin_us[1], replay.table.steps.end_us[1])
+    assert [part.until_us for part in path[:-1]] == [part.from_us for part in path[1:]]
 
-    late = [replace(call, late_us=half(call, RANKS)) for call in program]
-    twin = [replace(call, compute_us=tuple(np.subtract(call.compute_us, half(call, cured)))) for call in program]
-    scenario = Scenario(without=frozenset({Loss.LATE_RANKS}), ranks=cured)
-    assert replay_of(late).step(scenario).ms == approx(step_ms(twin))
+
+@given(program=PROGRAMS)
+def test_no_replay_is_shorter_than_the_least_work_of_a_rank(program):
+    least_us = min(sum(call.compute_us[rank] for call in program if rank in GROUPS[call.group]) for rank in RANKS)
+    assert replay_of(program).step(Scenario(without=frozenset(Loss) - {Loss.PAUSES})).ms >= least_us / 1e3 - 1e-3
 
 
 def test_a_rank_that_only_waits_in_another_group_costs_nothing():
     """Rank 3 is late in its pair. Rank 2 waits for it there, and so comes late to all ranks' collective."""
     even = (100, 100, 100, 100)
-    program = [Call(1, True, 10, even), Call(2, True, 10, (0, 0, 100, 900), (0, 0, 0, 800)), Call(0, True, 10, even)]
-    savings = [
-        replay_of(program).saved_ms(Scenario(without=frozenset({Loss.LATE_RANKS}), ranks=frozenset({rank})))
-        for rank in RANKS
-    ]
-    assert savings == approx([0, 0, 0, 0.8])
+    replay = replay_of([Call(1, 10, even), Call(2, 10, (0, 0, 100, 900)), Call(0, 10, even)])
+    cures = [Scenario(without=frozenset({Loss.LATE_RANKS}), ranks=frozenset({rank})) for rank in RANKS]
+    assert list(map(replay.saved_ms, cures)) == approx([0, 0, 0, 0.8])
+
+
+def test_a_circle_of_edges_is_cut_before_its_earliest_node():
+    source, target = np.array([(0, 1), (1, 2), (2, 1), (2, 3)]).T
+    paths = LongestPaths(source, target, recorded_at_us=np.array([0, 5, 9, 12]))
+    assert paths.times_us(np.array([5, 4, 100, 3]), np.zeros(1)).tolist() == [0, 5, 9, 12]

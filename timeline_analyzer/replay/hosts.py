@@ -23,7 +23,7 @@ def growth(table: StepTable, hosts: int, new_hosts: int, at_worst: bool) -> tupl
     # A host's ranks act as one in a hierarchical collective, and only what leaves the host counts in an alltoall.
     by_hosts = (rows.is_hierarchical | (rows.operation == ALLTOALL)) & (hosts > 1)
     members = np.where(by_hosts, hosts, np.maximum(rows.ranks, 2)).astype(np.float64)
-    new_members = np.maximum(members * new_hosts / hosts, 1)
+    new_members = np.where(table.grows_with_hosts, np.maximum(members * new_hosts / hosts, 1), members)
     others_factor = (new_members - 1) / (members - 1)
     bytes_factor = np.select(
         [(rows.operation == ALLGATHER) & (not table.gathers_weights), np.isin(rows.operation, (BROADCAST, SENDRECV))],
@@ -31,6 +31,6 @@ def growth(table: StepTable, hosts: int, new_hosts: int, at_worst: bool) -> tupl
         default=others_factor * members / new_members,
     )
     if at_worst:
-        return bytes_factor * (_CROWDING if new_hosts > hosts else 1), others_factor
+        return bytes_factor * np.where(new_members > members, _CROWDING, 1), others_factor
     tree_factor = np.log2(new_members) / np.log2(members)
     return bytes_factor, np.where(rows.operation == ALLTOALL, others_factor, tree_factor)

@@ -9,6 +9,7 @@ import numpy as np
 from ..recording.collectives import SMALL_BYTES, Collectives
 from ..recording.columns import Array
 from ..recording.grouped import group_count, group_quantile
+from ..recording.table import StepTable
 
 # The best rate is the one that this share of the bytes reached. A few spans are always recorded too short.
 _BEST_SHARE = 0.2
@@ -33,33 +34,47 @@ class Link:
     usual_wire_us: Array  # the same at the rate of a usual step
     peer_wait_us: Array
     usual_latency_us: float  # 0 if no collective was small enough to show it
-    gbit_s: float | None  # None if no collective has a known size
+    leaves_host: Array  # where the recording does not tell groups apart by that, every collective counts
+    gbit_s: float | None  # of those collectives; None if none has a known size
+    group_gbit_s: Array  # each group's own, or NaN
     best_gbit_s: float | None
     rate_is_known: bool  # most of the time went to collectives of a known size
     follows_size: bool  # on a GPU stream, only this proves that the time went to the link
 
 
-def fit_link(rows: Collectives, hosts: int | None, finds_peers: bool = True) -> Link:
+def fit_link(table: StepTable, hosts: int | None) -> Link:
     """Say that 1 kB takes 0.2 ms, and 10 MB take 80.2 ms. Then the latency is 0.2 ms, and the rate is 1 Gbit/s.
 
     If another collective of 1 MB takes 50 ms in every step, 8.2 ms of that are the link's.
     The other 41.8 ms are a wait for a peer. But where all ranks are known to have been ready, they are the link's too.
     """
+    rows = table.collectives
     sent_bytes = rows.bus_bytes(hosts).astype(np.float32)
     best_us_per_byte = _best_us_per_byte(rows, sent_bytes)
     usual_latency_us = _usual_latency_us(rows, sent_bytes * best_us_per_byte)
     peer_wait_us, follows_size = _peer_waits(rows, sent_bytes * best_us_per_byte, usual_latency_us)
-    peer_wait_us *= finds_peers
+    peer_wait_us *= not table.lacks_ranks
     own_us = rows.link_us - peer_wait_us
 
     is_sized = sent_bytes > 0
     beyond_latency_us = np.maximum(own_us - usual_latency_us, 0)
-    usual_wire_us = sent_bytes * _usual_us_per_byte(rows, sent_bytes, beyond_latency_us)
+    usual_wire_us = np.zeros(len(rows), np.float32)
+    for own in _rows_of_each_link(table):
+        rate = _usual_us_per_byte(rows.bytes[own], rows.step[own], sent_bytes[own], beyond_latency_us[own])
+        usual_wire_us[own] = sent_bytes[own] * rate
     usual_wire_us[~is_sized] = group_quantile(rows.place[~is_sized], beyond_latency_us[~is_sized], 0.5)
 
     latency_share = usual_latency_us / np.maximum(usual_latency_us + usual_wire_us, 1)
     latency_us = np.minimum(own_us * latency_share, max(_MOST_LATENCIES * usual_latency_us, _JITTER_US))
     wire_us = own_us - latency_us
+    is_inside = np.array([len(group.hosts) == 1 for group in table.groups])[rows.group]
+    leaves_host = ~is_inside | is_inside.all()
+    between_hosts_us = float(wire_us[is_sized & leaves_host].sum(dtype=np.float64))
+    gbit_s = _gbit_s(between_hosts_us / max(float(sent_bytes[leaves_host].sum()), 1))
+    group_gbit_s = np.full(len(table.groups), gbit_s or np.nan)
+    if table.shows_work:
+        group_us, group_bytes = (np.bincount(rows.group, part, len(table.groups)) for part in (wire_us, sent_bytes))
+        np.divide(8e-3 * group_bytes, group_us, out=group_gbit_s, where=(group_bytes > 0) & (group_us > 0))
     return Link(
         sent_bytes=sent_bytes,
         latency_us=latency_us,
@@ -67,11 +82,21 @@ def fit_link(rows: Collectives, hosts: int | None, finds_peers: bool = True) -> 
         usual_wire_us=usual_wire_us,
         peer_wait_us=peer_wait_us,
         usual_latency_us=usual_latency_us,
-        gbit_s=_gbit_s(float(wire_us[is_sized].sum(dtype=np.float64)) / max(float(sent_bytes.sum()), 1)),
+        leaves_host=leaves_host,
+        gbit_s=gbit_s,
+        group_gbit_s=group_gbit_s,
         best_gbit_s=_gbit_s(best_us_per_byte),
         rate_is_known=bool(own_us[is_sized].sum() >= own_us.sum() / 2),
         follows_size=follows_size,
     )
+
+
+def _rows_of_each_link(table: StepTable) -> list[Array] | list[slice]:
+    """Groups use different links, such as NVLink and a fabric. One rank's view shows only that rank's."""
+    if not table.shows_work:
+        return [slice(None)]
+    order = np.argsort(table.collectives.group, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(table.collectives.group[order])) + 1)
 
 
 def _gbit_s(us_per_byte: float) -> float | None:
@@ -88,14 +113,13 @@ def _best_us_per_byte(rows: Collectives, sent_bytes: Array) -> float:
     return float(us_per_byte[order[np.searchsorted(bytes_so_far, _BEST_SHARE * bytes_so_far[-1])]])
 
 
-def _usual_us_per_byte(rows: Collectives, sent_bytes: Array, wire_us: Array) -> float:
+def _usual_us_per_byte(size: Array, step: Array, sent_bytes: Array, wire_us: Array) -> float:
     """Of the median step. Where all collectives are small, jitter would swamp that, so the median one counts."""
-    is_large = rows.bytes > SMALL_BYTES
+    is_large = size > SMALL_BYTES
     if not is_large.any():
-        is_largest = rows.bytes >= max(np.quantile(rows.bytes, 0.75), 1)
+        is_largest = size >= max(np.quantile(size, 0.75), 1)
         return float(np.median(wire_us[is_largest] / sent_bytes[is_largest])) if is_largest.any() else 0
-    step_bytes = np.bincount(rows.step, sent_bytes * is_large)
-    step_us = np.bincount(rows.step, wire_us * is_large)
+    step_bytes, step_us = np.bincount(step, sent_bytes * is_large), np.bincount(step, wire_us * is_large)
     return float(np.median(step_us[step_bytes > 0] / step_bytes[step_bytes > 0]))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 
@@ -20,6 +20,19 @@ class Loss(Enum):
     PAUSES = auto()  # a few steps take far longer on all ranks, outside communication
     INPUT = auto()  # all ranks wait for their data loader
     LAUNCHES = auto()  # all GPUs wait for their CPU to launch the next kernel
+    STAGES = auto()  # some stages of a pipeline have more work than others
+    REPEATS = auto()  # gradients are reduced after each pass, and not only before the update
+    BUCKETS = auto()  # gradients wait for the rest of their bucket
+
+
+class Assumption(Enum):
+    """Three ways to read a recording where its evidence leaves doubt. Together they give each result its range."""
+
+    LIKELY = auto()
+    # Hidden tensors were ready early, the program waits wherever it may, and polling stops the compute beside it.
+    TO_LINK = auto()
+    # Hidden tensors were ready late, the program waits only where it must, and all spread is a late rank's.
+    FROM_LINK = auto()
 
 
 @dataclass(frozen=True)
@@ -33,9 +46,16 @@ class Scenario:
     passes: int = 1  # forward and backward passes for each exchange of gradients
     cycle_us: float | None = None
     hosts: int | None = None
+    microbatches: int | None = None  # a pipeline's batch is cut into this many
+    rates: frozenset[tuple[int, float]] = frozenset()  # groups, each with a bus bandwidth in Gbit/s
     # With these, only some are changed, and the others stay as they were recorded.
     ranks: frozenset[int] | None = None  # whose own time changes: lateness, input and launches
     groups: frozenset[int] | None = None  # whose collectives change, as indexes into the table's groups
+
+    def __or__(self, other: Scenario) -> Scenario:
+        """Both changes together. Where both set a value, the second one's counts."""
+        changed = {name: value for name, value in vars(other).items() if value != getattr(Scenario(), name)}
+        return replace(replace(self, **changed), without=self.without | other.without)
 
 
 def without(*losses: Loss) -> Scenario:

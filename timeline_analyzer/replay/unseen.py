@@ -32,13 +32,15 @@ def unseen_cost(table: StepTable, profiler_ms: float, core_wait_ms: float | None
     Say that transfers run for 50 ms beside a backward pass of 60 ms, so that the link has 10 ms to spare.
     If the profiler adds 30 ms, that pass may truly take 30 ms. Then 20 ms of the transfers stick out behind it.
     """
-    if not table.shows_work:
+    work = table.work
+    if work is None:
         return UnseenCost()
     rows, segments = table.own, table.segments()
     transfers = Intervals.of(rows.start_at_us, rows.end_at_us)
     first_us = rows.start_at_us[segments.first_row]
-    operations = table.operations
-    work_end_us = table.most_of_any_rank(operations.ready_at_us + operations.overlap_us.astype(np.int64))
+    operations = work.operations
+    beside_us = np.minimum(operations.overlap_us, np.maximum(operations.exit_at_us - operations.ready_at_us, 0))
+    work_end_us = table.most_of_any_rank(work, operations.ready_at_us + beside_us.astype(np.int64))
     last_ready_us = np.maximum.reduceat(work_end_us[table.own_rows], segments.first_row)
     computed_until_us = np.clip(last_ready_us, first_us, np.maximum(segments.end_us, first_us))
     beside_ms = table.per_step_ms(transfers.within(first_us, computed_until_us))
