@@ -40,6 +40,12 @@ _OF_THE_HOSTS = (
 )
 _OF_THE_RANKS = (
     FindingId.NEGOTIATION_DELAY,
+    FindingId.UNEVEN_WORK,
+    FindingId.UNBALANCED_PIPELINE,
+    FindingId.PIPELINE_BUBBLE,
+    FindingId.TENSOR_ACROSS_HOSTS,
+    FindingId.REPEATED_REDUCTION,
+    FindingId.NO_OVERLAP,
     FindingId.SLOW_PEER,
     FindingId.CPU_STARVED,
     FindingId.INPUT_BOUND,
