@@ -99,6 +99,7 @@ class Fault:
     # Merging sets these.
     caused_by: FindingId | None = None
     lack_of_cores: LackOfCores | None = None  # it may be a part of this fault's cost
+    left_after: Sequence[FindingId] = ()  # its cost is what remains once these are cured
     is_hidden: bool = False  # by the compute: curing it would hardly shorten this job's step
 
     @property

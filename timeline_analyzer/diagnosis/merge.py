@@ -6,15 +6,19 @@ from dataclasses import replace
 
 from ..core.finding_ids import FindingId
 from ..replay.model import Replay
+from ..replay.scenario import Scenario
 from .causes.fallback import FINDING_OF_CAUSE
 from .evidence import Evidence
-from .faults import Fault
+from .faults import Cure, Fault
+from .pricing import is_large
 
 # Allgather explains a slow transfer when it makes up this share of it.
 _EXPLAINING_SHARE = 0.8
 # These notes would only distract from a job's death, or from a hang.
 _ABOUT_SPEED = (FindingId.TRANSPORT_UNKNOWN, FindingId.THROUGHPUT_UNKNOWN)
 _MAY_BE_THE_LINK = (FindingId.QUEUE_STALL, FindingId.SLOW_TRANSFER, FindingId.SLOW_PEER, FindingId.UNEXPLAINED_WAIT)
+# With these, the job asks more of its link than it must.
+_WASTE_THE_LINK = (FindingId.REPEATED_REDUCTION, FindingId.NO_OVERLAP, FindingId.TENSOR_ACROSS_HOSTS)
 
 
 def merge_faults(faults: list[Fault], evidence: Evidence) -> list[Fault]:
@@ -25,6 +29,7 @@ def merge_faults(faults: list[Fault], evidence: Evidence) -> list[Fault]:
     if evidence.replay:
         faults = _with_fallback_cause(faults, is_suspicion=evidence.transport.basis == "bandwidth")
         faults = _with_sparse_cause(_with_unused_path(faults), evidence.replay)
+        faults = _without_wasted_transfers(faults, evidence.replay)
     return faults
 
 
@@ -68,6 +73,23 @@ def _with_unused_path(faults: list[Fault]) -> list[Fault]:
     if not unused or not slow or not unused.cure:
         return faults
     return _swapped(faults, slow, replace(slow, caused_by=unused.id))
+
+
+def _without_wasted_transfers(faults: list[Fault], replay: Replay) -> list[Fault]:
+    """A sound link is charged only with what it would cost if the job used it well."""
+    wastes, slow = [fault for fault in faults if fault.id in _WASTE_THE_LINK and fault.cure], _slow_link(faults)
+    if not wastes or not slow or not slow.cure or slow.link_state == "lossy":
+        return faults
+    cured = Scenario()
+    for cure in filter(None, (waste.cure for waste in wastes)):
+        cured |= cure.scenario
+    rest = Cure(slow.cure.scenario | replace(cured, groups=None), after=cured)
+    effects = [fault for fault in faults if fault.caused_by is slow.id]
+    others = [fault for fault in faults if fault is not slow and fault not in effects]
+    if not is_large(replay.saved_ms(rest.scenario) - replay.saved_ms(cured), replay):
+        return others
+    left_after = [waste.id for waste in wastes]
+    return others + [replace(fault, cure=rest, left_after=left_after) for fault in (slow, *effects)]
 
 
 def _with_sparse_cause(faults: list[Fault], replay: Replay) -> list[Fault]:

@@ -65,6 +65,8 @@ class Wording:
 def _about_the_cost(fault: Fault) -> Iterator[str]:
     if fault.price and fault.price.may_be_noise:
         yield "this cost varies much from step to step, and only a few steps were measured"
+    if fault.left_after:
+        yield f"this cost is what remains once {format_names(fault.left_after)} is cured"
     if fault.is_hidden:
         yield "in this recording, a faster link would hardly shorten the step"
     if lack := fault.lack_of_cores:
