@@ -27,6 +27,7 @@ _PART_WORDS = {
     Loss.LINK: "go to transfers",
     Loss.SLOW_PEER: "go to waiting for other GPUs, or to transfers inside the host",
     Loss.LATE_RANKS: "go to ranks waiting for each other",
+    Loss.STAGES: "go to stages waiting for a busier one",
     Loss.CYCLE: "go to waiting for Horovod's next cycle",
     Loss.CALLS: "go to the fixed cost of each collective",
     Loss.COPIES: "go to copies, and to Horovod's own work",
@@ -47,7 +48,7 @@ class Account:
 
 def settle_account(evidence: Evidence, replay: Replay, faults: Sequence[Fault]) -> tuple[Account, Fault | None]:
     """The account, and what must be said of the time that these faults leave."""
-    missing_ms = max(replay.missing_ms, 0)
+    missing_ms = max(replay.missing_ms, 0) + replay.idle_ms
     saving = replay.saving(without(*Loss))
     lost = Estimate(saving.ms + missing_ms, saving.low_ms + missing_ms, saving.high_ms + missing_ms)
     explained = without(*_NOT_COMMUNICATION, *(loss for fault in faults for loss in kind_of(fault).explains))
@@ -62,7 +63,8 @@ def settle_account(evidence: Evidence, replay: Replay, faults: Sequence[Fault]) 
 def _is_all_compute(replay: Replay, faults: Sequence[Fault]) -> bool:
     kinds = [kind_of(fault) for fault in faults]
     waits_between_steps = any(fault.id == FindingId.BETWEEN_STEPS and fault.severity != "note" for fault in faults)
-    has_fault = waits_between_steps or any(kind.explains or kind.is_fatal for kind in kinds)
+    has_bubble = any(fault.id == FindingId.PIPELINE_BUBBLE for fault in faults)
+    has_fault = waits_between_steps or has_bubble or any(kind.explains or kind.is_fatal for kind in kinds)
     # A rank that never waits may be the one that the missing ranks wait for.
     return len(replay.table.steps) >= FEW_STEPS and not has_fault and not replay.table.lacks_ranks
 
@@ -108,6 +110,7 @@ def _unexplained_wait(evidence: Evidence, replay: Replay, explained: Scenario, u
         if part not in explained.without
     }
     parts_ms["are lost between a collective being ready and its start"] = replay.missing_ms
+    parts_ms["go to ranks that wait in one group while the others work"] = replay.idle_ms
     largest_first = sorted(parts_ms.items(), key=lambda entry: -entry[1])
     lines = [f"{format_ms(ms)} {words}" for words, ms in largest_first if ms >= _LISTED_SHARE * step_ms]
     if not replay.is_reliable:

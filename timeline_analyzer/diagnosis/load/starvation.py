@@ -30,6 +30,7 @@ _LOOK_ALIKE: dict[FindingId, str] = {
     FindingId.QUEUE_STALL: "a slow link",
     FindingId.SLOW_PEER: "a slow peer",
     FindingId.NEGOTIATION_DELAY: "a late rank",
+    FindingId.UNEVEN_WORK: "uneven work",
     FindingId.LONG_CYCLE: "a long cycle",
     FindingId.UNFUSED: "too many small collectives",
     FindingId.SLOW_STEPS: "a few slow steps",
@@ -162,6 +163,8 @@ def _may_be_false(fault: Fault, starved: list[_Starved], evidence: Evidence) -> 
     starved_ranks = {rank.rank for entry in starved for rank in entry.host.ranks}
     if fault.id not in _LOOK_ALIKE or not set(fault.ranks) <= starved_ranks:
         return False
+    if fault.id == FindingId.UNEVEN_WORK:
+        return fault.cause is None
     if fault.id == FindingId.LONG_CYCLE:
         return "HOROVOD_CYCLE_TIME" not in evidence.context.settings.env
     if fault.id in (FindingId.SLOW_TRANSFER, FindingId.QUEUE_STALL) and evidence.replay:

@@ -1,0 +1,83 @@
+"""The slowest rank changes from step to step, because the ranks get different amounts of work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ....core.finding_ids import FindingId
+from ....core.units import counted, format_ms
+from ....recording.columns import Array
+from ....recording.work import Work
+from ....replay.fair_work import FairWork
+from ....replay.model import Replay
+from ...faults import Cure, Fault, Words
+
+# The inputs' sizes, or else the two passes, must account for this share of the differences between the ranks.
+_MOST_SHARE = 0.6
+# Fewer steps do not show that the slowest rank changes.
+_FEWEST_STEPS = 3
+
+_EVEN_BATCHES = (
+    "Give the ranks equal work in each step. Group samples of like length, or pack them to a fixed number of tokens."
+)
+_NO_SHAPES = "To compare the ranks' inputs, profile with record_shapes=True."
+_EQUAL_INPUTS = (
+    "Look for work that depends on the data, such as experts' routing or the attention in packed sequences. "
+    "Garbage collection and busy cores look the same."
+)
+
+
+def uneven_work(replay: Replay, work: Work, fair: FairWork, cure: Cure) -> Fault | None:
+    """For lateness that names no rank. None if the ranks lose that time outside their compute."""
+    is_usual = ~np.isin(work.ranks, list(cure.after.ranks or ()))
+    own_us = work.from_stage_mean(work.own_us, is_usual)[is_usual]
+
+    def share_of(part_us: Array) -> float:
+        return float((work.from_stage_mean(part_us, is_usual)[is_usual] * own_us).sum() / max((own_us**2).sum(), 1))
+
+    is_by_inputs = share_of(fair.by_inputs_us) >= _MOST_SHARE
+    takes_turns = len(replay.table.steps) >= _FEWEST_STEPS and _count_slowest(own_us) > 1
+    if not is_by_inputs and not (takes_turns and share_of(work.compute_us) >= _MOST_SHARE):
+        return None
+    summary, advice = (
+        "The ranks get inputs of different sizes, and all wait for the one with the largest.",
+        _EVEN_BATCHES,
+    )
+    if not is_by_inputs:
+        summary = "The ranks compute for different times, and the slowest one changes from step to step."
+        advice = _EQUAL_INPUTS if work.input_elements.any() else f"{_EVEN_BATCHES} {_NO_SHAPES}"
+    lines = list(_evidence(replay, work, is_usual, is_by_inputs))
+    if replay.table.lacks_ranks:
+        lines.append("a rank that has no trace may be even slower")
+    return Fault(
+        id=FindingId.UNEVEN_WORK,
+        words=Words(summary, lines, f"{advice} Network options will not help."),
+        cause="input-sizes" if is_by_inputs else None,
+        cure=replace(cure, is_suspicion=replay.table.lacks_ranks),
+    )
+
+
+def _count_slowest(own_us: Array) -> int:
+    return len(np.unique(own_us.argmax(axis=0)))
+
+
+def _evidence(replay: Replay, work: Work, is_usual: Array, is_by_inputs: bool) -> Iterator[str]:
+    steps = replay.table.steps
+    beyond_us = np.where(is_usual[:, None], work.from_stage_mean(work.own_us, is_usual), -np.inf)
+    slowest, step = map(int, np.unravel_index(beyond_us.argmax(), beyond_us.shape))
+    peers = np.flatnonzero(is_usual & (work.stage == work.stage[slowest]))
+    quickest = int(peers[work.own_us[peers, step].argmin()])
+
+    def one(owner: int) -> str:
+        shape = f" on {work.input_shape[owner, step]}" if is_by_inputs and work.input_shape[owner, step] else ""
+        return f"rank {work.ranks[owner]} works for {format_ms(work.own_us[owner, step] / 1e3)}{shape}"
+
+    yield f"in step {steps.number[step]}, {one(slowest)}; {one(quickest)}"
+    if len(steps) > 1 and _count_slowest(beyond_us) > 1:
+        yield f"{counted(_count_slowest(beyond_us), 'rank')} take turns as the slowest in {len(steps)} steps"
+    if not is_by_inputs and work.input_elements.any():
+        yield "the sizes of the inputs do not explain that"
+    yield "the cost is against the same work shared out evenly, and it grows with the number of ranks"
