@@ -28,6 +28,7 @@ from .diagnosis.figures import (
     stretch_figures,
     timeline_figures,
 )
+from .diagnosis.groups import GroupFigures, group_figures
 from .diagnosis.history.attempts import EarlierAttempt, about_earlier_attempts
 from .hosts.facts import HostFacts
 from .hosts.load import HostLoad
@@ -64,6 +65,7 @@ class Analysis:
     recorder: StepTimes | None = None
     stretches: list[StretchFigures] | None = None
     host_load: list[HostLoad] | None = None
+    groups: list[GroupFigures] | None = None
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ def study(
         recorder=step_times,
         stretches=stretch_figures(diagnosis) or None,
         host_load=list(diagnosis.evidence.load) or None,
+        groups=group_figures(replay.table, context.ranks) if replay else None,
     )
     name = format_names([os.fspath(name) for name in paths] or facts.files)
     return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.heartbeat)

@@ -36,6 +36,10 @@ class Bandwidth:
     by_size: list[SizeClass]
 
 
+def link_class(gbit_s: float) -> str:
+    return next(name for top, name in _LINK_CLASSES if gbit_s <= top)
+
+
 def is_hierarchical(rows: Collectives) -> bool:
     """Whether most gradient bytes are first reduced inside each host."""
     gradient_bytes = rows.bytes * rows.is_gradient
@@ -54,8 +58,7 @@ def measure_bandwidth(rows: Collectives, hosts: int | None) -> Bandwidth | None:
     if is_hierarchical(rows):
         # A host's ranks each send their share at once, so together they make one allreduce among the hosts.
         link_gbit_s = float(rows.bus_bytes(hosts or 2)[chosen].sum() * 8 / link_us.sum()) / 1e3
-    link_class = next(name for top, name in _LINK_CLASSES if link_gbit_s <= top)
-    return Bandwidth(bus_gbit_s, link_gbit_s, link_class, _by_size(rows.bytes[chosen], bits, transfer_us))
+    return Bandwidth(bus_gbit_s, link_gbit_s, link_class(link_gbit_s), _by_size(rows.bytes[chosen], bits, transfer_us))
 
 
 def _by_size(size: Array, bits: Array, transfer_us: Array) -> list[SizeClass]:

@@ -42,7 +42,8 @@ class Evidence:
 
     @cached_property
     def host_of_rank(self) -> dict[int, str]:
-        return (self.step_times.hosts if self.step_times else {}) | self.samples.host_of_rank
+        traced = {entry.rank: entry.host for entry in self.profile.ranks if entry.host} if self.profile else {}
+        return traced | (self.step_times.hosts if self.step_times else {}) | self.samples.host_of_rank
 
     def with_hosts(self, ranks: Sequence[int], begins_sentence: bool = False) -> str:
         """As in "rank 1 on node-b". The hosts are left out where they are not known."""

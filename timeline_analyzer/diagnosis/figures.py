@@ -107,7 +107,7 @@ def step_figures(steps: Steps, diagnosis: Diagnosis) -> StepFigures | None:
         measured=len(measured),
         mean_ms=float(measured.length_us.mean()) / 1e3,
         median_ms=float(np.median(measured.length_us)) / 1e3,
-        bytes=round(float(measured.bytes.mean())),
+        bytes=None if _lacks_sizes(replay) else round(float(measured.bytes.mean())),
         breakdown_ms=dict(zip(PHASES, (measured.phase_us.mean(axis=0) / 1e3).tolist(), strict=True)),
     )
     if replay is None or account is None:
@@ -120,12 +120,18 @@ def step_figures(steps: Steps, diagnosis: Diagnosis) -> StepFigures | None:
     lost_ms, low_ms, high_ms, unexplained_ms = np.average(rows, axis=0, weights=weights).tolist()
     return replace(
         figures,
-        exposed_transfer_ms=replay.table.per_step_ms(replay.table.exposed_us()),
+        exposed_transfer_ms=replay.table.exposed_ms,
         lost_ms=lost_ms if replay.is_reliable else None,
         lost_range_ms=[low_ms, high_ms] if replay.is_reliable else None,
         unexplained_ms=unexplained_ms,
         replay_error=replay.error,
     )
+
+
+def _lacks_sizes(replay: Replay | None) -> bool:
+    """There are gradients, but the recording does not say how large they are."""
+    rows = replay.table.own if replay else None
+    return rows is not None and bool(rows.is_gradient.any()) and not rows.bytes[rows.is_gradient].any()
 
 
 def stretch_figures(diagnosis: Diagnosis) -> list[StretchFigures]:
@@ -155,7 +161,7 @@ def queue_figures(replay: Replay | None) -> QueueFigures | None:
 def rank_lateness(table: StepTable, world: int | None) -> list[RankLateness] | None:
     """Every rank, the latest first. A process set numbers its ranks in its own way, so its delays are left out."""
     delays = table.rank_delays
-    if delays is None or not world or world == 1 or not (table.own.ranks == world).any():
+    if delays is None or not world or world == 1 or not (table.shows_work or (table.own.ranks == world).any()):
         return None
     delays = delays[delays.group == world]
     total_us = np.bincount(delays.rank, delays.late_us, world)

@@ -26,7 +26,7 @@ class TransferFault:
 
 def find_transfer_faults(replay: Replay) -> list[TransferFault]:
     """No fault, one, or a slow link beside a slow peer."""
-    rows = replay.table.own
+    rows = replay.table.collectives
     both = without(Loss.LINK, Loss.SLOW_PEER)
     total = replay.saving(both)
 
@@ -60,7 +60,7 @@ def _link_is_proved(replay: Replay, total: Estimate) -> bool:
 
     Then the link is to blame if duration follows size, and the link is too slow even at the best rate that it showed.
     """
-    rows, link = replay.table.own, replay.link
+    rows, link = replay.table.collectives, replay.link
     if rows.link_us[rows.all_were_ready].sum(dtype=np.float64) >= _MOST_SHARE * rows.link_us.sum(dtype=np.float64):
         return True
     if not link.follows_size:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_ms
@@ -21,26 +22,30 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         return
     in_loader_ms = sum(entry.loader_ms or 0 for entry in profile.ranks)
     all_input_ms = sum(entry.input_wait_ms or 0 for entry in profile.ranks)
-    words = _in_a_loader(profile) if in_loader_ms >= all_input_ms / 2 else _before_the_forward_pass(profile)
+    describe = _in_a_loader if in_loader_ms >= all_input_ms / 2 else _before_the_forward_pass
+    # In a pipeline, only some stages read input.
+    longest_ms = max(entry.input_wait_ms or 0 for entry in profile.ranks) if replay.table.is_pipeline else 0
+    readers = [entry for entry in profile.ranks if (entry.input_wait_ms or 0) >= longest_ms / 2]
+    words = describe(replace(profile, ranks=readers), replay.table.in_each_step)
     yield Fault(id=FindingId.INPUT_BOUND, words=words, cure=Cure(without(Loss.INPUT)))
 
 
-def _before_the_forward_pass(profile: Profile) -> Words:
+def _before_the_forward_pass(profile: Profile, when: str) -> Words:
     idle_ms = min(entry.input_wait_ms or 0 for entry in profile.ranks)
     return Words(
         summary="The GPUs stand idle before each forward pass, while the CPU fetches input or does other work.",
-        evidence=[f"in each step, that takes {format_ms(idle_ms)} or more, mostly outside any DataLoader"],
+        evidence=[f"{when}, that takes {format_ms(idle_ms)} or more, mostly outside any DataLoader"],
         advice="Look at what the script does between the optimizer and the next forward pass: reading data, "
         "tokenising, logging. Fetch the next batch in the background. Network options will not help.",
     )
 
 
-def _in_a_loader(profile: Profile) -> Words:
+def _in_a_loader(profile: Profile, when: str) -> Words:
     waits_ms = [entry.loader_ms or 0 for entry in profile.ranks]
     device = "the GPU stands idle" if profile.on_gpu else "a rank waits"
     return Words(
         summary="The ranks wait for their DataLoader.",
-        evidence=[f"in each step, {device} for {format_ms(min(waits_ms))} or more while the next batch is fetched"],
+        evidence=[f"{when}, {device} for {format_ms(min(waits_ms))} or more while the next batch is fetched"],
         advice="Raise the DataLoader's num_workers, and set persistent_workers=True"
         + (" and pin_memory=True" if profile.on_gpu else "")
         + ". If the hosts' cores are all busy, prepare the data beforehand. If they are not, move it to a faster disk. "

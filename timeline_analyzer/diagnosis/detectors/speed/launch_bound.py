@@ -25,7 +25,7 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     if not is_large(lost_ms, replay):
         return
     idle_ms = min(entry.launch_ms or 0 for entry in profile.ranks)
-    lines = [f"in each step, the GPU has nothing queued for {format_ms(idle_ms)} or more"]
+    lines = [f"{replay.table.in_each_step}, the GPU has nothing queued for {format_ms(idle_ms)} or more"]
     overhead = evidence.step_times.overhead if evidence.step_times else None
     # The profiler's own time is spent on the CPU, so it is all part of this wait.
     profiler_ms = None if overhead is None else max(replay.table.mean_ms * overhead / (1 + overhead), 0)

@@ -7,16 +7,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....core.finding_ids import FindingId
-from ....core.units import format_bytes, format_gbit_s, format_ms
+from ....core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_ranks
 from ....recording.collective_kinds import ALLGATHER, OPERATIONS
 from ....recording.collectives import PROBABLY_WAITS, WAITS
+from ....recording.last_rank import LastRank
+from ....recording.roles import DATA, EXPERT, PIPELINE, ROLES, TENSOR
 from ....recording.table import StepTable
 from ....replay.model import Estimate, Replay
-from ....replay.scenario import Scenario
-from ...bandwidth import is_hierarchical
+from ....replay.scenario import Loss, Scenario, without
+from ...bandwidth import is_hierarchical, link_class
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
-from ...load.link_state import FULL_SHARE, Judged, judge_link
+from ...link_place import LinkPlace, place_link
+from ...load.link_state import FULL_SHARE, judge_link
 from ...pricing import NOTE_SHARE, WARNING_SHARE, is_large
 from ...transfer_faults import TransferFault
 from ...transport.cures import link_meter
@@ -28,30 +31,45 @@ _TORCH_WORDS = (
     "16-bit gradients (DDP's fp16_compress_hook or bf16_compress_hook, or FSDP's reduce_dtype)",
     "two passes for each update, the first under no_sync()",
 )
+_CARGO = {DATA: "gradients", PIPELINE: "activations", TENSOR: "activations", EXPERT: "tokens"}
 
 
 def describe_slow_link(transfer: TransferFault, evidence: Evidence, replay: Replay) -> Fault:
     table, cost = replay.table, transfer.cost
-    rated_gbit_s = _rated_gbit_s(evidence)
+    place = place_link(replay)
+    is_inside = evidence.transport.verdict == "single-host" or bool(place and place.is_inside_hosts)
+    gbit_s = place.gbit_s if place else evidence.bandwidth.link_gbit_s if evidence.bandwidth else None
+    gbit_s = gbit_s if replay.link.rate_is_known else None
+    rated_gbit_s = None if is_inside else _rated_gbit_s(evidence)
     at_link_rate, saving_ms = None, None
     if rated_gbit_s and replay.link.gbit_s and replay.link.rate_is_known and replay.is_reliable:
         at_link_rate = Scenario(bus_gbit_s=rated_gbit_s)
         saving_ms = max(replay.saved_ms(at_link_rate), 0.0)
     lines = [
         *_what_costs(table, replay),
-        *_against_rate(evidence, replay, rated_gbit_s, saving_ms),
+        *_against_siblings(place),
+        *(_against_rate(gbit_s, rated_gbit_s, saving_ms, place) if gbit_s and not is_inside else ()),
         *_doubts(cost, replay),
     ]
-    link = judge_link(evidence.load, table) if evidence.transport.verdict != "single-host" else None
-    summary, advice = _summary(evidence, table, link), _link_advice(evidence, replay, rated_gbit_s)
+    link = None if is_inside else judge_link(evidence.load, table)
+    verdict = link.words if link and link.state != "lossy" else "The link is too slow"
+    if is_inside:
+        verdict = "Transfers inside the host are too slow"
+    summary = _placed_summary(verdict, place, table) if place else _summary(verdict, evidence, table)
+    advice = _inside_advice(evidence) if is_inside else _link_advice(evidence, gbit_s, rated_gbit_s)
     if link:
         lines = [*link.evidence, *lines]
         if link.state == "lossy":
             summary = f"{summary} {link.words}"
         advice = link.advice or (_when_full if link.state == "full" else _when_underused)(evidence)
+    is_singled_out = bool(place and place.siblings_gbit_s)
+    if place and is_singled_out and not is_inside and not (link and link.state == "lossy"):
+        advice = (
+            f"Compare the link of {format_names(place.hosts)} with the others': `hvd-timeline doctor` measures each."
+        )
     advice = " ".join(filter(None, [advice, _fewer_bytes(evidence, replay)]))
     if not is_large(cost.ms, replay):
-        share = table.per_step_ms(table.own.link_us) / table.mean_ms
+        share = table.transfers_ms / table.mean_ms
         summary = (
             f"Transfers run for {share:.0%} of the step. They seem to overlap with compute, but may still cost time."
         )
@@ -62,15 +80,19 @@ def describe_slow_link(transfer: TransferFault, evidence: Evidence, replay: Repl
         cause="link",
         cure=Cure(transfer.cure, at_link_rate=at_link_rate),
         link_state=link.state if link else None,
-        hosts=list(link.hosts) if link else [],
+        ranks=_ranks_of(place, evidence) if place and is_singled_out else [],
+        hosts=list(link.hosts if link and link.hosts else place.hosts if place else []),
     )
+
+
+def _ranks_of(place: LinkPlace, evidence: Evidence) -> list[int]:
+    ranks = {rank for group in place.groups for rank in group.ranks}
+    return sorted(rank for rank in ranks if not place.hosts or evidence.host_of_rank.get(rank) in place.hosts)
 
 
 def _rated_gbit_s(evidence: Evidence) -> float | None:
     """The rate of the link that the job should be using."""
     context, transport = evidence.context, evidence.transport
-    if transport.verdict == "single-host":
-        return None
     is_plain_tcp = transport.verdict == "tcp" and not transport.fallback
     if is_plain_tcp and not context.link_gbit_s:
         return _interface_gbit_s(evidence) or context.ethernet_gbit_s
@@ -103,55 +125,71 @@ def _own_calls_ms(table: StepTable) -> tuple[str, float]:
     return OPERATIONS[int(np.argmax(times_us))].lower(), float(times_us.max()) / len(table.steps) / 1e3
 
 
-def _summary(evidence: Evidence, table: StepTable, link: Judged | None) -> str:
-    verdict = link.words if link and link.state != "lossy" else "The link is too slow"
-    if evidence.transport.verdict == "single-host":
-        verdict = "Transfers inside the host are too slow"
+def _summary(verdict: str, evidence: Evidence, table: StepTable) -> str:
     operation, own_ms = _own_calls_ms(table)
-    if own_ms > table.per_step_ms(table.exposed_us()) / 2:
+    if own_ms > table.exposed_ms / 2:
         return f"{verdict}: the program waits {format_ms(own_ms)} per step for its own {operation} calls."
-    size = format_bytes(float(table.steps.bytes.mean()))
+    size = float(table.steps.bytes.mean())
+    if not size:
+        return f"{verdict} for the job's {OPERATIONS[np.bincount(table.own.operation).argmax()].lower()} calls."
     if not evidence.bandwidth:
-        return f"{verdict} for {size} of gradients per step."
+        return f"{verdict} for {format_bytes(size)} of gradients per step."
     stage = " in the MPI stage" if is_hierarchical(table.own) else ""
     rate = format_gbit_s(evidence.bandwidth.link_gbit_s)
-    return f"{verdict}: in each step, {size} of gradients travel at {rate}{stage}."
+    return f"{verdict}: {table.in_each_step}, {format_bytes(size)} of gradients travel at {rate}{stage}."
+
+
+def _placed_summary(verdict: str, place: LinkPlace, table: StepTable) -> str:
+    first, kind = place.groups[0], f"{ROLES[place.role]} " if place.role in _CARGO else ""
+    whom = f"the {kind}group of {format_ranks(first.ranks)}"
+    if first.is_one_way:
+        whom = f"the sends from rank {first.ranks[0]} to rank {first.ranks[-1]}"
+    if len(place.groups) > 1:
+        whom += f", and {counted(len(place.groups) - 1, 'more such link' if first.is_one_way else 'more such group')}"
+    where = f", on {format_names(place.hosts)}" if place.hosts else ""
+    if not place.gbit_s:
+        return f"{verdict} for {whom}{where}."
+    operations = table.collectives.operation[table.collectives.group == table.groups.index(first)]
+    cargo = _CARGO.get(place.role) or f"{OPERATIONS[np.bincount(operations).argmax()].lower()} calls"
+    if place.role == DATA and table.gathers_weights:
+        cargo = "weights and gradients"
+    figures = f"{format_bytes(place.bytes_per_step)} of {cargo} travel there at {format_gbit_s(place.gbit_s)}"
+    return f"{verdict} for {whom}{where}. {table.in_each_step.capitalize()}, {figures}."
+
+
+def _against_siblings(place: LinkPlace | None) -> Iterator[str]:
+    if place and place.siblings_gbit_s:
+        yield f"the other groups of that kind reach {format_gbit_s(place.siblings_gbit_s)}"
 
 
 def _what_costs(table: StepTable, replay: Replay) -> Iterator[str]:
-    transfers_ms = table.per_step_ms(table.own.link_us + table.own.inside_us)
-    exposed_ms = table.per_step_ms(table.exposed_us())
     yield (
-        f"transfers take {format_ms(transfers_ms)} per step, and the program waits for {format_ms(exposed_ms)} of that"
+        f"transfers take {format_ms(table.transfers_ms)} per step, "
+        f"and the program waits for {format_ms(table.exposed_ms)} of that"
     )
-    held_up_us = table.most_of_any_rank(table.operations.held_up_us)[table.own_rows]
-    exit_ms = table.per_step_ms(held_up_us[table.segments().first_row])
-    if is_large(exit_ms, replay):
-        yield f"other ranks finish these transfers after rank 0, and waiting for them adds {format_ms(exit_ms)}"
+    if isinstance(table.ranks, LastRank):
+        exit_ms = table.per_step_ms(table.ranks.held_up_us[table.segments().first_row])
+        if is_large(exit_ms, replay):
+            yield f"other ranks finish these transfers after rank 0, and waiting for them adds {format_ms(exit_ms)}"
     if replay.link.follows_size:
         yield "larger collectives take longer, which points to the link and not to a slow rank"
 
 
 def _against_rate(
-    evidence: Evidence, replay: Replay, rated_gbit_s: float | None, saving_ms: float | None
+    gbit_s: float, rated_gbit_s: float | None, saving_ms: float | None, place: LinkPlace | None
 ) -> Iterator[str]:
-    bandwidth = evidence.bandwidth
-    if not bandwidth or not replay.link.rate_is_known or evidence.transport.verdict == "single-host":
-        return
     if not rated_gbit_s:
-        yield f"this rate is typical of {bandwidth.link_class}"
+        yield f"this rate is typical of {link_class(gbit_s)}"
         return
-    line = (
-        f"the gradients travel at {bandwidth.link_gbit_s / rated_gbit_s:.1%} of the link's "
-        f"{format_gbit_s(rated_gbit_s)}"
-    )
+    subject = "these transfers" if place else "the gradients"
+    line = f"{subject} travel at {gbit_s / rated_gbit_s:.1%} of the link's {format_gbit_s(rated_gbit_s)}"
     yield line + (f"; at the full rate, the step would be {format_ms(saving_ms)} shorter" if saving_ms else "")
 
 
 def _doubts(cost: Estimate, replay: Replay) -> Iterator[str]:
     table, rows = replay.table, replay.table.own
     large_ms = WARNING_SHARE * table.mean_ms
-    if cost.high_ms - cost.ms >= large_ms and table.library_polls and not rows.on_stream.all():
+    if cost.high_ms - cost.ms >= large_ms and not table.shows_work and not rows.on_stream.all():
         yield "the cost is higher if MPI's polling takes cores from compute; a timeline does not show that"
     if is_large(replay.unseen.hidden_ms, replay):
         yield f"the profiler slows the compute, which may hide {format_ms(replay.unseen.hidden_ms)} of the transfers"
@@ -164,22 +202,24 @@ def _doubts(cost: Estimate, replay: Replay) -> Iterator[str]:
         yield "the cost is lower if the program keeps computing during its own collective calls"
 
 
-def _link_advice(evidence: Evidence, replay: Replay, rated_gbit_s: float | None) -> str:
-    meter = link_meter(evidence.context)
-    if evidence.transport.verdict == "single-host" and evidence.transport.carrier == "gloo":
+def _inside_advice(evidence: Evidence) -> str:
+    if evidence.transport.carrier == "gloo":
         return "Gloo uses TCP even inside a host. Check that the host has a core to spare for each rank."
-    if evidence.transport.verdict == "single-host":
-        return "Check PCIe links and peer-to-peer access (`hvd-timeline doctor`)."
+    return "Check PCIe links and peer-to-peer access (`hvd-timeline doctor`)."
+
+
+def _link_advice(evidence: Evidence, gbit_s: float | None, rated_gbit_s: float | None) -> str:
+    meter = link_meter(evidence.context)
     if not evidence.context.ranks:
         return "Give --ranks, so that the link's rate can be worked out."
-    if not evidence.bandwidth or not replay.link.rate_is_known:
+    if not gbit_s:
         return f"Measure the link with {meter}, and check that the job uses the fastest one."
     if not rated_gbit_s:
         return (
             f"Check whether the hosts have a faster link: {meter} measures their links. If you know the "
             "rate, give --link."
         )
-    if evidence.bandwidth.link_gbit_s >= FULL_SHARE * rated_gbit_s:
+    if gbit_s >= FULL_SHARE * rated_gbit_s:
         return _when_full(evidence)
     return _when_underused(evidence)
 
@@ -207,4 +247,7 @@ def _fewer_bytes(evidence: Evidence, replay: Replay) -> str:
     gain = 2 * step_ms / (step_ms - replay.saved_ms(Scenario(passes=2))) - 1
     if gain >= NOTE_SHARE:
         sentences.append(f"With {accumulation}, throughput would rise by about {gain:.0%}.")
+    buckets_ms = replay.saved_ms(without(Loss.BUCKETS)) if replay.table.shows_work else 0
+    if is_large(buckets_ms, replay):
+        sentences.append(f"With a smaller bucket_cap_mb, a step would be up to {format_ms(buckets_ms)} shorter.")
     return " ".join(sentences)

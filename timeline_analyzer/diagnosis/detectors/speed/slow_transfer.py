@@ -107,7 +107,7 @@ def _unexplained(transfer: TransferFault, backlog: str | None, evidence: Evidenc
 
 def _words(summary: str, transfer: TransferFault, backlog: str | None, evidence: Evidence, replay: Replay) -> Words:
     table = replay.table
-    lines = [f"the program waits for {format_ms(table.per_step_ms(table.exposed_us()))} of transfers per step"]
+    lines = [f"the program waits for {format_ms(table.exposed_ms)} of transfers per step"]
     advice = _ADVICE[transfer.cause].format(link_meter(evidence.context))
     if transfer.cause == "sporadic":
         lines = [_stalled_steps(replay)]
@@ -115,7 +115,7 @@ def _words(summary: str, transfer: TransferFault, backlog: str | None, evidence:
         lines.append("that includes the wait for the ranks that have no trace")
         advice = "Record all ranks. That shows which it is."
     elif transfer.cause is None and table.shows_work:
-        lines.append("sends, and collectives of a group that the traces do not name, cannot be matched across ranks")
+        lines.append("most of them could not be matched across ranks, since the traces do not name their group or peer")
     elif transfer.cause is None:
         lines.append("larger collectives do not take longer, and no delay repeats in every step")
     elif table.own.inside_us.any():

@@ -32,7 +32,8 @@ _LARGER_BUCKETS = "Raise DistributedDataParallel's bucket_cap_mb. Its default is
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay = evidence.replay
-    if replay is None or evidence.context.ranks == 1:
+    # Without a rank's trace, a wait for that rank looks like the fixed cost of a small collective.
+    if replay is None or evidence.context.ranks == 1 or replay.table.lacks_ranks:
         return
     table, rows, is_pytorch = replay.table, replay.table.own, evidence.context.is_pytorch
     per_step = len(rows) / len(table.steps)
