@@ -30,7 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     changes.add_argument("--fp16", action="store_true", help="compress the gradients to fp16")
     changes.add_argument("--accumulate", type=positive_integer, metavar="K", help="run K passes for each update")
     changes.add_argument("--cycle-time", type=_cycle_ms, metavar="MS", help="set HOROVOD_CYCLE_TIME")
-    changes.add_argument("--no-late-ranks", action="store_true", help="make every rank as quick as the quickest")
+    changes.add_argument("--no-late-ranks", action="store_true", help="make every rank as quick as a usual one")
+    changes.add_argument(
+        "--microbatches", type=positive_integer, metavar="M", help="cut a pipeline's batch into M micro-batches"
+    )
+    changes.add_argument("--balance-stages", action="store_true", help="give a pipeline's stages equal work")
     recorded = parser.add_argument_group("the recorded job", "These are needed only where the recording lacks them.")
     recorded.add_argument("--ranks", type=positive_integer, metavar="N", help="its number of ranks")
     recorded.add_argument("--ranks-per-host", type=positive_integer, metavar="N", help="its ranks on each host")
@@ -90,6 +94,8 @@ def execute(args: argparse.Namespace) -> int:
         accumulate=args.accumulate,
         cycle_ms=args.cycle_time,
         no_late_ranks=args.no_late_ranks,
+        microbatches=args.microbatches,
+        balances_stages=args.balance_stages,
     )
     with reading_progress() as progress:
         recorded = study(args.paths, ranks=args.ranks, progress=progress)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from ..analysis import Study
@@ -51,9 +52,11 @@ def forecast(study: Study, question: Question, ranks_per_host: int | None = None
             raise InputError(f"{study.name}: {obstacle}")
         questions = [question]
     else:
-        obstacles = {usual: _obstacle(usual, evidence, replay) for usual in usual_questions(_cycle_ms(replay))}
-        questions = [usual for usual, obstacle in obstacles.items() if not obstacle]
-        about_hosts = {obstacle for usual, obstacle in obstacles.items() if obstacle and usual.hosts}
+        pipeline = replay.table.pipeline
+        usual = usual_questions(_cycle_ms(replay), pipeline.microbatches if pipeline else 0)
+        obstacles = {one: _obstacle(one, evidence, replay) for one in usual if not _splits_a_replica(one, replay)}
+        questions = [one for one, obstacle in obstacles.items() if not obstacle]
+        about_hosts = {obstacle for one, obstacle in obstacles.items() if obstacle and one.hosts}
         notes += [f"More hosts are left out: {obstacle}." for obstacle in about_hosts]
     answers = [_answer(asked, evidence, replay) for asked in questions]
     return Forecast(replay.table.mean_ms, replay.hosts or evidence.context.ranks, replay.error, answers, notes)
@@ -89,6 +92,8 @@ def _obstacle(question: Question, evidence: Evidence, replay: Replay) -> str | N
     """Why the recording cannot answer the question, if it cannot."""
     if question.cycle_ms is not None and replay.table.cycle.source == "none":
         return "only Horovod has a cycle; leave --cycle-time out"
+    if obstacle := _obstacle_of_the_groups(question, replay):
+        return obstacle
     if question.hosts and not evidence.bandwidth and evidence.context.is_pytorch:
         return "the traces lack the gradients' sizes; profile with record_shapes=True"
     if (question.hosts or question.bus_gbit_s) and not evidence.context.ranks:
@@ -98,6 +103,36 @@ def _obstacle(question: Question, evidence: Evidence, replay: Replay) -> str | N
     if question.hosts and replay.hosts == 1 and not question.bus_gbit_s:
         return "the job ran on one host, so no link was measured; give --hosts with a rate, as in --bandwidth 25Gb/s"
     return None
+
+
+def _obstacle_of_the_groups(question: Question, replay: Replay) -> str | None:
+    table, pipeline = replay.table, replay.table.pipeline
+    if question.microbatches or question.balances_stages:
+        if pipeline is None:
+            return "the recording shows no pipeline; --microbatches and --balance-stages need one"
+        if not pipeline.is_complete or not pipeline.microbatches:
+            return "some of the pipeline's ranks have no trace, or its micro-batches are not clear; record all ranks"
+    if not table.shows_work or table.collectives.is_gradient.any():
+        if _splits_a_replica(question, replay):
+            hosts = counted(_hosts_of_a_replica(replay), "host")
+            return f"one copy of this model takes {hosts}, so --hosts must be a multiple of that"
+        return None
+    if question.hosts:
+        return "no group of this job reduces gradients, so their cost is not known; record two data-parallel replicas"
+    if question.fp16 or question.accumulate:
+        return "no group of this job reduces gradients, and --fp16 and --accumulate change nothing else"
+    return None
+
+
+def _hosts_of_a_replica(replay: Replay) -> int:
+    """The fewest hosts that hold a whole number of the model's copies."""
+    if not replay.table.shows_work or not replay.hosts or not replay.table.replicas:
+        return 1
+    return replay.hosts // math.gcd(replay.hosts, replay.table.replicas)
+
+
+def _splits_a_replica(question: Question, replay: Replay) -> bool:
+    return bool(question.hosts and question.hosts % _hosts_of_a_replica(replay))
 
 
 def _answer(question: Question, evidence: Evidence, replay: Replay) -> Answer:
@@ -125,6 +160,8 @@ def _step(question: Question, evidence: Evidence, replay: Replay) -> Estimate:
     left_out: set[Loss] = set()
     if question.no_late_ranks:
         left_out = {Loss.LATE_RANKS, Loss.SLOW_PEER} if "peer" in causes else {Loss.LATE_RANKS}
+    if question.balances_stages:
+        left_out.add(Loss.STAGES)
     scenario = Scenario(
         without=frozenset(left_out),
         bandwidth_factor=question.bandwidth_factor or 1,
@@ -133,6 +170,7 @@ def _step(question: Question, evidence: Evidence, replay: Replay) -> Estimate:
         passes=question.accumulate or 1,
         cycle_us=None if question.cycle_ms is None else question.cycle_ms * 1e3,
         hosts=question.hosts,
+        microbatches=question.microbatches,
     )
     step = replay.step(scenario)
     limits_ms = [step.low_ms, step.high_ms]

@@ -32,13 +32,21 @@ def assumptions(question: Question, evidence: Evidence, replay: Replay) -> Itera
         yield f"The recorded cycle {known} {format_ms(cycle.length_us / 1e3)}."
         yield "The cycle changes neither the number of fused collectives, nor the CPU time that Horovod takes."
     if question.no_late_ranks:
-        yield "Every rank is as quick as the quickest one."
+        usual = "the mean of its stage's ranks that are not slow" if replay.table.shows_work else "the quickest one"
+        yield f"Every rank is as quick as {usual}."
+    if question.microbatches and replay.table.pipeline:
+        yield f"The batch keeps its size. The recording cuts it into {replay.table.pipeline.microbatches}."
+        yield "A sample takes as long in a small micro-batch as in a large one. On a GPU it takes longer."
+    if question.balances_stages:
+        yield "The stages' forward and backward work can be shared out evenly. Whole layers may not allow that."
 
 
 def _about_bandwidth(evidence: Evidence, replay: Replay) -> Iterator[str]:
     if replay.link.gbit_s and replay.link.rate_is_known:
         yield f"Without its latency, the link's bus bandwidth is {format_gbit_s(replay.link.gbit_s)}."
         yield "Latency stays as it is."
+        if not replay.link.leaves_host.all():
+            yield "Groups that stay inside a host keep their rate."
     else:
         yield "The timeline lacks the size of the collectives that take longest. Their time changes by the same factor."
     if any(fault.cause is None for fault in evidence.transfer_faults):
@@ -55,6 +63,8 @@ def _about_hosts(evidence: Evidence, replay: Replay) -> Iterator[str]:
             "The timeline does not show that: if it is wrong, give --ranks-per-host."
         )
     yield "Each new host is like the old ones, and each rank keeps its batch size."
+    if not replay.table.grows_with_hosts.all():
+        yield "New hosts add copies of the model. Only the data groups grow, and the other groups keep their size."
     if replay.table.gathers_weights:
         yield "Every allgather collects sharded weights, so its result keeps its size."
     yield "Bytes grow as each collective's algorithm needs, and latency grows as in a tree."

@@ -18,6 +18,8 @@ class Question:
     accumulate: int | None = None
     cycle_ms: float | None = None
     no_late_ranks: bool = False
+    microbatches: int | None = None
+    balances_stages: bool = False
 
     @property
     def name(self) -> str:
@@ -36,11 +38,15 @@ class Question:
             parts.append(f"a cycle of {format_ms(self.cycle_ms)}")
         if self.no_late_ranks:
             parts.append("no late rank")
+        if self.microbatches:
+            parts.append(f"{self.microbatches:,} micro-batch{'es' if self.microbatches > 1 else ''}")
+        if self.balances_stages:
+            parts.append("balanced stages")
         return ", ".join(parts)
 
 
-def usual_questions(cycle_ms: float) -> list[Question]:
-    """`cycle_ms` is the recording's own cycle."""
+def usual_questions(cycle_ms: float, microbatches: int) -> list[Question]:
+    """Both figures are the recording's own."""
     return [
         Question(bandwidth_factor=2),
         Question(bandwidth_factor=10),
@@ -49,5 +55,7 @@ def usual_questions(cycle_ms: float) -> list[Question]:
         Question(accumulate=4),
         Question(cycle_ms=1 if cycle_ms >= 2 else 0.5),
         Question(no_late_ranks=True),
+        Question(balances_stages=True),
+        *(Question(microbatches=factor * microbatches) for factor in (2, 4) if microbatches),
         *(Question(hosts=count) for count in HOST_COUNTS),
     ]
