@@ -21,6 +21,7 @@ _NEED_EVIDENCE = (
     FindingId.THROUGHPUT_UNKNOWN,
     FindingId.UNEXPLAINED_WAIT,
     FindingId.SLOW_TRANSFER,
+    FindingId.PIPELINE_BUBBLE,
     FindingId.TIMELINE_DROPPED,
     FindingId.EARLIER_ATTEMPTS,
 )
@@ -31,14 +32,16 @@ def finding_callout(finding: Finding, launcher: str | None = None) -> Callout:
     return Callout(finding.severity, finding.summary, (), finding.evidence, finding.advice, options)
 
 
-def group_callout(group: Sequence[Finding], step_ms: float | None, launcher: str | None, detailed: bool) -> Callout:
+def group_callout(
+    group: Sequence[Finding], step_ms: float | None, launcher: str | None, detailed: bool, is_one_step: bool = False
+) -> Callout:
     """Findings with one cause read as one: the cause, what follows from it, and the cause's cure."""
     root, *effects = group
     evidence = list(dict.fromkeys(line for finding in group for line in finding.evidence))
     return replace(
         finding_callout(root, launcher),
         severity=min((finding.severity for finding in group), key=SEVERITIES.index),
-        title=headline(root) + cost_in_words(root, step_ms),
+        title=headline(root) + cost_in_words(root, step_ms, is_one_step),
         lines=[_as_a_result(effect, root) for effect in effects],
         evidence=evidence if detailed or root.severity != "note" or root.id in _NEED_EVIDENCE else [],
     )
@@ -69,16 +72,17 @@ def short_time(iso_time: str) -> str:
     return datetime.fromisoformat(iso_time).strftime("%Y-%m-%d %H:%M:%S")
 
 
-def cost_in_words(finding: Finding, step_ms: float | None) -> str:
+def cost_in_words(finding: Finding, step_ms: float | None, is_one_step: bool = False) -> str:
     """`step_ms` is the whole run's, which counts unless the finding has a stretch of its own."""
     step_ms, cost_ms, limits_ms = finding.step_ms or step_ms, finding.cost_ms_per_step, finding.cost_range_ms
     if cost_ms is None or not step_ms:
         return ""
     if limits_ms and cost_ms < step_ms / 200:
-        return f" This may cost up to {of_step(limits_ms[1], step_ms)}."
+        return f" This may cost up to {of_step(limits_ms[1], step_ms, is_one_step)}."
     doubt = f" The true cost may be {format_range_ms(*limits_ms)}." if limits_ms else ""
-    return f" This costs {of_step(cost_ms, step_ms)}.{doubt}"
+    return f" This costs {of_step(cost_ms, step_ms, is_one_step)}.{doubt}"
 
 
-def of_step(ms: float, step_ms: float) -> str:
-    return f"{format_ms(ms)} of each {format_ms(step_ms)} step ({ms / step_ms:.0%})"
+def of_step(ms: float, step_ms: float, is_one_step: bool = False) -> str:
+    """`is_one_step` says that no other step was measured."""
+    return f"{format_ms(ms)} of {'the' if is_one_step else 'each'} {format_ms(step_ms)} step ({ms / step_ms:.0%})"

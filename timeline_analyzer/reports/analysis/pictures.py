@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from ...core.units import format_bytes, format_gbit_s, format_ms
 from ...diagnosis.bandwidth import Bandwidth
 from ...diagnosis.pricing import NOTE_SHARE
 from ...recording.columns import Array
+from ...recording.delays import RankDelays
 from ...recording.grouped import group_max
 from ...recording.steps import PHASES, Steps
-from ...recording.table import RankDelays, StepTable
+from ...recording.table import StepTable
 from ..rendering.document import Picture
 from ..rendering.pictures import FAINT, INK, PHASE_COLOURS, PHASE_LABELS, is_narrow
 from .load_pictures import load_pictures
+from .mesh_pictures import step_across_ranks
 from .profile import phases_picture
 
 if TYPE_CHECKING:
@@ -27,6 +29,14 @@ if TYPE_CHECKING:
 _MOST_COLUMNS, _MOST_GANTT_ROWS, _MOST_RANK_ROWS = 240, 120, 128
 _NEEDS_STEPS = "Record at least 20 steps: `hvd-timeline run` does, or set HOROVOD_TIMELINE."
 _LONGER_WORK = "How much longer each rank worked in a step than a usual rank did."
+
+
+class _Part(NamedTuple):
+    """A part of each step."""
+
+    label: str
+    colour: str
+    length_us: Array
 
 
 def analysis_pictures(study: Study) -> Iterator[Picture]:
@@ -38,6 +48,9 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
     order = np.argsort(table.steps.length_us, kind="stable")
     for name, index in (("typical", int(order[len(order) // 2])), ("worst", int(order[-1]))):
         title = f"The {name} step: number {table.steps.number[index]}, {format_ms(table.steps.length_us[index] / 1e3)}"
+        if table.shows_work:
+            yield step_across_ranks(f"{name}-step", title, replay, index)
+            continue
         count = int((table.own.step == index).sum())
         caption = (
             "One row for each collective. From each dashed line, the program waits until the collectives before it end."
@@ -51,7 +64,7 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
         )
         yield Picture("bandwidth", title, partial(_bandwidth, bandwidth, study.context.link_gbit_s), caption)
     else:
-        need = "the collectives' sizes: profile with record_shapes=True" if profile else "their number: give --ranks"
+        need = "gradients of a known size: profile with record_shapes=True" if profile else "their number: give --ranks"
         yield Picture("bandwidth", title, None, f"It needs two ranks or more, and {need}.")
     title = "Lateness by rank and step"
     if table.rank_delays is not None and study.analysis.rank_lateness and study.context.ranks:
@@ -76,7 +89,7 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
     is_counted = evidence.step_times is not None
     if table and (is_counted or not steps):
         title = "The profiled steps" if is_counted else "Step time over the run"
-        yield Picture("steps", title, partial(_steps, table.steps, [], True), _about_columns(table.steps))
+        yield Picture("steps", title, partial(_steps, table.steps, [], _parts(table)), _about_columns(table.steps))
     elif not steps:
         yield Picture("steps", "Step time, single steps, bandwidth and lateness", None, _NEEDS_STEPS)
     if steps:
@@ -86,10 +99,35 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
             caption += " A dashed line marks each new level."
         if is_counted:
             caption += " Only whole steps were timed here, so they are not split into phases."
-        draw = partial(_steps, steps, changes, not is_counted)
+        draw = partial(_steps, steps, changes, _whole(steps) if is_counted else _phases(steps))
         yield Picture("all-steps" if is_counted else "steps", "Step time over the run", draw, caption)
     named = [host for finding in study.analysis.findings for host in finding.hosts]
     yield from load_pictures(history, evidence.samples, named)
+
+
+def _whole(steps: Steps) -> list[_Part]:
+    return [_Part("", PHASE_COLOURS["outside"], steps.length_us)]
+
+
+def _phases(steps: Steps) -> list[_Part]:
+    return [
+        _Part(PHASE_LABELS[name], PHASE_COLOURS[name], us) for name, us in zip(PHASES, steps.phase_us.T, strict=True)
+    ]
+
+
+def _parts(table: StepTable) -> list[_Part]:
+    """Where each rank's own work is known, those of a mean rank."""
+    work = table.work
+    if work is None:
+        return _phases(table.steps)
+    own_us, compute_us, transfer_us = (us.mean(axis=0) for us in (work.own_us, work.compute_us, work.transfer_wait_us))
+    waiting_us = np.maximum(table.steps.length_us - own_us - transfer_us, 0)
+    return [
+        _Part("forward and backward", PHASE_COLOURS["outside"], compute_us),
+        _Part("input and optimizer", PHASE_COLOURS["waiting_for_data"], own_us - compute_us),
+        _Part("waiting for ranks", PHASE_COLOURS["negotiation"], waiting_us),
+        _Part("waiting for transfers", PHASE_COLOURS["transfer"], transfer_us),
+    ]
 
 
 def _about_columns(steps: Steps) -> str:
@@ -98,7 +136,7 @@ def _about_columns(steps: Steps) -> str:
     return "Warm-up is left out."
 
 
-def phase_legend(figure: Figure, phases: Iterable[str] = PHASES) -> None:
+def phase_legend(figure: Figure, phases: Iterable[str]) -> None:
     from matplotlib.patches import Patch
 
     handles = [Patch(color=PHASE_COLOURS[phase], label=PHASE_LABELS[phase]) for phase in phases]
@@ -113,20 +151,21 @@ def _columns(steps: Steps) -> tuple[Array, Array]:
     return column, np.append(steps.number[firsts], steps.number[-1] + 1) - 0.5
 
 
-def _steps(steps: Steps, changes: list[int], has_phases: bool, figure: Figure) -> None:
+def _steps(steps: Steps, changes: list[int], parts: list[_Part], figure: Figure) -> None:
     axes = figure.subplots()
     column, edges = _columns(steps)
     bottom = np.zeros(len(edges) - 1)
-    for phase in PHASES:
-        top = bottom + np.bincount(column, steps.phase_us[:, PHASES.index(phase)]) / np.bincount(column) / 1e3
-        axes.stairs(top, edges, baseline=bottom, fill=True, color=PHASE_COLOURS[phase])
+    for part in parts:
+        top = bottom + np.bincount(column, part.length_us) / np.bincount(column) / 1e3
+        axes.stairs(top, edges, baseline=bottom, fill=True, color=part.colour, label=part.label)
         bottom = top
     axes.set(xlabel="step (number)", ylabel="time (ms)", xlim=(edges[0], edges[-1]), ylim=(0, None))
     axes.locator_params(axis="x", integer=True)
     for step in changes:
         axes.axvline(step - 0.5, color=INK, linestyle="--", linewidth=1)
-    if has_phases:
-        phase_legend(figure)
+    if len(parts) > 1:
+        columns = 2 if is_narrow(figure) else len(parts)
+        figure.legend(loc="outside lower center", ncols=columns, columnspacing=1.2, handlelength=1.2)
 
 
 def _gantt(table: StepTable, index: int, figure: Figure) -> None:

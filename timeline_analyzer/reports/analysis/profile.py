@@ -84,7 +84,7 @@ def phases_table(profile: Profile, most: int) -> Iterator[Block]:
     if len(ranks) < len(profile.ranks):
         yield Paragraph(f"Of {len(profile.ranks):,} ranks, these work longest. The last one works least.")
     if not profile.shows_forward:
-        yield Paragraph("The traces do not mark the forward pass, so it counts as input.")
+        yield Paragraph("The traces do not mark where the forward pass begins, so some or all of it counts as input.")
 
 
 def phases_picture(profile: Profile) -> Picture:

@@ -17,8 +17,8 @@ from ...diagnosis.transport.libraries import library_name
 from ...logs.facts import Kind
 from ...recording.history import time_of_day
 from ..rendering.document import Block, Callout, Code, Document, Heading, Paragraph, Table
-from ..rendering.pictures import PHASE_LABELS
 from ..stacks import stack_blocks
+from .breakdown import breakdown, groups_table
 from .findings import cost_in_words, group_callout, headline, of_step
 from .history import load_table, running_in_words, stretches_table
 from .profile import phases_table, recorder_in_words
@@ -27,6 +27,7 @@ from .traffic import paths_in_words, traffic_table
 SCHEMA = 1
 _LATEST_RANKS_SHOWN, _HOSTS_SHOWN = 8, 64
 _NAME_THE_TRANSPORT = (FindingId.TCP_FALLBACK, FindingId.TCP_IN_USE, FindingId.TRANSPORT_UNKNOWN)
+_ABOUT_OWN_WORK = (FindingId.NEGOTIATION_DELAY, FindingId.UNBALANCED_PIPELINE)
 _ONLY_TIMED = "No diagnosis: the steps were timed, but no trace shows where their time goes."
 _VERDICTS = {
     "rdma": "RDMA",
@@ -59,13 +60,15 @@ def analysis_document(study: Study, detailed: bool = False) -> Document:
     blocks += _lateness(analysis, detailed)
     blocks += map(Paragraph, _facts(study))
     if not detailed:
-        blocks += _breakdown(analysis, detailed)
+        blocks += [*breakdown(analysis, detailed), *groups_table(analysis, detailed)]
     notes, stretches = callouts[len(alarms) :], list(stretches_table(analysis, detailed))
     blocks += [*notes, *stretches] if detailed else [*stretches, *notes]
     if detailed:
+        from .mesh_pictures import mesh_pictures
         from .pictures import analysis_pictures
 
-        blocks += _breakdown(analysis, detailed)
+        blocks += mesh_pictures(study)
+        blocks += [*breakdown(analysis, detailed), *groups_table(analysis, detailed)]
         blocks += analysis_pictures(study)
         blocks += load_table(analysis)
         blocks += _details(study)
@@ -77,7 +80,7 @@ def brief_document(analysis: Analysis, launcher: str | None) -> Document:
     callouts = list(group_callouts(analysis, launcher, detailed=False))
     is_alarmed = any(callout.severity != "note" for callout in callouts)
     blocks: list[Block] = [] if is_alarmed else [Paragraph(_without_alarm(analysis), strong=True)]
-    return Document("hvd-timeline", [*blocks, *callouts, *_breakdown(analysis, detailed=True)])
+    return Document("hvd-timeline", [*blocks, *callouts, *breakdown(analysis, detailed=True)])
 
 
 def describe_transport(transport: Transport) -> str:
@@ -90,7 +93,11 @@ def describe_transport(transport: Transport) -> str:
 
 
 def _cost(finding: Finding, analysis: Analysis) -> str:
-    return cost_in_words(finding, analysis.steps.mean_ms if analysis.steps else None)
+    return cost_in_words(finding, analysis.steps.mean_ms if analysis.steps else None, _is_one_step(analysis))
+
+
+def _is_one_step(analysis: Analysis) -> bool:
+    return analysis.steps is not None and analysis.steps.measured == 1
 
 
 def _priced_causes(analysis: Analysis) -> list[Finding]:
@@ -111,7 +118,8 @@ def _total_loss(analysis: Analysis) -> Iterator[Block]:
         return
     largest_ms = max(finding.cost_ms_per_step or 0 for finding in causes)
     if steps.lost_ms - largest_ms >= NOTE_SHARE * steps.mean_ms:
-        yield Paragraph(f"All faults together cost {of_step(steps.lost_ms, steps.mean_ms)}.", strong=True)
+        total = of_step(steps.lost_ms, steps.mean_ms, _is_one_step(analysis))
+        yield Paragraph(f"All faults together cost {total}.", strong=True)
 
 
 def verdict(analysis: Analysis) -> str:
@@ -172,6 +180,8 @@ def _small_losses(analysis: Analysis, lost_ms: float, step_ms: float) -> str:
         source = "profile" if analysis.profile else "timeline"
         loss = f"{format_range_ms(lost_ms, high_ms)} of each {format_ms(step_ms)} step"
         return f"The {source} does not show the exact cost of communication. It is {loss}."
+    if FindingId.PIPELINE_BUBBLE in ids:
+        return f"There is no large fault. Beside the bubble, small losses add up to {of_step(lost_ms, step_ms)}."
     if FindingId.BETWEEN_STEPS in ids:
         return f"The training steps lose only {of_step(lost_ms, step_ms)}, but the job also works between them."
     return f"There is no large fault. Small losses add up to {of_step(lost_ms, step_ms)}."
@@ -184,7 +194,8 @@ def _may_lack_ranks(analysis: Analysis) -> bool:
 
 def group_callouts(analysis: Analysis, launcher: str | None, detailed: bool) -> Iterator[Callout]:
     step_ms = analysis.steps.mean_ms if analysis.steps else None
-    return (group_callout(group, step_ms, launcher, detailed) for group in finding_groups(analysis.findings))
+    for group in finding_groups(analysis.findings):
+        yield group_callout(group, step_ms, launcher, detailed, _is_one_step(analysis))
 
 
 def _the_job(study: Study) -> Iterator[str]:
@@ -198,10 +209,13 @@ def _the_job(study: Study) -> Iterator[str]:
         average = "Over the whole run, a" if analysis.stretches and not analysis.profile else "A"
         if analysis.profile and analysis.profile.pauses:
             average = "Without a pause, a"
+        if steps.measured == 1:
+            average = "The measured"
         yield f"{average} step takes {mean}" + ("." if mean == median else f" on average (median {median}).")
-        if not any(finding.id == FindingId.SLOW_TRANSFER and finding.cause == "link" for finding in analysis.findings):
+        names_the_link = any(f.id == FindingId.SLOW_TRANSFER and f.cause == "link" for f in analysis.findings)
+        if steps.bytes and not names_the_link:
             rate = f", at a bus bandwidth of {format_gbit_s(bandwidth.bus_gbit_s)}" if bandwidth else ""
-            yield f"It sends {format_bytes(steps.bytes or 0)} of gradients{rate}."
+            yield f"It sends {format_bytes(steps.bytes)} of gradients{rate}."
     else:
         if ranks:
             yield f"The job has {counted(ranks, 'rank')}."
@@ -229,7 +243,7 @@ def _facts(study: Study) -> Iterator[str]:
 
 
 def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
-    late = any(finding.id == FindingId.NEGOTIATION_DELAY for finding in analysis.findings)
+    late = any(finding.id in _ABOUT_OWN_WORK for finding in analysis.findings)
     if analysis.profile:
         if late or detailed:
             yield from phases_table(analysis.profile, _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN)
@@ -239,47 +253,6 @@ def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
             for row in analysis.rank_lateness[: _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN]
         ]
         yield Table(["rank", "delay per step", "late steps"], rows, numeric=[0, 1, 2])
-
-
-def _breakdown(analysis: Analysis, detailed: bool) -> Iterator[Block]:
-    steps = analysis.steps
-    if not steps or not steps.breakdown_ms or not steps.mean_ms:
-        return
-    phases = sorted(steps.breakdown_ms.items(), key=lambda entry: -entry[1])
-    if detailed:
-        yield Heading("Where the step's time goes")
-        rows = [[PHASE_LABELS[phase], format_ms(ms), f"{ms / steps.mean_ms:.0%}"] for phase, ms in phases]
-        yield Table(["phase", "time per step", "share"], rows, numeric=[1, 2])
-        yield from map(Paragraph, _why_the_phases_differ(analysis))
-        return
-    shown = [(phase, ms) for phase, ms in phases if ms >= steps.mean_ms / 100]
-    yield Paragraph(
-        "Time per step: " + ", ".join(f"{PHASE_LABELS[phase]} {format_ms(ms)}" for phase, ms in shown) + "."
-    )
-    yield from map(Paragraph, _why_the_phases_differ(analysis))
-    if analysis.tensors and any(finding.id == FindingId.SLOW_TRANSFER for finding in analysis.findings):
-        top = analysis.tensors[0]
-        name = top.name if len(top.name) <= 50 else f"...{top.name[-47:]}"
-        yield Paragraph(
-            f"The most transfer time goes to {name} ({format_bytes(top.bytes_per_step)}, "
-            f"{format_ms(top.transfer_ms_per_step)})."
-        )
-
-
-def _why_the_phases_differ(analysis: Analysis) -> Iterator[str]:
-    """A phase's time is not its cost, which can look like a contradiction."""
-    steps, ids = analysis.steps, {finding.id for finding in analysis.findings if finding.severity != "note"}
-    if not steps or not steps.breakdown_ms or not steps.mean_ms or steps.lost_ms is None:
-        return
-    large_ms = WARNING_SHARE * steps.mean_ms
-    if steps.mean_ms - steps.breakdown_ms["outside"] - steps.lost_ms >= large_ms:
-        yield "Some of this communication runs beside compute, so it costs less than it takes."
-    if (
-        steps.breakdown_ms["negotiation"] >= large_ms
-        and FindingId.SLOW_TRANSFER in ids
-        and FindingId.NEGOTIATION_DELAY not in ids
-    ):
-        yield "Negotiation also counts the wait for a rank that is still busy with the previous transfer."
 
 
 def _details(study: Study) -> Iterator[Block]:

@@ -98,4 +98,4 @@ def _before_and_after(splits: list[tuple[str, dict[str, float]]], figure: Figure
     axes.set_yticks(range(len(splits)), _labels([name for name, _ in splits], figure))
     axes.set(xlabel="time per step (ms)", xlim=(0, 1.15 * max(sum(split.values()) for _, split in splits)))
     axes.invert_yaxis()
-    phase_legend(figure)
+    phase_legend(figure, [phase for phase in PHASES if any(split[phase] for _, split in splits)])
