@@ -148,9 +148,9 @@ class Hosts:
                 subprocess.run(["kill", "-9", str(pid)], capture_output=True)
             subprocess.run(["ip", "netns", "del", host], capture_output=True)
 
-    def limit(self, rate):
-        """Sets the rate of slow0, as tc spells it."""
-        for host in self.names:
+    def limit(self, rate, only=None):
+        """Sets the rate at which the hosts send on slow0, as tc spells it."""
+        for host in only or self.names:
             shaping = ["tbf", "rate", rate, "burst", "64kb", "latency", "100ms"]
             _ip("netns", "exec", host, "tc", "qdisc", "replace", "dev", "slow0", "root", *shaping)
 

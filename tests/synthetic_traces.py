@@ -34,6 +34,7 @@ class GpuJob:
     backward_ms: float = 60
     passes: int = 1
     gbit_s: float = 400
+    pair_gbit_s: float | None = None  # inside a host, if that differs
     launch_us: float = 5
     loader_ms: float = 0.1
     marks_loader: bool = True  # only a DataLoader leaves a span
@@ -132,7 +133,8 @@ class _Run:
         call, listed, factor = COLLECTIVES[name]
         starts_us = [max(rank.cpu_us + CALL_US, rank.gpu_us, rank.nccl_us) + 1 for rank in members]
         count = len(members)
-        end_us = max(starts_us) + LATENCY_US + size * factor * (count - 1) / count * 8 / self.job.gbit_s / 1e3
+        gbit_s = (group and self.job.pair_gbit_s) or self.job.gbit_s
+        end_us = max(starts_us) + LATENCY_US + size * factor * (count - 1) / count * 8 / gbit_s / 1e3
         inward, outward = (size // 4 // (count if part in name else 1) for part in ("gather", "scatter"))
         details = {"Collective name": listed, "In msg nelems": inward, "Out msg nelems": outward, "dtype": "Float"}
         details |= {"Group size": count, "Process Group Name": f"pair{members[0].number}" if group else "0"}

@@ -169,18 +169,17 @@ CHANGES = {
     "--accumulate=2": {"passes": 2},
     "--hosts=8": {"ranks": 16},
 }
-# The replay grows every collective with the hosts, also one that carries no gradients. For FSDP on a link that is
-# about as fast as the compute, it is 7% too hopeful.
-INEXACT = [("alltoall", "--hosts=8"), ("pairs", "--hosts=8"), ("fsdp", "--bandwidth=2x")]
+# The replay counts only what leaves a host in an alltoall. The simulator sends all of it over one link.
+INEXACT = [("alltoall", "--hosts=8")]
 
 
 @pytest.mark.parametrize("style", STYLES)
 def test_forecasts_against_the_changed_job(cli, tmp_path, style):
-    job = GpuJob(style=style, gbit_s=10)
+    job = GpuJob(style=style, gbit_s=10, pair_gbit_s=100)
     job.write(tmp_path)
     for flag, change in CHANGES.items():
         [answer] = cli("forecast", tmp_path, flag, "--format", "json").json["scenarios"]
-        tolerance = 0.08 if (style, flag) in INEXACT else 0.02
+        tolerance = 0.05 if (style, flag) in INEXACT else 0.02
         assert answer["step_ms"] == approx(replace(job, **change).own_step_ms(), rel=tolerance), flag
 
 
@@ -194,5 +193,5 @@ def test_the_page_has_every_picture(cli, tmp_path):
     traces = GpuJob(late_rank=3, late_ms={"input": 40}).write(tmp_path / "traces")
     assert cli("analyze", traces, "--html", tmp_path / "r.html", "--plots", tmp_path / "plots").code == 0
     names = {path.stem for path in (tmp_path / "plots").iterdir()}
-    assert names == {"steps", "typical-step", "worst-step", "bandwidth", "lateness", "phases"}
+    assert names == {"lost-time", "steps", "typical-step", "worst-step", "bandwidth", "lateness", "phases"}
     assert "Horovod" not in (tmp_path / "r.html").read_text()
