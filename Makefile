@@ -9,7 +9,7 @@ AT_ONCE := -n 5 --dist loadfile
 EVERYDAY := (everyday and not launchers)
 REAL_TESTS ?= $(EVERYDAY)
 
-.PHONY: demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy
+.PHONY: demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy pipelines
 
 demo: .venv/installed
 	$(BIN)/hvd-timeline analyze sample_timelines/tcp-fallback
@@ -56,6 +56,7 @@ bench: .venv/dev-installed build/hta/ready
 	$(BIN)/python -m benchmarks.onsets
 	$(BIN)/python -m benchmarks.watching
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.large_mesh
 	tools/setup-stack base
 	$(BIN)/python -m benchmarks.window
 	$(BIN)/python benchmarks/hangs.py
@@ -65,10 +66,15 @@ build/hta/ready:
 	build/hta/bin/pip install -q HolisticTraceAnalysis==0.5.0 'pandas<3'
 	touch $@
 
-# Records about 200 jobs on real Horovod and PyTorch. ARGS takes --seed N, --pairs N, --ddp-pairs N and --out DIR.
+# Records about 250 jobs on real Horovod and PyTorch. ARGS=--help lists what ARGS takes.
 accuracy: .venv/dev-installed
 	tools/setup-stack all
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+# FOLDER names the folder `data` of ByteDance-Seed/StragglerAnalysis.
+pipelines: .venv/dev-installed
+	$(BIN)/pip install -q pyarrow
+	$(BIN)/python -m benchmarks.pipelines $(FOLDER)
 
 .venv/installed: setup.cfg setup.py
 	$(PYTHON) -m venv .venv

@@ -10,18 +10,22 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeVar
 
 from tests.real_hosts import Hosts
 
+from .hybrid_judge import judge_hybrids
+from .hybrid_pairs import HybridPair, hybrid_pairs
 from .judge import LARGE_LOSS, TOLERANCE, Verdict, judge, judge_hosts
 from .pairs import Pair, bench_pairs, ddp_pair, host_pairs, random_pair
 from .record import own_step_ms, record
 
 _RIGHT_CAUSE_GOAL, _COST_GOAL = 0.95, 0.9
 _COMPUTE = (("sleeps", False), ("real compute", True))
+_Pair = TypeVar("_Pair", Pair, HybridPair)
 
 
-def _recorded(pairs: Sequence[Pair], root: Path) -> Iterator[Pair]:
+def _recorded(pairs: Sequence[_Pair], root: Path) -> Iterator[_Pair]:
     """Yields each pair once it is recorded. A job that is there already is kept, so a stopped run resumes."""
     with ExitStack() as stack:
         hosts: dict[int, Hosts] = {}
@@ -113,6 +117,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
     parser.add_argument("--pairs", type=int, default=66, help="random Horovod pairs; 0 for none at all (default: 66)")
     parser.add_argument("--ddp-pairs", type=int, default=28, help="random pairs under torchrun (default: 28)")
+    parser.add_argument("--hybrid-pairs", type=int, help="pairs of hybrid jobs, on four ranks or eight (default: all)")
     parser.add_argument("--hosts", type=int, default=2, help="of each random pair, with one rank on each (default: 2)")
     parser.add_argument("--out", type=Path, help="where the recordings are kept (default: build/accuracy-SEED)")
     args = parser.parse_args()
@@ -127,6 +132,9 @@ def main() -> int:
     if args.ddp_pairs:
         pairs = [ddp_pair(args.seed, number, args.hosts) for number in range(args.ddp_pairs)]
         meets_goals &= _judge_all("PyTorch", pairs, root)
+    if hybrids := hybrid_pairs(args.seed)[: args.hybrid_pairs]:
+        print("\nHybrid jobs:")
+        meets_goals &= judge_hybrids(_recorded(hybrids, root), root)
     return 0 if meets_goals else 1
 
 

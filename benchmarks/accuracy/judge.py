@@ -11,6 +11,7 @@ from timeline_analyzer.diagnosis.pricing import NOTE_SHARE
 from timeline_analyzer.forecasts.answers import Answer, forecast
 from timeline_analyzer.forecasts.question import Question
 
+from .hybrid_pairs import HybridJob
 from .pairs import CAUSES, PHASES, Job, Pair
 from .record import folder_of, own_compute_ms, own_step_ms, recording_of
 
@@ -73,7 +74,7 @@ class Verdict:
         return self.all_clear and self.true_ms >= LARGE_LOSS * self.step_ms
 
 
-def _own_ms(job: Job, root: Path) -> float:
+def own_ms(job: Job | HybridJob, root: Path) -> float:
     step_ms = own_step_ms(job, root)
     if step_ms is None:
         raise ValueError(f"{folder_of(job, root)} holds no finished job")
@@ -86,7 +87,7 @@ def _alarms(analysis: Analysis) -> list[str]:
 
 def judge(pair: Pair, root: Path) -> Verdict:
     analysis, twin = (analyze(recording_of(job, root)) for job in (pair.faulty, pair.twin))
-    step_ms, twin_ms = _own_ms(pair.faulty, root), _own_ms(pair.twin, root)
+    step_ms, twin_ms = own_ms(pair.faulty, root), own_ms(pair.twin, root)
     computed_ms = own_compute_ms(pair.twin, root)
     priced = [finding for finding in analysis.findings if finding.cost_ms_per_step is not None]
     causes = CAUSES[pair.fault]
@@ -117,4 +118,4 @@ def judge_hosts(pair: Pair, root: Path) -> tuple[Answer, float]:
     """The forecast from the first job for the second one's hosts, and the second one's own step time."""
     recorded = study(folder_of(pair.faulty, root) / "timeline.json")
     [answer] = forecast(recorded, Question(hosts=pair.twin.hosts)).scenarios
-    return answer, _own_ms(pair.twin, root)
+    return answer, own_ms(pair.twin, root)

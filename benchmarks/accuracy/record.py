@@ -13,6 +13,7 @@ from pathlib import Path
 from tests.real_hosts import CACHE, STACK, TOOL, Hosts, spare_cores
 from timeline_analyzer.payloads import bench
 
+from .hybrid_pairs import HybridJob
 from .pairs import Job
 
 _JOB = Path(__file__).with_name("job.py")
@@ -23,12 +24,12 @@ _PROFILED_STEPS = slice(7, 17)
 _STEP_FILE = "step_ms.json"
 
 
-def folder_of(job: Job, root: Path) -> Path:
+def folder_of(job: Job | HybridJob, root: Path) -> Path:
     """Equal jobs share a folder, so a twin of several jobs is recorded once."""
     return root / hashlib.sha256(json.dumps(asdict(job)).encode()).hexdigest()[:12]
 
 
-def own_step_ms(job: Job, root: Path) -> float | None:
+def own_step_ms(job: Job | HybridJob, root: Path) -> float | None:
     """The job's mean step by its own clock. None if it has not been recorded."""
     path = folder_of(job, root) / _STEP_FILE
     return float(path.read_text()) if path.exists() else None
@@ -41,14 +42,16 @@ def own_compute_ms(job: Job, root: Path) -> float | None:
     return statistics.mean(map(statistics.median_low, steps_ms)) if steps_ms else None
 
 
-def record(job: Job, root: Path, hosts: Hosts) -> None:
+def record(job: Job | HybridJob, root: Path, hosts: Hosts) -> None:
     folder = folder_of(job, root)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "job.json").write_text(json.dumps(asdict(job)))
     if job.link_mbit_s:
         hosts.limit(f"{job.link_mbit_s}mbit")
-    if job.framework == "ddp":
-        (folder / _STEP_FILE).write_text(str(_record_ddp(job, folder, hosts)))
+    if isinstance(job, HybridJob) and job.slow_host is not None:
+        hosts.limit("10gbit", only=[name for number, name in enumerate(hosts.names) if number != job.slow_host])
+    if isinstance(job, HybridJob) or job.framework == "ddp":
+        (folder / _STEP_FILE).write_text(str(_record_pytorch(job, folder, hosts)))
         return
     program = (
         [bench.__file__, *job.bench_flags] if job.bench_flags else [_JOB, folder / "job.json", folder / "steps.json"]
@@ -67,10 +70,11 @@ def record(job: Job, root: Path, hosts: Hosts) -> None:
     (folder / _STEP_FILE).write_text(str(step_ms))
 
 
-def _record_ddp(job: Job, folder: Path, hosts: Hosts) -> float:
+def _record_pytorch(job: Job | HybridJob, folder: Path, hosts: Hosts) -> float:
     """As a user would: the same wrapped command on each host."""
     shutil.rmtree(folder / "run", ignore_errors=True)
-    program = [_JOB.with_name("ddp_job.py"), folder / "job.json", folder / "steps.json"]
+    script, per_host = ("hybrid_job.py", job.ranks // job.hosts) if isinstance(job, HybridJob) else ("ddp_job.py", 1)
+    program = [f"--nproc_per_node={per_host}", _JOB.with_name(script), folder / "job.json", folder / "steps.json"]
     wrapper = [TOOL, "run", "--out", folder / "run", "--"]
     for done in hosts.torchrun_on_each(*program, before=wrapper, link="slow0" if job.link_mbit_s else "fast0"):
         if done.returncode:
@@ -78,10 +82,11 @@ def _record_ddp(job: Job, folder: Path, hosts: Hosts) -> float:
     return statistics.mean(json.loads((folder / "steps.json").read_text())[_PROFILED_STEPS])
 
 
-def recording_of(job: Job, root: Path) -> Path | list[Path]:
+def recording_of(job: Job | HybridJob, root: Path) -> Path | list[Path]:
     """The timeline, or the traces, with no word of the job's settings or its hosts."""
     folder = folder_of(job, root)
-    return sorted(folder.glob("run/*/traces/*.json.gz")) if job.framework == "ddp" else folder / "timeline.json"
+    is_traced = isinstance(job, HybridJob) or job.framework == "ddp"
+    return sorted(folder.glob("run/*/traces/*.json.gz")) if is_traced else folder / "timeline.json"
 
 
 def launcher(job: Job, hosts: Hosts, environment: dict[str, str], ranks: int) -> list[str | Path]:
