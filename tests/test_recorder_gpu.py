@@ -1,11 +1,14 @@
 """The recorder's rules for GPUs. There is no GPU here, so PyTorch's CUDA module is emulated."""
 
+import atexit
 import os
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 from timeline_analyzer.payloads.recorder.gpu import Gpu
+from timeline_analyzer.payloads.recorder.recorder import Recorder
 from timeline_analyzer.payloads.recorder.window import events_give_sizes
 
 
@@ -13,6 +16,9 @@ def emulated_torch(cuda_release, backends="cuda:nccl", release="2.6"):
     class Graph:
         def capture_begin(self, pool=None):
             return pool
+
+        def replay(self):
+            return "replayed"
 
     class Event:
         def record(self, stream):
@@ -81,3 +87,30 @@ def test_only_the_parameters_gpu_is_asked_whether_it_has_caught_up():
 )
 def test_shapes_are_recorded_only_where_the_events_lack_sizes(backends, release, has_sizes):
     assert events_give_sizes(emulated_torch("12.8", backends, release)) == has_sizes
+
+
+def test_each_replay_of_a_graph_that_holds_the_update_is_a_step(tmp_path, monkeypatch):
+    torch, hooks = emulated_torch("12.6"), []
+    torch.compiler, torch.autograd = SimpleNamespace(is_compiling=bool), SimpleNamespace(_get_sequence_nr=lambda: 7)
+    torch.amp = SimpleNamespace(GradScaler=SimpleNamespace(step=print))
+    torch.distributed.is_available = bool
+    optimizers = SimpleNamespace(register_optimizer_step_post_hook=hooks.append)
+    monkeypatch.setitem(sys.modules, "torch.optim.optimizer", optimizers)
+    monkeypatch.setattr(atexit, "register", lambda *_: None)
+    monkeypatch.setattr(os, "register_at_fork", lambda **_: None)
+    (tmp_path / "order.json").write_text('{"first": null}')
+    (tmp_path / "out").mkdir()
+    recorder = Recorder(torch, str(tmp_path))
+    recorder.install()
+
+    forward, whole_step = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    forward.capture_begin()
+    whole_step.capture_begin()
+    torch.cuda.is_current_stream_capturing = lambda: True
+    hooks[0](optimizer := object())
+    hooks[0](optimizer)
+    torch.cuda.is_current_stream_capturing = lambda: False
+    assert recorder.count_steps() == 0
+    assert [graph.replay() for graph in (forward, whole_step) * 5] == ["replayed"] * 10
+    assert recorder.count_steps() == 5
+    recorder._finish()

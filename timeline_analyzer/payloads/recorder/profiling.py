@@ -142,7 +142,7 @@ class Profiling:
         if threading.current_thread() is not threading.main_thread():
             return "the optimizer does not run on the main thread, and only there can the profiler's memory be bounded"
         if not self._can_switch():
-            return "the optimizer runs inside the backward pass or a CUDA graph"
+            return "the optimizer runs inside the backward pass"
         if not can_be_ended_safely(torch):
             return UNKNOWN_RELEASE
         return self.obstacle or self.gpu.why_not_profile()

@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .gpu import Gpu
+from .graphs import CapturedUpdates
 from .profiling import OWN_PROFILER, UNKNOWN_RELEASE, Profiling
 from .step_log import StepLog
 from .transfers import follow_transfers
@@ -27,6 +29,7 @@ class Recorder:
         with open(os.path.join(folder, "order.json")) as file:
             order = json.load(file)
         self._profiling = None if order["first"] is None else Profiling(torch, order, self._unless_busy)
+        self._captured = CapturedUpdates(lambda optimizer: self._safely(self._count, optimizer, True))
         self._log: StepLog | None = None
         self._is_off = False
         self._busy_threads: set[int] = set()
@@ -48,6 +51,7 @@ class Recorder:
             if torch.distributed.is_available():
                 self._profiling.groups.install()
                 follow_transfers(torch, self._profiling.after_transfer)
+        self._captured.install(torch.cuda.CUDAGraph)
         self._count_skipped_updates(is_compiling)
         atexit.register(self._safely, self._finish)
         os.register_at_fork(after_in_child=self._leave_the_child_alone)
@@ -79,10 +83,13 @@ class Recorder:
         if not self._busy_threads:
             self._safely(action)
 
-    def _count(self, optimizer: Any) -> None:
+    def _count(self, optimizer: Any, is_replayed: bool = False) -> None:
         ended = time.perf_counter()
         self._updates += 1
-        if not self._ends_a_step(optimizer):
+        if Gpu(self._torch).is_capturing():
+            self._captured.note(optimizer)
+            return
+        if not self._ends_a_step(optimizer, is_replayed):
             return
         if self._log is None:
             if "horovod.torch" in sys.modules and not self._torch.distributed.is_initialized():
@@ -97,11 +104,11 @@ class Recorder:
             self._profiling.after_step(self._log, self._steps, seconds, optimizer)
         self._step_began = time.perf_counter()
 
-    def _ends_a_step(self, optimizer: Any) -> bool:
+    def _ends_a_step(self, optimizer: Any, is_replayed: bool) -> bool:
         """A GAN's second optimizer ends none. Nor does ZeRO's update of a second group, with no pass in between."""
         counter = getattr(self._torch.autograd, "_get_sequence_nr", None)
         nodes = counter() if counter else self._graph_nodes + 1
-        if nodes == self._graph_nodes:
+        if nodes == self._graph_nodes and not is_replayed:  # a graph replays its passes too
             return False
         self._graph_nodes = nodes
         if self._optimizer_id not in (0, id(optimizer)) and self._other_updates < _UPDATES_WITHOUT_THE_FIRST:
