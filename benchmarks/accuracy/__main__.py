@@ -104,12 +104,12 @@ def _judge_all(title: str, pairs: Sequence[Pair], root: Path) -> bool:
 
 
 def _judge_forecasts(seed: int, root: Path) -> None:
-    print("\nforecast --hosts 4, from two hosts:")
+    print("\nforecast --hosts, from two hosts:")
     for pair in _recorded(host_pairs(seed), root):
         answer, true_ms = judge_hosts(pair, root)
         limits = f"({answer.range_ms[0]:.0f} to {answer.range_ms[1]:.0f})"
-        figures = f"on two {own_step_ms(pair.faulty, root):5.0f}  on four {true_ms:5.0f}  said {answer.step_ms:5.0f}"
-        print(f"{pair.name:<20}{figures} {limits}  error {answer.step_ms / true_ms - 1:+.0%}", flush=True)
+        figures = f"on two {own_step_ms(pair.faulty, root):5.0f}  on more {true_ms:5.0f}  said {answer.step_ms:5.0f}"
+        print(f"{pair.name:<26}{figures} {limits}  error {answer.step_ms / true_ms - 1:+.0%}", flush=True)
 
 
 def main() -> int:

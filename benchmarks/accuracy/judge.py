@@ -116,6 +116,6 @@ def judge(pair: Pair, root: Path) -> Verdict:
 
 def judge_hosts(pair: Pair, root: Path) -> tuple[Answer, float]:
     """The forecast from the first job for the second one's hosts, and the second one's own step time."""
-    recorded = study(folder_of(pair.faulty, root) / "timeline.json")
+    recorded = study(recording_of(pair.faulty, root))
     [answer] = forecast(recorded, Question(hosts=pair.twin.hosts)).scenarios
     return answer, own_ms(pair.twin, root)

@@ -38,6 +38,12 @@ CAUSES = {
 # A step's compute and its bytes, as multiples of the plain loop's.
 _COMPUTE = {"accumulate": 3, "gan": 1.5, "critic": 2.5}
 _BYTES = {"gan": 1.5, "critic": 2.5, "fp16": 0.5, "fsdp": 2}
+# For `forecast --hosts`: the loop, the framework, and the number of hosts to which a job on two grows.
+_GROWN = (
+    *(("plain", "tensorflow", 4), ("groups", "tensorflow", 4), ("gan", "tensorflow", 4), ("plain", "tensorflow", 3)),
+    *(("plain", "torch", 4), ("gan", "torch", 4), ("alltoall", "torch", 4), ("groups", "torch", 6)),
+    *(("plain", "ddp", 4), ("fsdp", "ddp", 4), ("by-hand", "ddp", 3)),
+)
 
 
 @dataclass(frozen=True)
@@ -151,11 +157,11 @@ def bench_pairs() -> list[Pair]:
 
 
 def host_pairs(seed: int) -> list[Pair]:
-    """The same job on two hosts and on four, for `forecast --hosts`. Sleeps leave the two cores to the transfers."""
+    """The same job on two hosts and on more, for `forecast --hosts`. Sleeps leave the two cores to the transfers."""
     pairs = []
-    for loop in ("plain", "groups", "gan", "alltoall"):
-        draw = random.Random(f"{seed}/hosts/{loop}")
-        job = replace(_healthy_job(draw, loop, 2), real_compute=False)
-        on_two = _with_fault(draw, job, "slow-link")
-        pairs.append(Pair(f"hosts-{loop}", "hosts", on_two, replace(on_two, hosts=4)))
+    for loop, framework, hosts in _GROWN:
+        draw = random.Random(f"{seed}/hosts/{loop}/{framework}/{hosts}")
+        job = replace(_healthy_job(draw, loop, 2), real_compute=False, framework=framework)
+        on_two = _with_fault(draw, replace(job, steps=22, environment={}) if framework == "ddp" else job, "slow-link")
+        pairs.append(Pair(f"{loop}-{framework}-on-{hosts}", "hosts", on_two, replace(on_two, hosts=hosts)))
     return pairs

@@ -13,7 +13,7 @@ from ..diagnosis.evidence import Evidence
 from ..diagnosis.pricing import FEW_STEPS
 from ..replay.model import Estimate, Replay
 from ..replay.scenario import Loss, Scenario
-from .assumptions import assumptions
+from .assumptions import assumptions, is_mpi_over_tcp
 from .question import Question, usual_questions
 
 _WEAKEN_A_FORECAST = (FindingId.MISSING_RANKS, FindingId.PROFILER_OVERHEAD)
@@ -170,10 +170,13 @@ def _step(question: Question, evidence: Evidence, replay: Replay) -> Estimate:
         passes=question.accumulate or 1,
         cycle_us=None if question.cycle_ms is None else question.cycle_ms * 1e3,
         hosts=question.hosts,
+        is_mpi_over_tcp=bool(question.hosts) and is_mpi_over_tcp(question, evidence, replay),
         microbatches=question.microbatches,
     )
     step = replay.step(scenario)
     limits_ms = [step.low_ms, step.high_ms]
+    if scenario.is_mpi_over_tcp:  # another MPI, or other settings, may keep the link full
+        limits_ms.append(replay.step(replace(scenario, is_mpi_over_tcp=False)).low_ms)
     # Where the link's share of the transfers is in doubt, the range also covers the case that all is a peer's.
     if None in causes or causes == {"peer"}:
         if question.no_late_ranks:

@@ -9,10 +9,19 @@ from ..diagnosis.evidence import Evidence
 from ..replay.model import Replay
 from .question import Question
 
+# A link that is faster than this is taken for RDMA, where nothing says which it is.
+_FASTEST_TCP_GBIT_S = 30
+
+
+def is_mpi_over_tcp(question: Question, evidence: Evidence, replay: Replay) -> bool:
+    transport, gbit_s = evidence.transport, question.bus_gbit_s or replay.link.gbit_s or 0
+    is_tcp = transport.verdict == "tcp" or (transport.verdict != "rdma" and gbit_s <= _FASTEST_TCP_GBIT_S)
+    return transport.carrier == "mpi" and is_tcp
+
 
 def assumptions(question: Question, evidence: Evidence, replay: Replay) -> Iterator[str]:
     if question.hosts:
-        yield from _about_hosts(evidence, replay)
+        yield from _about_hosts(question, evidence, replay)
     if question.bandwidth_factor or question.bus_gbit_s:
         yield from _about_bandwidth(evidence, replay)
     if question.fp16:
@@ -53,7 +62,7 @@ def _about_bandwidth(evidence: Evidence, replay: Replay) -> Iterator[str]:
         yield "The transfers' time is the link's. If it is a slow peer's, a faster link changes nothing."
 
 
-def _about_hosts(evidence: Evidence, replay: Replay) -> Iterator[str]:
+def _about_hosts(question: Question, evidence: Evidence, replay: Replay) -> Iterator[str]:
     ranks = evidence.context.ranks or 0
     if replay.hosts:
         yield f"The recording has {counted(ranks, 'rank')} on {counted(replay.hosts, 'host')}."
@@ -68,6 +77,8 @@ def _about_hosts(evidence: Evidence, replay: Replay) -> Iterator[str]:
     if replay.table.gathers_weights:
         yield "Every allgather collects sharded weights, so its result keeps its size."
     yield "Bytes grow as each collective's algorithm needs, and latency grows as in a tree."
+    if is_mpi_over_tcp(question, evidence, replay):
+        yield "MPI over TCP uses its link less well on more than two ranks. It sends least if they are a power of two."
     yield "At the top of the range, latency grows as in a ring, and the link loses a third of its rate."
     if not replay.link.usual_latency_us:
         yield "No collective was small enough to show the latency, so it counts as 0. Large jobs will be slower."

@@ -46,6 +46,7 @@ class Scenario:
     passes: int = 1  # forward and backward passes for each exchange of gradients
     cycle_us: float | None = None
     hosts: int | None = None
+    is_mpi_over_tcp: bool = False  # then added hosts cost more than their bytes
     microbatches: int | None = None  # a pipeline's batch is cut into this many
     rates: frozenset[tuple[int, float]] = frozenset()  # groups, each with a bus bandwidth in Gbit/s
     # With these, only some are changed, and the others stay as they were recorded.

@@ -39,7 +39,7 @@ class TransferModel:
         leaves_host = link.leaves_host
         if scenario.hosts:
             hosts = self._hosts or max(int(rows.ranks.max()), 2)
-            bytes_factor, latency_factor = growth(table, hosts, scenario.hosts, at_worst)
+            bytes_factor, latency_factor = growth(table, hosts, scenario, at_worst)
             factor, latency_us = factor * bytes_factor, latency_us * latency_factor
             if scenario.hosts > hosts:
                 leaves_host = leaves_host | table.grows_with_hosts
