@@ -127,7 +127,10 @@ class StepTable:
         """For each collective, whether more hosts give it more ranks. They add replicas, so only data groups grow.
 
         A group of all ranks holds the new ones too, unless it shares out layers.
+        One rank's view does not show a group's role, so there all of them grow.
         """
+        if not self.shows_work:
+            return np.ones(len(self.collectives), bool)
         world = max(max(group.size, max(group.ranks, default=0) + 1) for group in self.groups)
         grows = [
             group.role == DATA

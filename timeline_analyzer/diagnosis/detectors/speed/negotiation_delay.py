@@ -8,7 +8,6 @@ import numpy as np
 
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
-from ....core.units import format_names
 from ....recording.delays import RankDelays
 from ....recording.last_rank import LastRank
 from ....recording.table import StepTable
@@ -19,6 +18,7 @@ from ...faults import Cure, Fault, Words
 from ...load.late_reason import explain_lateness
 from ...pricing import WARNING_SHARE, is_large
 from .lateness import ON_TIME, TAKING_TURNS_ADVICE, are_late, late_steps, reason_of, taking_turns
+from .process_sets import RANK_OR_SET, Blame, blame, has_sets
 
 # The latest rank is named if its delays make up this share of the cost. So are ranks with this share of its delays.
 _SHARE_OF_COST, _SHARE_OF_LATEST = 0.5, 0.6
@@ -63,9 +63,9 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
 def _by_arrivals(evidence: Evidence, replay: Replay, last_rank: LastRank, cost: Estimate) -> Fault:
     delays, lines = replay.table.rank_delays, late_steps(replay, Cure(ON_TIME))
     group, members = _culprits(delays, cost.ms, replay.table)
-    # Rank 0 is the first member of every process set that its timeline shows.
-    is_of_a_set = group < (evidence.context.ranks or 0) and members != [0]
-    ranks = [] if is_of_a_set else members
+    world = evidence.context.ranks or 0
+    blamed = blame(replay.table, group, members, world) if has_sets(replay.table, world) else Blame(members)
+    ranks = blamed.ranks
     if evidence.context.rank0_on_one_core and (0 in ranks or not ranks):
         lines.append("rank 0 was bound to one core, and the thread that writes the timeline needs a whole core")
 
@@ -76,10 +76,11 @@ def _by_arrivals(evidence: Evidence, replay: Replay, last_rank: LastRank, cost: 
         summary, advice = are_late(ranks, evidence), _RANK_0_ADVICE if ranks == [0] else _HOST_ADVICE
         if 0 in ranks and evidence.context.rank0_on_one_core:
             advice = _ONE_CORE_ADVICE
-    elif members:
-        summary, advice = _members_are_late(members, group)
     elif delays is None:
-        summary, advice, settings = _UNNAMED, _UNNAMED_ADVICE, Settings(env={"HOROVOD_CACHE_CAPACITY": "0"})
+        summary = RANK_OR_SET.summary if blamed.words else _UNNAMED
+        advice, settings = _UNNAMED_ADVICE, Settings(env={"HOROVOD_CACHE_CAPACITY": "0"})
+    elif blamed.words:
+        summary, advice, lines = blamed.words.summary, blamed.words.advice, [*lines, *blamed.words.evidence]
 
     is_unproved = bool(last_rank.least_late_us.sum() < _PROVED_SHARE * last_rank.late_us.sum())
     if is_unproved and not reason:
@@ -91,16 +92,6 @@ def _by_arrivals(evidence: Evidence, replay: Replay, last_rank: LastRank, cost: 
         ranks=ranks,
         explanation=explain_lateness(evidence.load, reason, ranks, has_own_advice=False),
         cure=Cure(ON_TIME, is_suspicion=is_unproved),
-    )
-
-
-def _members_are_late(members: list[int], group: int) -> tuple[str, str]:
-    """The summary and the advice."""
-    noun, verb = ("Member", "is") if len(members) == 1 else ("Members", "are")
-    return (
-        f"{noun} {format_names(members, 8)} of a process set of {group} ranks {verb} late, and the others wait.",
-        "The timeline does not give that member's rank in the job. Sort the set's ranks, and count from 0: "
-        f"`process_set.ranks[{members[0]}]`. {_HOST_ADVICE}",
     )
 
 

@@ -6,19 +6,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from ....recording.collectives import PROBABLY_WAITS, Collectives, Group
+from ....recording.collectives import PROBABLY_WAITS, Collectives
 from ....recording.columns import Array, GrowingTable, changes, zeros
 from ....recording.delays import RankDelays
 from ....recording.grouped import running_sum
 from ....recording.intervals import Intervals
 from ....recording.last_rank import LastRank
-from ....recording.roles import DATA
 from ....recording.segments import Segments
 from ....recording.steps import Steps
 from ....recording.table import Cycle, StepTable
 from ..decoding.trace import LateTicks, Trace
 from .calls import Calls
 from .lateness import rank_delays, split_spread
+from .process_sets import find_groups, without_waits_in_sets
 from .queue_polls import QueuePolls
 from .readiness import Readiness, estimate_readiness
 from .steps import Division
@@ -37,7 +37,9 @@ _TICKED_SHARE = 0.5
 def tabulate(trace: Trace, division: Division, calls: Calls, cycle: Cycle) -> StepTable:
     steps = division.steps[division.steps.measured]
     ticks = trace.late_ticks if _has_ticks(trace, calls) else None
-    sizes = np.flatnonzero(np.bincount(calls.ranks))  # a timeline shows a process set only by its size
+    recorded, (calls, is_early) = calls, without_waits_in_sets(calls)
+    groups = find_groups(recorded, is_early, ticks, trace.ranks)
+    sizes = np.array([group.size for group in groups])
     rows, last_ranks, delays = GrowingTable(), GrowingTable(), GrowingTable()
     blocks = min(len(calls) // _BLOCK_ROWS + 1, len(steps))
     for first, stop in pairwise(np.linspace(0, len(steps), blocks + 1).astype(np.int32)):
@@ -53,7 +55,7 @@ def tabulate(trace: Trace, division: Division, calls: Calls, cycle: Cycle) -> St
     collectives = rows.finish(Collectives)
     return StepTable(
         steps=steps,
-        groups=[Group("", size, role=DATA) for size in sizes.tolist()],
+        groups=groups,
         collectives=collectives,
         ranks=last_ranks.finish(LastRank),
         cycle=cycle,

@@ -1,0 +1,64 @@
+"""Who is late in a job with Horovod's process sets, as far as rank 0's timeline shows that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ....core.units import format_names, format_ranks
+from ....recording.table import StepTable
+from ...faults import Words
+
+_UNSEEN = "The timeline does not show the process sets that rank 0 is not in"
+_CHECK_BOTH = (
+    "Check the links with `hvd-timeline doctor`. To find a slow rank, compare the ranks' own times for one step, or "
+    "record with `hvd-timeline run`, which samples each rank."
+)
+RANK_OR_SET = Words(
+    summary=f"The job waits for a late rank, or for a slow transfer in another process set. {_UNSEEN}.",
+    evidence=["while one set's transfer runs on a CPU, Horovod holds up all other sets"],
+    advice=_CHECK_BOTH,
+)
+
+
+@dataclass(frozen=True)
+class Blame:
+    """Either ranks of the job, or the words for why none is named."""
+
+    ranks: list[int] = field(default_factory=list)
+    words: Words | None = None
+
+
+def has_sets(table: StepTable, world: int | None) -> bool:
+    return any(0 < group.size < (world or 0) for group in table.groups)
+
+
+def blame(table: StepTable, size: int, members: list[int], world: int) -> Blame:
+    """`members` are late in the group of that size. A set numbers its members from 0, and rank 0 is the first."""
+    if not members:
+        return Blame(words=RANK_OR_SET)
+    if size == world:
+        return Blame(members) if len(members) == 1 else Blame(words=_may_wait_for_each_other(members))
+    if ranks := next((group.ranks for group in table.groups if group.size == size), ()):
+        return Blame([ranks[member] for member in members])
+    # Were these members late, the ranks outside their set would be early for all ranks' collective. They are not.
+    if any(group.size == world for group in table.groups):
+        return Blame(words=RANK_OR_SET)
+    return Blame([0]) if members == [0] else Blame(words=_members_are_late(members, size))
+
+
+def _may_wait_for_each_other(ranks: list[int]) -> Words:
+    return Words(
+        summary=f"Some ranks come late from a process set. {_UNSEEN}, so it does not show whom they wait for.",
+        evidence=[f"{format_ranks(ranks)} arrive together; one of them may be slow, or the link between them"],
+        advice=_CHECK_BOTH,
+    )
+
+
+def _members_are_late(members: list[int], size: int) -> Words:
+    noun, verb = ("Member", "is") if len(members) == 1 else ("Members", "are")
+    return Words(
+        summary=f"{noun} {format_names(members, 8)} of a process set of {size} ranks {verb} late, and the others wait.",
+        evidence=["a slow transfer in a set that rank 0 is not in can look the same"],
+        advice="The timeline does not give that member's rank in the job. Sort the set's ranks, and count from 0: "
+        f"`process_set.ranks[{members[0]}]`. Then compare its host with the others.",
+    )
