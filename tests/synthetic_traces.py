@@ -33,6 +33,8 @@ class GpuJob:
     forward_ms: float = 30
     backward_ms: float = 60
     passes: int = 1
+    forgets_no_sync: bool = False
+    bucket_layers: int = 1
     gbit_s: float = 400
     pair_gbit_s: float | None = None  # inside a host, if that differs
     launch_us: float = 5
@@ -174,7 +176,7 @@ class _Run:
                 for rank in self.ranks:
                     rank.cpu_us += (job.loader_ms + self.late_ms(rank, "input")) * 1e3
             self.forward()
-            self.backward(sends=number == job.passes)
+            self.backward(sends=number == job.passes or job.forgets_no_sync)
 
     def layers(self):
         """Under FSDP, each layer's weights are gathered while the layer before it computes."""
@@ -201,11 +203,14 @@ class _Run:
 
     def backward(self, sends):
         job, end_us = self.job, 0
-        for _ in self.layers():
+        for layer, _ in enumerate(self.layers(), 1):
             with self.span("autograd::engine::evaluate_function: MmBackward0", "cpu_op"):
                 self.compute(job.backward_ms, "backward", job.layers)
             with self.span("autograd::engine::evaluate_function: torch::autograd::AccumulateGrad", "cpu_op"):
-                if sends:
+                for rank in self.ranks:
+                    shape = {"Input Dims": [[job.layer_bytes // 4]]}
+                    rank.add("cpu_op", "torch::autograd::AccumulateGrad", rank.cpu_us, rank.cpu_us + 1, **shape)
+                if sends and layer % job.bucket_layers == 0:
                     name = "_reduce_scatter_base" if job.style == "fsdp" else "all_reduce"
-                    end_us = self.collective(name, job.layer_bytes)
+                    end_us = self.collective(name, job.layer_bytes * job.bucket_layers)
         self.wait(end_us)

@@ -140,6 +140,36 @@ def test_passes_under_no_sync_are_part_of_one_step(tmp_path):
     assert holds(finding(analysis, "slow-transfer"), job, replace(job, gbit_s=FAST))
 
 
+@pytest.mark.parametrize("style", ["ddp", "fsdp"])
+def test_a_forgotten_no_sync_is_no_slow_link(tmp_path, style):
+    twin = GpuJob(style=style, passes=4, gbit_s=16 if style == "ddp" else 28)
+    job = replace(twin, forgets_no_sync=True)
+    analysis = analyze(job.write(tmp_path / "job"))
+    found = finding(analysis, "repeated-reduction")
+    assert style == "fsdp" or found is analysis.findings[0]  # FSDP's weights cost more than its gradients
+    assert holds(found, job, twin) and "120 MB" in found.summary
+    assert "4 times" in found.summary and ("set_requires_gradient_sync" in found.advice) == (style == "fsdp")
+    assert holds(finding(analysis, "slow-transfer"), twin, replace(twin, gbit_s=FAST))
+    assert "repeated-reduction" not in [found.id for found in analyze(twin.write(tmp_path / "twin")).findings]
+
+
+def test_a_closure_may_reduce_after_each_pass(tmp_path):
+    job = GpuJob(passes=3, forgets_no_sync=True, uses_closure=True, gbit_s=8)
+    assert alarms(analyze(job.write(tmp_path)))[0] == "slow-transfer"
+
+
+def test_one_large_bucket_is_no_slow_link(tmp_path):
+    twin = GpuJob(layers=24, layer_bytes=5_000_000, gbit_s=30)
+    job = replace(twin, bucket_layers=24)
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) == ["no-overlap"] and holds(analysis.findings[0], job, twin)
+
+
+def test_a_link_that_small_buckets_cannot_hide_stays_a_slow_link(tmp_path):
+    analysis = analyze(GpuJob(layers=24, layer_bytes=5_000_000, gbit_s=5, bucket_layers=24).write(tmp_path))
+    assert alarms(analysis) == ["slow-transfer"] and "bucket_cap_mb" in analysis.findings[0].advice
+
+
 @pytest.mark.parametrize("fault", [{"gbit_s": 8}, {"late_rank": 3, "late_ms": {"backward": 60}}])
 def test_with_one_rank_a_slow_link_and_a_late_rank_are_not_told_apart(tmp_path, fault):
     analysis = analyze(GpuJob(**fault).write(tmp_path, only=[0]))
