@@ -142,7 +142,7 @@ def test_passes_under_no_sync_are_part_of_one_step(tmp_path):
 
 @pytest.mark.parametrize("style", ["ddp", "fsdp"])
 def test_a_forgotten_no_sync_is_no_slow_link(tmp_path, style):
-    twin = GpuJob(style=style, passes=4, gbit_s=16 if style == "ddp" else 28)
+    twin = GpuJob(style=style, passes=4, gbit_s=16)
     job = replace(twin, forgets_no_sync=True)
     analysis = analyze(job.write(tmp_path / "job"))
     found = finding(analysis, "repeated-reduction")
