@@ -1,16 +1,22 @@
 """Diagnoses of synthetic hybrid jobs on GPUs. A true cost is the simulated job's step minus that of its twin."""
 
+import gzip
+import json
+import random
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pytest import approx
 
-from timeline_analyzer import analyze
+from timeline_analyzer import InputError, analyze
 
 from .kernel_traces import HOOK, KernelTrace
 from .synthetic import alarms, finding
 from .synthetic_mesh import MeshJob
+from .test_traces import ODD_VALUES
 
 MESHES = {
     "pipeline-data": MeshJob(stages=3, data=2, microbatches=12),
@@ -295,3 +301,26 @@ def test_the_page_of_a_pytorch_job_has_none_of_horovods_words(cli, tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert all(words in page for words in ("Lost time by rank", "critical path", "waiting for other ranks", "pipeline"))
     assert not any(words in page for words in (">negotiation", "waiting for data", "Horovod"))
+
+
+@settings(max_examples=40)
+@given(seed=st.integers(0, 10**6))
+def test_odd_values_and_lost_events_in_a_mesh_never_crash(tmp_path_factory, seed):
+    draw = random.Random(seed)
+    sizes = {name: draw.randint(1, 2) for name in ("stages", "data", "tensor", "microbatches")}
+    job = MeshJob(**sizes, steps=draw.randint(1, 3), names_groups=seed % 3 > 0, lengths="uneven")
+    folder = job.write(tmp_path_factory.mktemp("odd"))
+    for path in folder.iterdir():
+        trace, lost = json.loads(gzip.decompress(path.read_bytes())), draw.choice([0, 0, 0.02, 0.5])
+        trace["traceEvents"] = [event for event in trace["traceEvents"] if draw.random() >= lost]
+        holders = [event["args"] for event in trace["traceEvents"] if len(event["args"]) > 1]
+        holders += trace["distributedInfo"].get("pg_config", [])
+        for holder in draw.sample(holders, min(len(holders), draw.choice([0, 3, 20]))):
+            holder[draw.choice(list(holder))] = draw.choice(ODD_VALUES)
+        path.write_bytes(gzip.compress(json.dumps(trace).encode(), 1))
+    try:
+        analysis = analyze(folder)
+    except InputError:
+        return
+    assert "critical" not in [found.severity for found in analysis.findings], alarms(analysis)
+    json.dumps(asdict(analysis), allow_nan=False)

@@ -53,7 +53,7 @@ def fit_link(table: StepTable, hosts: int | None) -> Link:
     best_us_per_byte = _best_us_per_byte(rows, sent_bytes)
     usual_latency_us = _usual_latency_us(rows, sent_bytes * best_us_per_byte)
     peer_wait_us, follows_size = _peer_waits(rows, sent_bytes * best_us_per_byte, usual_latency_us)
-    peer_wait_us *= not table.lacks_ranks
+    peer_wait_us *= not table.shows_work  # in traces, a collective without all its ranks proves nothing
     own_us = rows.link_us - peer_wait_us
 
     is_sized = sent_bytes > 0

@@ -51,16 +51,14 @@ class TransferModel:
         if scenario.microbatches and table.work and table.work.pipeline:
             more_calls = scenario.microbatches / table.work.pipeline.microbatches
             latency_us = latency_us * np.where(table.grows_with_hosts, 1, more_calls)
-        # A timeline's last rank carries the wait for a slow peer. A trace has it only inside the collective.
-        peer_wait_us = link.peer_wait_us if table.work else 0
         row_us = wire_us + latency_us
         if Loss.COPIES not in without:
             row_us += local_us
         if Loss.SLOW_PEER not in without:
-            row_us += rows.inside_us + peer_wait_us
+            row_us += rows.inside_us
         if scenario.groups is not None:
             is_chosen = np.isin(rows.group, list(scenario.groups))
-            recorded_us = link.wire_us + link.latency_us + rows.local_us + rows.inside_us + peer_wait_us
+            recorded_us = link.wire_us + link.latency_us + rows.local_us + rows.inside_us
             row_us, wire_us = np.where(is_chosen, row_us, recorded_us), np.where(is_chosen, wire_us, link.wire_us)
         if Loss.REPEATS in without:
             row_us, wire_us = row_us * ~table.is_repeated, wire_us * ~table.is_repeated

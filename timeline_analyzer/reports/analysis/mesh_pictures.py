@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...analysis import Study
+from ...diagnosis.pricing import NOTE_SHARE
 from ...recording.columns import Array
 from ...recording.graph import PathPart
 from ...recording.intervals import Intervals
@@ -63,7 +64,7 @@ def _heat_maps(mesh: Mesh, ranks: Array, panels: dict[str, Array], step_ms: floa
             colour = "white" if ms > top_ms / 2 else INK
             axes.text(column + 0.5, row + 0.5, f"rank {rank}", ha="center", va="center", color=colour, size="small")
         worst = int(lost_ms.argmax())
-        is_notable = lost_ms[worst] >= _LEAST_SCALE * step_ms / 4 and not is_small
+        is_notable = lost_ms[worst] - np.median(lost_ms) >= NOTE_SHARE * step_ms and not is_small
         axes.set_title(f"{title}; most: rank {ranks[worst]}" if is_notable else title, loc="left", fontsize="medium")
         _label_the_mesh(axes, mesh, 10 if is_narrow(figure) else 24)
     axes.set(xlabel=mesh.column_title)

@@ -10,6 +10,7 @@ import numpy as np
 from ....core.finding_ids import FindingId
 from ....core.units import counted, format_ms
 from ....recording.columns import Array
+from ....recording.roles import EXPERT
 from ....recording.work import Work
 from ....replay.fair_work import FairWork
 from ....replay.model import Replay
@@ -22,6 +23,9 @@ _FEWEST_STEPS = 3
 
 _EVEN_BATCHES = (
     "Give the ranks equal work in each step. Group samples of like length, or pack them to a fixed number of tokens."
+)
+_EVEN_EXPERTS = (
+    "Balance the experts' load: a load-balancing loss, a capacity limit, or another placement of the experts."
 )
 _NO_SHAPES = "To compare the ranks' inputs, profile with record_shapes=True."
 _EQUAL_INPUTS = (
@@ -46,7 +50,10 @@ def uneven_work(replay: Replay, work: Work, fair: FairWork, cure: Cure) -> Fault
         "The ranks get inputs of different sizes, and all wait for the one with the largest.",
         _EVEN_BATCHES,
     )
-    if not is_by_inputs:
+    if is_by_inputs and _have_equal_batches(work):
+        summary = "The ranks get equal batches, but their later layers get inputs of different sizes."
+        advice = _EVEN_EXPERTS if any(group.role == EXPERT for group in replay.table.groups) else _EQUAL_INPUTS
+    elif not is_by_inputs:
         summary = "The ranks compute for different times, and the slowest one changes from step to step."
         advice = _EQUAL_INPUTS if work.input_elements.any() else f"{_EVEN_BATCHES} {_NO_SHAPES}"
     lines = list(_evidence(replay, work, is_usual, is_by_inputs))
@@ -58,6 +65,11 @@ def uneven_work(replay: Replay, work: Work, fair: FairWork, cure: Cure) -> Fault
         cause="input-sizes" if is_by_inputs else None,
         cure=replace(cure, is_suspicion=replay.table.lacks_ranks),
     )
+
+
+def _have_equal_batches(work: Work) -> bool:
+    first_of_stage = np.unique(work.stage, return_index=True)[1][work.stage]
+    return bool((work.input_shape == work.input_shape[first_of_stage]).all())
 
 
 def _count_slowest(own_us: Array) -> int:
@@ -72,11 +84,13 @@ def _evidence(replay: Replay, work: Work, is_usual: Array, is_by_inputs: bool) -
     quickest = int(peers[work.own_us[peers, step].argmin()])
 
     def one(owner: int) -> str:
-        shape = f" on {work.input_shape[owner, step]}" if is_by_inputs and work.input_shape[owner, step] else ""
+        shape = f" on {work.input_shape[owner, step]}" if is_by_inputs and not _have_equal_batches(work) else ""
         return f"rank {work.ranks[owner]} works for {format_ms(work.own_us[owner, step] / 1e3)}{shape}"
 
     yield f"in step {steps.number[step]}, {one(slowest)}; {one(quickest)}"
-    if len(steps) > 1 and _count_slowest(beyond_us) > 1:
+    if len(steps) > 1 and _count_slowest(beyond_us) == 1:
+        yield f"rank {work.ranks[slowest]} has the most work in all {len(steps)} steps"
+    elif len(steps) > 1:
         yield f"{counted(_count_slowest(beyond_us), 'rank')} take turns as the slowest in {len(steps)} steps"
     if not is_by_inputs and work.input_elements.any():
         yield "the sizes of the inputs do not explain that"

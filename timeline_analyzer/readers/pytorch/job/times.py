@@ -6,14 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....recording.collectives import SMALL_BYTES
 from ....recording.columns import Array, Columns, changes
 from ....recording.grouped import group_max, group_quantile, number_rows
 from .matching import Matching
 
 # Waits that end this close together are one wait for several transfers.
 _TOGETHER_US = 500
-# A wait of this length is no mere check of a transfer that had ended. This much work may hide such an end.
-_TRUE_WAIT_US, _LONG_WORK_US = 500, 1_000
+# A wait of this length, and of this share of a transfer, is no mere check of one that had ended.
+_TRUE_WAIT_US, _TRUE_WAIT_SHARE = 500, 0.1
+# This much work may hide a transfer's end.
+_LONG_WORK_US = 1_000
 
 
 @dataclass
@@ -38,15 +41,17 @@ def find_times(matching: Matching) -> Times:
     start_us, end_us = latest_us(calls.start_us + shift_us), latest_us(calls.end_us + shift_us)
     receives = np.flatnonzero(calls.is_transfer & ~calls.is_send & (seen[collective] == 2))
     if len(receives):
-        first_end_us = -latest_us(-calls.end_us - shift_us)
-        end_us[collective[receives]] = _ends_of_transfers_us(matching, receives, ready_us, first_end_us)
+        large = collective[~calls.is_transfer & (calls.bytes > SMALL_BYTES) & (seen[collective] == calls.ranks)]
+        us_per_byte = (end_us - ready_us)[large].sum() / max(latest_us(calls.bytes)[large].sum(), 1)
+        end_us[collective[receives]] = _ends_of_transfers_us(matching, receives, ready_us, us_per_byte)
     return Times(-latest_us(-calls.ready_us - shift_us), ready_us, start_us, np.maximum(end_us, ready_us), seen)
 
 
-def _ends_of_transfers_us(matching: Matching, receives: Array, ready_us: Array, first_end_us: Array) -> Array:
+def _ends_of_transfers_us(matching: Matching, receives: Array, ready_us: Array, us_per_byte: float) -> Array:
     """A transfer ends with its receive. But that can end later: with another transfer, or when the program asks.
 
     Such a transfer is taken to last as long as the others between those ranks do.
+    If none of those was seen to end, it runs at the rate of the job's large collectives. Else only its wait counts.
     """
     calls, collective = matching.calls, matching.collective
     last_ready_us = ready_us[collective] - matching.offset_us[calls.owner]  # on each rank's own clock
@@ -54,14 +59,19 @@ def _ends_of_transfers_us(matching: Matching, receives: Array, ready_us: Array, 
     for trace, rows in zip(matching.traces, calls.of_each(len(matching.traces)), strict=True):
         waited_us[rows] = trace.rank.clocks.waiting.within(last_ready_us[rows], calls.end_us[rows])
     length_us = np.maximum(calls.end_us - last_ready_us, 0)
-    was_asked_in_time = calls.is_kernel | (waited_us > _TRUE_WAIT_US) | (length_us - waited_us < _LONG_WORK_US)
+    was_asked_in_time = (
+        calls.is_kernel
+        | (waited_us > np.maximum(_TRUE_WAIT_US, _TRUE_WAIT_SHARE * length_us))
+        | (length_us - waited_us < _LONG_WORK_US)
+    )
     is_seen = (was_asked_in_time & ~_ends_with_a_later_one(matching, last_ready_us))[receives]
 
     length_us, link = length_us[receives], number_rows(calls.owner[receives], calls.peer[receives])
     usual_us = np.full(link.max() + 1, np.inf)
     usual_us[link[is_seen]] = group_quantile(link[is_seen], length_us[is_seen], 0.5)
     begin_us = ready_us[collective[receives]]
-    unseen_us = np.where(np.isfinite(usual_us[link]), usual_us[link], first_end_us[collective[receives]] - begin_us)
+    by_size_us = np.maximum(calls.bytes[receives] * us_per_byte, waited_us[receives])
+    unseen_us = np.where(np.isfinite(usual_us[link]), usual_us[link], by_size_us)
     end_us: Array = begin_us + np.where(is_seen, length_us, np.minimum(length_us, unseen_us)).astype(np.int64)
     return end_us
 

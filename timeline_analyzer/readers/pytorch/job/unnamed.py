@@ -7,6 +7,7 @@ but one offset must fit all their collectives of one kind. Ranks of two groups t
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -29,8 +30,7 @@ _TIGHT_SLACK_US = 500
 def name_groups(calls: Calls, traces: Sequence[Numbered], index: GroupIndex, world: int) -> None:
     """Fills `group` and `peer` in, as far as the traces allow."""
     choices = [list({group.ranks: group for group in trace.rank.configured_groups[::-1]}.values()) for trace in traces]
-    for rows, own in zip(calls.of_each(len(traces)), choices, strict=True):
-        _name_peers(calls[rows], own, index, world)
+    _name_peers(calls, traces, choices, index, world)
     unnamed = np.flatnonzero((calls.group == NO_GROUP) & ~calls.is_transfer)
     kind = number_rows(calls.operation[unnamed], calls.role[unnamed], calls.bytes[unnamed] > SMALL_BYTES)
     for rows in (unnamed[kind == number] for number in range(kind.max(initial=-1) + 1)):
@@ -41,15 +41,34 @@ def name_groups(calls: Calls, traces: Sequence[Numbered], index: GroupIndex, wor
         _resize(calls, rows, np.array([known.size for known in index.groups])[calls.group[rows]])
 
 
-def _name_peers(own: Calls, choices: list[ProcessGroup], index: GroupIndex, world: int) -> None:
-    """`own` is a view of one rank's rows. Their peers count within a group, which must be the only one that fits."""
-    rows = np.flatnonzero(own.is_transfer & (own.group == NO_GROUP) & (own.peer == NO_PEER))
-    pipelines = [group for group in choices if described_role(group.description) == PIPELINE]
-    fitting = pipelines or choices or [ProcessGroup("", range(world), world)]
-    if len(rows) and len(fitting) == 1:
-        ranks, place = np.append(np.array(fitting[0].ranks, np.int32), NO_PEER), own.peer_in_group[rows]
-        own.peer[rows] = ranks[np.minimum(place, len(ranks) - 1)]
-        own.group[rows] = index.number(fitting[0])
+def _name_peers(
+    calls: Calls, traces: Sequence[Numbered], choices: list[list[ProcessGroup]], index: GroupIndex, world: int
+) -> None:
+    """These sends count their peer within a group that they do not name. In the right one, each meets a receive."""
+    is_unnamed = calls.is_transfer & (calls.group == NO_GROUP) & (calls.peer == NO_PEER)
+    rows_of = [own.start + np.flatnonzero(is_unnamed[own]) for own in calls.of_each(len(traces))]
+    ends = {
+        trace.number: set(zip(calls.peer_in_group[rows].tolist(), calls.is_send[rows].tolist(), strict=True))
+        for trace, rows in zip(traces, rows_of, strict=True)
+    }
+    fits = cache(partial(_has_both_ends, ends))
+    for rows, own in zip(rows_of, choices, strict=True):
+        fitting = [group for group in own or [ProcessGroup("", range(world), world)] if len(rows) and fits(group.ranks)]
+        fitting = [group for group in fitting if described_role(group.description) == PIPELINE] or fitting
+        peers = [np.array(group.ranks)[calls.peer_in_group[rows]] for group in fitting]
+        if peers and all((other == peers[0]).all() for other in peers):
+            calls.peer[rows], calls.group[rows] = peers[0], index.number(min(fitting, key=lambda group: group.size))
+
+
+def _has_both_ends(ends: dict[int, set[tuple[int, bool]]], ranks: Sequence[int]) -> bool:
+    """`ends` has each traced rank's peers as places in its group, each with whether it sends to that peer."""
+    for place, rank in enumerate(ranks):
+        for peer, is_send in ends.get(rank, ()):
+            if peer == place or not 0 <= peer < len(ranks):
+                return False
+            if ranks[peer] in ends and (place, not is_send) not in ends[ranks[peer]]:
+                return False
+    return len(ranks) > 0
 
 
 def _groups_of_one_kind(
