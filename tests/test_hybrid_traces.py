@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from timeline_analyzer import InputError, analyze
+from timeline_analyzer.analysis import study
+from timeline_analyzer.diagnosis import gathering
 
 from .kernel_traces import HOOK, KernelTrace
 from .synthetic import alarms, finding
@@ -190,6 +192,13 @@ def test_a_part_of_a_healthy_pipeline_blames_no_rank_and_gets_no_all_clear(tmp_p
     analysis = analyze(MESHES["pipeline-data"].write(tmp_path, only))
     assert blamed(analysis) == [] and finding(analysis, "missing-ranks")
     assert not [found for found in analysis.findings if found.id == "compute-bound" or found.cause == "link"]
+
+
+def test_the_counters_are_held_against_the_bytes_that_leave_a_host(tmp_path):
+    """Each stage has a host of its own, so the gradients never leave it."""
+    job = MeshJob(stages=2, data=2, microbatches=8, gradient_bytes=10**10)
+    recording = study(job.write(tmp_path)).diagnosis.evidence.recording
+    assert gathering._job_bytes(recording, None) == job.steps * job.data * job.activation_bytes
 
 
 def two_ranks(folder, one_step):

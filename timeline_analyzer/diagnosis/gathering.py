@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from ..core.context import JobContext
 from ..core.transport import Transport
 from ..logs.facts import Kind
@@ -81,12 +83,26 @@ def _core_wait_ms(evidence: Evidence, table: StepTable) -> float | None:
 
 
 def _job_bytes(recording: Recording | None, step_times: StepTimes | None) -> float | None:
-    """The gradients of the whole job, of which the profiler sees only a few steps."""
+    """What each host must have sent in the whole job, of which the profiler sees only a few steps."""
     if recording is None:
         return None
+    table = recording.table
+    if table and table.is_hybrid and all(group.hosts for group in table.groups):
+        return _least_step_bytes_of_a_host(table) * (step_times.steps if step_times else len(recording.steps))
     if step_times and len(recording.steps):
         return float(recording.steps.bytes.min()) * step_times.steps
     return recording.job_bytes or float(recording.steps.bytes.sum())
+
+
+def _least_step_bytes_of_a_host(table: StepTable) -> float:
+    """A group inside a host uses no link, even if it carries the gradients."""
+    sizes = np.bincount(table.collectives.group, table.collectives.whole_bytes, len(table.groups)) / len(table.steps)
+    sent = {host: 0.0 for group in table.groups for host in group.hosts}
+    for group, size in zip(table.groups, sizes.tolist(), strict=True):
+        if len(group.hosts) > 1:
+            for host in group.hosts[:1] if group.is_one_way else group.hosts:
+                sent[host] += size
+    return min(sent.values())
 
 
 def _host_count(transport: Transport, context: JobContext) -> int | None:

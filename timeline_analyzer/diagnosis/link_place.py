@@ -37,7 +37,7 @@ class LinkPlace:
 def place_link(replay: Replay) -> LinkPlace | None:
     """None unless the recording shows several groups, or one that does not reduce gradients."""
     table, rows = replay.table, replay.table.collectives
-    if not table.shows_work or (len({group.ranks for group in table.groups}) == 1 and rows.is_gradient.any()):
+    if not table.is_hybrid:
         return None
     roles = np.array([group.role for group in table.groups])
     role = max(np.unique(roles).tolist(), key=lambda role: _cost_ms(replay, np.flatnonzero(roles == role)))

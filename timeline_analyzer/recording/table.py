@@ -71,6 +71,12 @@ class StepTable:
         return self.pipeline is not None
 
     @property
+    def is_hybrid(self) -> bool:
+        """Whether it shows the ranks of several groups, or of one that reduces no gradients."""
+        is_one_group = len({group.ranks for group in self.groups}) == 1
+        return self.shows_work and not (is_one_group and self.collectives.is_gradient.any())
+
+    @property
     def in_each_step(self) -> str:
         """The words for what holds in the measured steps."""
         return "in each step" if len(self.steps) > 1 else "in the measured step"

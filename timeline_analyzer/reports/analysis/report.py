@@ -246,7 +246,7 @@ def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
     late = any(finding.id in _ABOUT_OWN_WORK for finding in analysis.findings)
     if analysis.profile:
         if late or detailed:
-            yield from phases_table(analysis.profile, _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN)
+            yield from phases_table(analysis.profile, _LATEST_RANKS_SHOWN)
     elif analysis.rank_lateness and analysis.steps and late:
         rows = [
             [str(row.rank), format_ms(row.late_ms_per_step), f"{row.late_steps} of {analysis.steps.measured}"]
@@ -257,6 +257,9 @@ def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
 
 def _details(study: Study) -> Iterator[Block]:
     analysis = study.analysis
+    if analysis.profile and len(analysis.profile.ranks) > _LATEST_RANKS_SHOWN and analysis.groups:
+        yield Heading("More ranks' mean steps")
+        yield from phases_table(analysis.profile, _HOSTS_SHOWN)
     if analysis.bandwidth:
         yield Heading("Bus bandwidth by size, in figures")
         rows = [

@@ -98,7 +98,7 @@ class Spans:
 
     @property
     def shows_forward(self) -> bool:
-        return bool(self.named["forward"] or self.named["loader"])
+        return bool(self.named["forward"] or self.named["loader"] or self.named["microbatch"])
 
     @cached_property
     def sends(self) -> list[Span]:
