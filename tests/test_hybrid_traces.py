@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from timeline_analyzer import InputError, analyze
+from timeline_analyzer import InputError, analyze, forecast
 from timeline_analyzer.analysis import study
 from timeline_analyzer.diagnosis import gathering
 
@@ -109,6 +109,9 @@ def test_a_bubble_is_priced_by_the_gain_from_more_microbatches(cli, tmp_path):
     for count in (2, 8, 32):
         twin_ms = replace(job, microbatches=count).own_step_ms()
         assert forecast_ms(cli, tmp_path, "--microbatches", count) == approx(twin_ms, rel=0.02)
+    assert forecast(tmp_path, microbatches=32, balance_stages=True).scenarios.step_ms.item() == approx(
+        twin_ms, rel=0.02
+    )
 
 
 @pytest.mark.parametrize("has_shapes", [True, False])
@@ -201,6 +204,12 @@ def test_the_counters_are_held_against_the_bytes_that_leave_a_host(tmp_path):
     assert gathering._job_bytes(recording, None) == job.steps * job.data * job.activation_bytes
 
 
+def test_a_redacted_report_hides_the_groups_hosts(cli, tmp_path):
+    replace(PIPELINE, host_gbit_s={2: 1}).write(tmp_path)
+    shown = [cli("analyze", tmp_path, "--format", form, "--redact").out for form in ("json", "text")]
+    assert all("activations" in text and "node-" not in text for text in shown)
+
+
 def two_ranks(folder, one_step):
     """`one_step` fills 100 ms of one rank's trace."""
     for rank in range(2):
@@ -284,6 +293,28 @@ def test_an_unknown_size_is_not_zero(cli, tmp_path):
     analysis = two_ranks(tmp_path, one_step)
     assert analysis.steps.bytes is None and analysis.groups[0].bytes_per_step is None
     assert alarms(analysis) == ["slow-transfer"] and "0 B" not in cli("analyze", tmp_path).out
+
+
+def test_a_job_that_only_gathers_is_told_so(tmp_path):
+    def one_step(trace, _, at_us):
+        trace.compute("forward", at_us, at_us + 50_000)
+        trace.collective("all_gather", 8 * 10**6, PAIR, at_us + 50_000, at_us + 100_000)
+
+    summary = two_ranks(tmp_path, one_step).findings[0].summary
+    assert "8 MB of allgather calls" in summary and "gradients" not in summary
+
+
+def test_the_kernels_of_a_cuda_graph_share_one_launch(tmp_path):
+    def one_step(trace, step, at_us):
+        launch = {"correlation": 10**6 + step}
+        trace.add("cuda_runtime", "cudaGraphLaunch", at_us, at_us + 5, **launch)
+        ready_us = at_us + (90_000 if trace.rank else 50_000)
+        trace.add("kernel", "gemm", at_us + 10, ready_us, 7, **launch)
+        trace.add("kernel", "ncclDevKernel_AllReduce_Sum_f32_RING_LL", ready_us, at_us + 91_000, 20, **launch)
+        trace.add("kernel", "adam", at_us + 91_000, at_us + 99_990, 7, **launch)
+
+    late = two_ranks(tmp_path, one_step).findings[0]
+    assert (late.id, late.ranks, late.cost_ms_per_step) == ("negotiation-delay", [1], approx(40, abs=1))
 
 
 def test_sends_to_rank_0_make_no_pipeline(tmp_path):

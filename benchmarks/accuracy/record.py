@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import hashlib
 import json
 import re
@@ -79,7 +80,19 @@ def _record_pytorch(job: Job | HybridJob, folder: Path, hosts: Hosts) -> float:
     for done in hosts.torchrun_on_each(*program, before=wrapper, link="slow0" if job.link_mbit_s else "fast0"):
         if done.returncode:
             raise RuntimeError(f"the job in {folder} failed:\n{done.stdout}{done.stderr}")
-    return statistics.mean(json.loads((folder / "steps.json").read_text())[_PROFILED_STEPS])
+    return _mean_profiled_step_ms(folder)
+
+
+def _mean_profiled_step_ms(folder: Path) -> float:
+    """By the job's own clock. A rank that reaches its memory budget writes its trace early. That pause is left out."""
+    steps_ms = json.loads((folder / "steps.json").read_text())
+    kept = set(range(len(steps_ms))[_PROFILED_STEPS])
+    for log in folder.glob("run/*/traces/*.steps.gz"):
+        for line in map(json.loads, gzip.decompress(log.read_bytes()).splitlines()):
+            if line["is"] == "steps" and line["state"] != "profiled":
+                kept -= set(range(line["last"] - line["count"], line["last"]))
+    mean_ms: float = statistics.mean(steps_ms[step] for step in kept)
+    return mean_ms
 
 
 def recording_of(job: Job | HybridJob, root: Path) -> Path | list[Path]:

@@ -86,6 +86,8 @@ def forecast(
     accumulate: int | None = None,
     cycle_ms: float | None = None,
     no_late_ranks: bool = False,
+    microbatches: int | None = None,
+    balance_stages: bool = False,
     ranks: int | None = None,
     ranks_per_host: int | None = None,
 ) -> Forecast:
@@ -94,10 +96,12 @@ def forecast(
         raise InputError("give bandwidth_factor or bus_gbit_s, and not both")
     _require(1e-6, bandwidth_factor=bandwidth_factor, bus_gbit_s=bus_gbit_s)
     _require(0, cycle_ms=cycle_ms)
-    _require(1, accumulate=accumulate, ranks=ranks, ranks_per_host=ranks_per_host)
+    _require(1, accumulate=accumulate, microbatches=microbatches, ranks=ranks, ranks_per_host=ranks_per_host)
     _require(2, hosts=hosts)
     recorded = study(path, ranks=ranks)
-    question = Question(bandwidth_factor, bus_gbit_s, hosts, fp16, accumulate, cycle_ms, no_late_ranks)
+    question = Question(
+        bandwidth_factor, bus_gbit_s, hosts, fp16, accumulate, cycle_ms, no_late_ranks, microbatches, balance_stages
+    )
     result = answers.forecast(recorded, question, ranks_per_host)
     limits = {"range_ms": ("low_ms", "high_ms"), "throughput_range": ("throughput_low", "throughput_high")}
     return Forecast(

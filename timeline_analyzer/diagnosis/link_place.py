@@ -11,6 +11,7 @@ from ..recording.collectives import Group
 from ..recording.columns import Array
 from ..replay.model import Replay
 from ..replay.scenario import Loss, Scenario
+from .pricing import is_large
 
 # A group is slower than its siblings if a byte takes this many times as long as in the quickest of them.
 _SLOWER_FACTOR = 3
@@ -51,6 +52,8 @@ def place_link(replay: Replay) -> LinkPlace | None:
     groups = [table.groups[index] for index in slow.tolist()]
     is_alike = [(len(table.groups[index].hosts) == 1) == (len(groups[0].hosts) == 1) for index in siblings.tolist()]
     quicker = siblings[is_alike & (gbit_s[siblings] > _SLOWER_FACTOR * np.max(gbit_s[slow]))]
+    if not is_large(_cost_ms(replay, slow), replay):  # short transfers differ that much by chance
+        quicker = quicker[:0]
     is_sized = bool(sizes[slow].all() and np.isfinite(gbit_s[slow]).all())
     return LinkPlace(
         role=role,

@@ -41,9 +41,8 @@ def growth(table: StepTable, hosts: int, scenario: Scenario, at_worst: bool) -> 
         turns = _ALWAYS_TAKING_TURNS if at_worst else _TAKING_TURNS
         loss = np.where((members == 2) & (new_members > 2), turns, crowding)
         has_own_host = members == hosts
-        (exchanged, handed), (new_exchanged, new_handed) = (
-            _sent_by_halves(n, has_own_host) for n in (members, new_members)
-        )
+        exchanged, handed = _sent_by_halves(members, has_own_host)
+        new_exchanged, new_handed = _sent_by_halves(new_members, has_own_host)
         by_halves = (new_exchanged * loss + new_handed * crowding) / (exchanged + handed)
         bytes_factor = np.where(rows.on_cpu & (rows.operation == ALLREDUCE), by_halves, bytes_factor)
     if at_worst:

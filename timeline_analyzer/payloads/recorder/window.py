@@ -46,10 +46,10 @@ class Window:
         # Shapes make each event two to three times as costly.
         self._profiler = torch.profiler.profile(activities=activities, record_shapes=not events_give_sizes(torch))
         self._work = OpenWork(torch)
-        with gpu.as_current():
-            self._profiler.start()
         # A GPU's trace shows its waits. On a CPU, they look like any other time outside an operator.
         self._stop_following = None if gpu.is_used else follow_waits(torch, lambda: self._note_in_mid_step("wait"))
+        with gpu.as_current():
+            self._profiler.start()
 
     def mark(self, number: int) -> None:
         self._note(f"step#{number}")

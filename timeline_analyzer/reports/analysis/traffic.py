@@ -23,7 +23,7 @@ def paths_in_words(transport: Transport) -> Iterator[str]:
         hosts_by_names.setdefault(format_names(names, 8), []).append(host)
     if hosts_by_names:
         paths = [f"{names} (on {format_names(hosts)})" for names, hosts in hosts_by_names.items()]
-        yield f"The hosts' counters show that the gradients went through {'; '.join(paths[:4])}."
+        yield f"The hosts' counters show that the job's traffic went through {'; '.join(paths[:4])}."
 
 
 def traffic_table(transport: Transport) -> Iterator[Block]:

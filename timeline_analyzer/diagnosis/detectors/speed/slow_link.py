@@ -7,11 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....core.finding_ids import FindingId
-from ....core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_ranks
+from ....core.units import format_bytes, format_gbit_s, format_ms, format_names, format_ranks
 from ....recording.collective_kinds import ALLGATHER, OPERATIONS
 from ....recording.collectives import PROBABLY_WAITS, WAITS
 from ....recording.last_rank import LastRank
-from ....recording.roles import DATA, EXPERT, PIPELINE, ROLES, TENSOR
 from ....recording.table import StepTable
 from ....replay.model import Estimate, Replay
 from ....replay.scenario import Loss, Scenario, without
@@ -24,6 +23,7 @@ from ...pricing import NOTE_SHARE, WARNING_SHARE, is_large
 from ...transfer_faults import TransferFault
 from ...transport.cures import link_meter
 from ...transport.paths import interfaces_in_use, ports_in_use
+from .placed_link import against_siblings, placed_summary, ranks_of
 
 # How to compress gradients, and how to accumulate them.
 _HOROVOD_WORDS = ("compression=hvd.Compression.fp16", "backward_passes_per_step=2")
@@ -31,7 +31,10 @@ _TORCH_WORDS = (
     "16-bit gradients (DDP's fp16_compress_hook or bf16_compress_hook, or FSDP's reduce_dtype)",
     "two passes for each update, the first under no_sync()",
 )
-_CARGO = {DATA: "gradients", PIPELINE: "activations", TENSOR: "activations", EXPERT: "tokens"}
+_SHARDED_WORDS = (
+    "16-bit gradients (FSDP's reduce_dtype, or DeepSpeed's communication_data_type)",
+    "two passes for each update, the first with FSDP's gradient sync off",
+)
 
 
 def describe_slow_link(transfer: TransferFault, evidence: Evidence, replay: Replay) -> Fault:
@@ -47,7 +50,7 @@ def describe_slow_link(transfer: TransferFault, evidence: Evidence, replay: Repl
         saving_ms = max(replay.saved_ms(at_link_rate), 0.0)
     lines = [
         *_what_costs(table, replay),
-        *_against_siblings(place),
+        *against_siblings(place),
         *(_against_rate(gbit_s, rated_gbit_s, saving_ms, place) if gbit_s and not is_inside else ()),
         *_doubts(cost, replay),
     ]
@@ -55,18 +58,17 @@ def describe_slow_link(transfer: TransferFault, evidence: Evidence, replay: Repl
     verdict = link.words if link and link.state != "lossy" else "The link is too slow"
     if is_inside:
         verdict = "Transfers inside the host are too slow"
-    summary = _placed_summary(verdict, place, table) if place else _summary(verdict, evidence, table)
+    summary = placed_summary(verdict, place, table) if place else _summary(verdict, evidence, table)
     advice = _inside_advice(evidence) if is_inside else _link_advice(evidence, gbit_s, rated_gbit_s)
     if link:
         lines = [*link.evidence, *lines]
         if link.state == "lossy":
             summary = f"{summary} {link.words}"
         advice = link.advice or (_when_full if link.state == "full" else _when_underused)(evidence)
-    is_singled_out = bool(place and place.siblings_gbit_s)
-    if place and is_singled_out and not is_inside and not (link and link.state == "lossy"):
-        advice = (
-            f"Compare the link of {format_names(place.hosts)} with the others': `hvd-timeline doctor` measures each."
-        )
+    ranks = ranks_of(place, evidence)
+    if place and ranks and not is_inside and not (link and link.state == "lossy"):
+        whose = format_names(place.hosts) or format_ranks(ranks)
+        advice = f"Compare the link of {whose} with the others': `hvd-timeline doctor` measures each."
     advice = " ".join(filter(None, [advice, _fewer_bytes(evidence, replay)]))
     if not is_large(cost.ms, replay):
         share = table.transfers_ms / table.mean_ms
@@ -80,14 +82,9 @@ def describe_slow_link(transfer: TransferFault, evidence: Evidence, replay: Repl
         cause="link",
         cure=Cure(transfer.cure, at_link_rate=at_link_rate),
         link_state=link.state if link else None,
-        ranks=_ranks_of(place, evidence) if place and is_singled_out else [],
+        ranks=ranks,
         hosts=list(link.hosts if link and link.hosts else place.hosts if place else []),
     )
-
-
-def _ranks_of(place: LinkPlace, evidence: Evidence) -> list[int]:
-    ranks = {rank for group in place.groups for rank in group.ranks}
-    return sorted(rank for rank in ranks if not place.hosts or evidence.host_of_rank.get(rank) in place.hosts)
 
 
 def _rated_gbit_s(evidence: Evidence) -> float | None:
@@ -137,29 +134,6 @@ def _summary(verdict: str, evidence: Evidence, table: StepTable) -> str:
     stage = " in the MPI stage" if is_hierarchical(table.own) else ""
     rate = format_gbit_s(evidence.bandwidth.link_gbit_s)
     return f"{verdict}: {table.in_each_step}, {format_bytes(size)} of gradients travel at {rate}{stage}."
-
-
-def _placed_summary(verdict: str, place: LinkPlace, table: StepTable) -> str:
-    first, kind = place.groups[0], f"{ROLES[place.role]} " if place.role in _CARGO else ""
-    whom = f"the {kind}group of {format_ranks(first.ranks)}"
-    if first.is_one_way:
-        whom = f"the sends from rank {first.ranks[0]} to rank {first.ranks[-1]}"
-    if len(place.groups) > 1:
-        whom += f", and {counted(len(place.groups) - 1, 'more such link' if first.is_one_way else 'more such group')}"
-    where = f", on {format_names(place.hosts)}" if place.hosts else ""
-    if not place.gbit_s:
-        return f"{verdict} for {whom}{where}."
-    operations = table.collectives.operation[table.collectives.group == table.groups.index(first)]
-    cargo = _CARGO.get(place.role) or f"{OPERATIONS[np.bincount(operations).argmax()].lower()} calls"
-    if place.role == DATA and table.gathers_weights:
-        cargo = "weights and gradients"
-    figures = f"{format_bytes(place.bytes_per_step)} of {cargo} travel there at {format_gbit_s(place.gbit_s)}"
-    return f"{verdict} for {whom}{where}. {table.in_each_step.capitalize()}, {figures}."
-
-
-def _against_siblings(place: LinkPlace | None) -> Iterator[str]:
-    if place and place.siblings_gbit_s:
-        yield f"the other groups of that kind reach {format_gbit_s(place.siblings_gbit_s)}"
 
 
 def _what_costs(table: StepTable, replay: Replay) -> Iterator[str]:
@@ -240,7 +214,8 @@ def _fewer_bytes(evidence: Evidence, replay: Replay) -> str:
     if not replay.is_reliable:
         return ""
     step_ms, sentences = replay.table.mean_ms, []
-    compression, accumulation = _TORCH_WORDS if evidence.context.is_pytorch else _HOROVOD_WORDS
+    torch_words = _SHARDED_WORDS if replay.table.gathers_weights else _TORCH_WORDS
+    compression, accumulation = torch_words if evidence.context.is_pytorch else _HOROVOD_WORDS
     fp16_ms = replay.saved_ms(Scenario(fp16=True))
     if is_large(fp16_ms, replay):
         sentences.append(f"With {compression}, a step would be about {format_ms(fp16_ms)} shorter.")

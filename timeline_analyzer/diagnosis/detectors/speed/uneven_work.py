@@ -46,14 +46,13 @@ def uneven_work(replay: Replay, work: Work, fair: FairWork, cure: Cure) -> Fault
     takes_turns = len(replay.table.steps) >= _FEWEST_STEPS and _count_slowest(own_us) > 1
     if not is_by_inputs and not (takes_turns and share_of(work.compute_us) >= _MOST_SHARE):
         return None
-    summary, advice = (
-        "The ranks get inputs of different sizes, and all wait for the one with the largest.",
-        _EVEN_BATCHES,
-    )
     if is_by_inputs and _have_equal_batches(work):
         summary = "The ranks get equal batches, but their later layers get inputs of different sizes."
         advice = _EVEN_EXPERTS if any(group.role == EXPERT for group in replay.table.groups) else _EQUAL_INPUTS
-    elif not is_by_inputs:
+    elif is_by_inputs:
+        summary = "The ranks get inputs of different sizes, and all wait for the one with the largest."
+        advice = _EVEN_BATCHES
+    else:
         summary = "The ranks compute for different times, and the slowest one changes from step to step."
         advice = _EQUAL_INPUTS if work.input_elements.any() else f"{_EVEN_BATCHES} {_NO_SHAPES}"
     lines = list(_evidence(replay, work, is_usual, is_by_inputs))

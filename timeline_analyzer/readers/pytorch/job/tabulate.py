@@ -58,9 +58,8 @@ def _groups(matching: Matching, calls: Calls, row: Array, first: Array, world: i
     described = calls[first]
     role, are_transfers = described.role.copy(), described.is_transfer
     for known in (DATA, TENSOR):  # such as the weights that a data group gathers, or its loss
-        role[(role == UNKNOWN) & ~described.is_transfer & np.isin(described.group, described.group[role == known])] = (
-            known
-        )
+        is_in_such_a_group = np.isin(described.group, described.group[role == known])
+        role[(role == UNKNOWN) & ~are_transfers & is_in_such_a_group] = known
     source, target = ends_of_transfers(described, numbers)
     group = number_rows(described.group, role, described.is_transfer, source, target).astype(np.int32)
     seen = np.unique(group[row].astype(np.int64) * len(numbers) + calls.owner)

@@ -113,6 +113,7 @@ def _best_group(fitting: list[int], choices: list[ProcessGroup], traced: list[in
         return max(possible, key=lambda group: group.size)
     is_whole = len(traced) >= size and len(fitting) > 1
     if not unfit or not is_whole:
+        # Some of its ranks are not known, so only its name can tell it from its siblings.
         return ProcessGroup(f"of rank {fitting[0]}" if unfit and fitting else "", (), size)
     return ProcessGroup("", tuple(sorted(fitting)), len(fitting))
 
