@@ -92,6 +92,13 @@ def test_a_compiled_update_is_not_seen_and_the_user_is_told(hosts, bare_loss):
     assert analyze("run").steps is None and "an update that is not compiled" in " ".join(done.stderr.split())
 
 
+def test_transfers_inside_a_compiled_function_compile_nothing_more(hosts):
+    need_torch()
+    command = [*TORCHRUN, JOBS / "compiled_transfers.py"]
+    assert loss_of(wrapped(hosts, *command)) == loss_of(hosts.run(*command))
+    assert analyze("run").profile
+
+
 def test_updates_with_no_pass_between_them_are_one_step(hosts, tmp_path):
     done = record(hosts, tmp_path, TRAIN, "updates=3")
     analysis = analyze(done.traces)

@@ -15,7 +15,7 @@ def follow_transfers(torch: Any, note: Note) -> None:
     """`note` is called after each one has begun. Its errors never reach the job."""
     group = torch._C._distributed_c10d.ProcessGroup
     for method, kind in (("send", "send"), ("recv", "recv"), ("recv_anysource", "recv")):
-        setattr(group, method, _noting(getattr(group, method), method, kind, note))
+        setattr(group, method, _never_compiled(torch, _noting(getattr(group, method), method, kind, note)))
 
 
 def follow_waits(torch: Any, note: Callable[[], None]) -> Callable[[], None]:
@@ -28,8 +28,26 @@ def follow_waits(torch: Any, note: Callable[[], None]) -> Callable[[], None]:
         note()
         return plain_wait.__get__(work, work_class)(*arguments, **options)
 
-    work_class.wait = wait
+    work_class.wait = _never_compiled(torch, wait)
     return lambda: setattr(work_class, "wait", plain_wait)
+
+
+def _never_compiled(torch: Any, function: Any) -> Any:
+    """A compiled function may call ours. To compile that too takes time, and ends a job that forbids recompilation.
+
+    torch.compiler.disable is not used. It imports the compiler, which takes seconds.
+    """
+    function._torchdynamo_disable = True
+    try:
+        frames = torch._C._dynamo.eval_frame
+        if hasattr(frames, "set_code_exec_strategy"):
+            skip = frames._FrameAction.SKIP
+            frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+        else:  # before PyTorch 2.7
+            frames.skip_code(function.__code__)
+    except AttributeError:  # this build has no compiler
+        pass
+    return function
 
 
 def _noting(start: Callable[..., Any], method: str, kind: str, note: Note) -> Callable[..., Any]:
