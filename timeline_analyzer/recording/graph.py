@@ -72,7 +72,7 @@ class Graph:
         self._stop_piece = calls_before + stop_cell
         self._stop_share = self._shares_of_pieces()
 
-        self._owner = np.append(operations.cell, stop_cell) // work.begin_at_us.shape[1]
+        self._owner = event_cell // work.begin_at_us.shape[1]
         self._previous, self._next, recorded_end_us = _queues(rows, queue)
         self._early_us = recorded_end_us[operations.collective[needing]] - operations.exit_at_us[needing]
         self._at_us = np.concatenate([work.begin_at_us.ravel(), rows.ready_at_us, rows.end_at_us, stop_at_us])

@@ -73,6 +73,12 @@ def number_rows(*columns: Array) -> Array:
     return number
 
 
+def members_of_each(groups: Array) -> list[Array]:
+    """The rows of each group that has any. Groups [2, 0, 2] give [1] and [0, 2]."""
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(order) else []
+
+
 def places_within(groups: Array, keys: Array) -> Array:
     """Each member's place in its group, by rising keys. Groups [0, 1, 0] with keys [9, 5, 2] give [1, 0, 0]."""
     order, index = np.lexsort((keys, groups)), np.arange(len(groups))

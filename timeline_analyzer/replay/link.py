@@ -8,7 +8,7 @@ import numpy as np
 
 from ..recording.collectives import SMALL_BYTES, Collectives
 from ..recording.columns import Array
-from ..recording.grouped import group_count, group_quantile
+from ..recording.grouped import group_count, group_quantile, members_of_each
 from ..recording.table import StepTable
 
 # The best rate is the one that this share of the bytes reached. A few spans are always recorded too short.
@@ -95,8 +95,7 @@ def _rows_of_each_link(table: StepTable) -> list[Array] | list[slice]:
     """Groups use different links, such as NVLink and a fabric. One rank's view shows only that rank's."""
     if not table.shows_work:
         return [slice(None)]
-    order = np.argsort(table.collectives.group, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(table.collectives.group[order])) + 1)
+    return members_of_each(table.collectives.group)
 
 
 def _gbit_s(us_per_byte: float) -> float | None:

@@ -48,8 +48,8 @@ class TransferModel:
         if Loss.CALLS in without:
             latency_us = latency_us * table.ends_a_step
             local_us = np.maximum(local_us - self._usual_local_us, 0)
-        if scenario.microbatches and table.work and table.work.pipeline:
-            more_calls = scenario.microbatches / table.work.pipeline.microbatches
+        if scenario.microbatches and table.pipeline:
+            more_calls = scenario.microbatches / table.pipeline.microbatches
             latency_us = latency_us * np.where(table.grows_with_hosts, 1, more_calls)
         row_us = wire_us + latency_us
         if Loss.COPIES not in without:

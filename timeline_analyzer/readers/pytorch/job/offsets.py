@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....recording.columns import Array, changes
-from ....recording.grouped import number_rows
+from ....recording.grouped import members_of_each, number_rows
 from .calls import Calls
 from .numbering import Numbered
 
@@ -23,11 +23,10 @@ def find_offsets(calls: Calls, collective: Array, is_sound: Array, traces: Seque
     is_first = changes(collective[rows])
     first, other = rows[is_first][np.cumsum(is_first) - 1][~is_first], rows[~is_first]
     pair = number_rows(calls.owner[first], calls.owner[other])
-    order = np.argsort(pair, kind="stable")
 
     neighbours: dict[int, list[tuple[float, int, int]]] = defaultdict(list)
     awaits_all = calls.awaits_all
-    for chosen in np.split(order, np.flatnonzero(np.diff(pair[order])) + 1) if len(order) else []:
+    for chosen in members_of_each(pair):
         one, two = int(calls.owner[first[chosen[0]]]), int(calls.owner[other[chosen[0]]])
         by_hosts_us = int(epoch_us[two] - epoch_us[one])
         distance_us, doubt_us = _distance_us(calls, awaits_all, first[chosen], other[chosen], by_hosts_us)

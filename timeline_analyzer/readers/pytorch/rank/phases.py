@@ -18,7 +18,7 @@ def phase_changes(spans: Spans) -> tuple[Array, Array]:
     So the loss counts as forward, and whatever lies between an update and the next forward pass counts as input.
     """
     named = spans.named
-    backward, updates = Intervals.of(*as_columns(spans.backward)), as_intervals(named["optimizer"])
+    backward, updates = spans.in_backward, as_intervals(named["optimizer"])
     # A closure's forward pass, if it has no mark, must not count as the update.
     hides_forward = (backward.within(updates.begin_us, updates.end_us) > 0) & (not named["forward"])
     is_in_backward = backward.within(updates.begin_us, updates.begin_us + 1) > 0
@@ -40,7 +40,7 @@ def phase_changes(spans: Spans) -> tuple[Array, Array]:
 
 def backward_passes(spans: Spans) -> Array:
     """When each one began. Between the nodes of one pass, the program runs no operator."""
-    backward = Intervals.of(*as_columns(spans.backward))
+    backward = spans.in_backward
     firsts = np.unique(np.append(0, _nodes_after_operators(spans, backward)[1]))
     begins_us: Array = backward.begin_us[firsts[: len(backward)]]
     return begins_us

@@ -52,7 +52,7 @@ def find_purposes(messages: Sequence[Message], called_us: Array, spans: Spans) -
     described = np.array([described_role(m.group.description if m.group else "") for m in messages], np.int8)
     changes_us, phases = phase_changes(spans)
     phase = phases[np.searchsorted(changes_us, called_us, "right") - 1]
-    in_node = Intervals.of(*as_columns(spans.backward)).holds(called_us)
+    in_node = spans.in_backward.holds(called_us)
     in_hook = (Intervals.of(*as_columns(spans.gradient)) | as_intervals(spans.named["hook"])).holds(called_us)
 
     in_layer = as_intervals(spans.named["tensor"]).holds(called_us) & (phase != OPTIMIZER)

@@ -106,6 +106,11 @@ class Spans:
         return [span for span in self.named["call"] if span.name.startswith(("c10d::send", "c10d::recv"))]
 
     @cached_property
+    def in_backward(self) -> Intervals:
+        """While a node of the backward pass runs."""
+        return Intervals.of(*as_columns(self.backward))
+
+    @cached_property
     def program_operators(self) -> Intervals:
         """Gloo's own threads run operators too, and those are left out."""
         callers = {span.thread for span in self.named["call"]}
