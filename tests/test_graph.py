@@ -10,10 +10,10 @@ from pytest import approx
 
 from timeline_analyzer.recording.collectives import Collectives, Group
 from timeline_analyzer.recording.intervals import Intervals
-from timeline_analyzer.recording.longest_paths import LongestPaths
 from timeline_analyzer.recording.steps import Steps
 from timeline_analyzer.recording.table import Cycle, StepTable
 from timeline_analyzer.recording.work import NEEDED, Operations, Pieces, Work
+from timeline_analyzer.replay.longest_paths import LongestPaths
 from timeline_analyzer.replay.model import Replay
 from timeline_analyzer.replay.scenario import Loss, Scenario
 

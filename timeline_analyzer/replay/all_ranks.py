@@ -6,11 +6,11 @@ import numpy as np
 
 from ..recording.collectives import queue_of_groups
 from ..recording.columns import Array
-from ..recording.graph import Graph, Lengths
 from ..recording.roles import PIPELINE
 from ..recording.table import StepTable
 from ..recording.work import Work
 from .fair_work import FairWork
+from .graph import Graph, Lengths
 from .scenario import Assumption, Loss, Scenario, without
 from .transfers import Transfers
 

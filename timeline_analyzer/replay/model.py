@@ -12,8 +12,8 @@ from ..recording.steps import find_pauses
 from ..recording.table import StepTable
 from ..recording.work import Work
 from .all_ranks import AllRanks
+from .inferred_rank import InferredRank
 from .link import fit_link
-from .one_view import OneView
 from .scenario import Assumption, Loss, Scenario, without
 from .transfers import TransferModel
 from .unseen import UnseenCost
@@ -43,7 +43,7 @@ class Replay:
         self._ranks = (
             AllRanks(table, table.ranks, hosts)
             if isinstance(table.ranks, Work)
-            else OneView(table, table.ranks, self.link)
+            else InferredRank(table, table.ranks, self.link)
         )
         self._replays: dict[tuple[Scenario, Assumption], Array] = {}
         self._runs: dict[tuple[Scenario, Assumption, bool], Array] = {}

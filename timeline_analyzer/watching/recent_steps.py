@@ -13,11 +13,11 @@ from ..diagnosis.level import Level
 from ..diagnosis.pricing import FEW_STEPS
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
+from ..readers.following import Window
 from ..readers.standstill import Standstill
 from ..recording.bursts import SMALLEST_FACTOR
 from ..recording.columns import Array
 from ..recording.steps import Steps
-from .window import Window
 
 # Slow steps at the end may be the start of a new level. Up to this many wait until that is known.
 _UNDECIDED_STEPS = 9

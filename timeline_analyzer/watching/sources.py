@@ -17,12 +17,12 @@ from ..hosts.samples import Sample, Samples, parse_samples
 from ..logs.facts import LogFacts
 from ..logs.files import short_names
 from ..logs.reader import GrowingLogs
+from ..readers.feeds import FileFeed, PartsFeed, TimelineFeed
+from ..readers.following import StepLogWindows, TimelineWindows, Window
 from ..readers.inputs import Inputs, find_inputs
 from ..readers.sources import PathLike
 from ..store.live import LIVE, STALE_S
 from ..streams import Pieces
-from .feeds import FileFeed, PartsFeed, TimelineFeed
-from .window import StepLogWindows, TimelineWindows, Window
 
 # Of each host, this many samples are held. That is ten minutes.
 _SAMPLES_OF_A_HOST, _MOST_SAMPLES, _LATEST_SAMPLE_BYTES = 600, 6_000, 8 << 20

@@ -18,13 +18,13 @@ from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.history.onsets import steps_hit
 from ..diagnosis.level import Level
 from ..hosts.load import HostLoad
+from ..readers.following import Window
 from ..readers.standstill import read_standstill
 from ..recording.levels import Change, LevelTracker
 from ..recording.steps import PHASES, Steps
 from .alarms import Alarms, FindingGroup, News
 from .recent_steps import Around, judge, may_be_rising
 from .sources import Source, TimelineSource
-from .window import Window
 
 # These speak of the few steps that are held, and not of the job.
 _OF_THE_WINDOW = (

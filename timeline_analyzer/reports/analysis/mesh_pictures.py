@@ -11,10 +11,10 @@ import numpy as np
 from ...analysis import Study
 from ...diagnosis.pricing import NOTE_SHARE
 from ...recording.columns import Array
-from ...recording.graph import PathPart
 from ...recording.intervals import Intervals
 from ...recording.table import StepTable
 from ...recording.work import Work
+from ...replay.graph import PathPart
 from ...replay.model import Replay
 from ..rendering.document import Picture
 from ..rendering.pictures import INK, PHASE_COLOURS, is_narrow, label

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .columns import Array, changes
+from ..recording.columns import Array, changes
 
 
 class LongestPaths:

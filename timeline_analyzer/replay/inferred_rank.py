@@ -35,7 +35,7 @@ class _Reading:
     last_share: Array
 
 
-class OneView:
+class InferredRank:
     def __init__(self, table: StepTable, last_rank: LastRank, link: Link) -> None:
         self._table, self._last_rank, self._link = table, last_rank, link
         self._readings: dict[Assumption, _Reading] = {}

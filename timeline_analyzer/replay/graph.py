@@ -19,11 +19,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .collectives import Collectives
-from .columns import Array, changes
-from .grouped import number_rows, running_max, running_sum
+from ..recording.collectives import Collectives
+from ..recording.columns import Array, changes
+from ..recording.grouped import number_rows, running_max, running_sum
+from ..recording.work import DOUBTFUL, INDEPENDENT, NOT_NEEDED, Work
 from .longest_paths import LongestPaths
-from .work import DOUBTFUL, INDEPENDENT, NOT_NEEDED, Work
 
 # One step's ends are the next one's beginnings. They are worked out again until they move by less than this share.
 _SETTLED_SHARE, _MOST_ROUNDS = 0.002, 4

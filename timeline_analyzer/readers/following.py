@@ -9,13 +9,13 @@ from itertools import islice
 import numpy as np
 
 from ..core.context import JobContext
-from ..readers.horovod.follower import Follower
-from ..readers.horovod.source import recording_of
-from ..readers.pytorch.step_logs import steps_in
 from ..recording.history import StepHistory
 from ..recording.recording import Recording
 from ..recording.steps import Steps
 from .feeds import FileFeed, PartsFeed, TimelineFeed
+from .horovod.follower import Follower
+from .horovod.source import recording_of
+from .pytorch.step_logs import steps_in
 
 # A window holds this many steps, or this long if that is more.
 _STEPS, _US = 60, 30_000_000
