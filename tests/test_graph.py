@@ -13,6 +13,7 @@ from timeline_analyzer.recording.intervals import Intervals
 from timeline_analyzer.recording.steps import Steps
 from timeline_analyzer.recording.table import Cycle, StepTable
 from timeline_analyzer.recording.work import NEEDED, Operations, Pieces, Work
+from timeline_analyzer.replay.graph import Events, Graph, Lengths, Programs
 from timeline_analyzer.replay.longest_paths import LongestPaths
 from timeline_analyzer.replay.model import Replay
 from timeline_analyzer.replay.scenario import Loss, Scenario
@@ -89,7 +90,9 @@ def replay_of(program):
     )
     steps = columns(Steps, STEPS, begin_us=np.append(0, step_ends[:-1]), end_us=step_ends)
     groups = [Group("", len(ranks), ranks) for ranks in GROUPS]
-    table = StepTable(steps, groups, collectives, work_of(parts, steps), Cycle(1000, "none"), None, np.zeros(STEPS))
+    table = StepTable(
+        steps, groups, collectives, Cycle(1000, "none"), None, np.zeros(STEPS), work=work_of(parts, steps)
+    )
     return Replay(table)
 
 
@@ -117,7 +120,7 @@ def test_a_faster_link_for_some_groups(program, groups):
 @given(program=PROGRAMS)
 def test_the_critical_path_runs_through_the_whole_step(program):
     replay = replay_of(program)
-    path = replay.all_ranks.graph.critical_path(1)
+    path = replay.all_ranks.critical_path(1)
     assert (path[0].from_us, path[-1].until_us) == (replay.table.steps.begin_us[1], replay.table.steps.end_us[1])
     assert [part.until_us for part in path[:-1]] == [part.from_us for part in path[1:]]
 
@@ -134,6 +137,27 @@ def test_a_rank_that_only_waits_in_another_group_costs_nothing():
     replay = replay_of([Call(1, 10, even), Call(2, 10, (0, 0, 100, 900)), Call(0, 10, even)])
     cures = [Scenario(without=frozenset({Loss.LATE_RANKS}), ranks=frozenset({rank})) for rank in RANKS]
     assert list(map(replay.saved_ms, cures)) == approx([0, 0, 0, 0.8])
+
+
+@given(calls=st.lists(st.tuples(TIMES, TIMES, st.booleans()), min_size=1, max_size=12))
+def test_collectives_that_nobody_waits_for_still_take_the_link(calls):
+    """Each call has its rank's work before it, its time on the link, and whether the rank then waits for it."""
+    now, link_free, since_stop = 0, 0, 0
+    call_us, after, needed = [], [], []
+    for number, (work_us, link_us, waits) in enumerate(calls):
+        now, since_stop = now + work_us, since_stop + work_us
+        link_free = max(now, link_free) + link_us
+        call_us.append(since_stop)
+        after.append(len(needed) - 1)
+        if waits:
+            now, since_stop = link_free, 0
+            needed.append(number)
+
+    stops = columns(Events, len(needed) + 1, after=range(-1, len(needed)), collective=[*needed, -1])
+    called = columns(Events, len(calls), after=after, collective=range(len(calls)))
+    graph = Graph(Programs(np.zeros((1, 1)), called, stops), columns(Collectives, len(calls)), called.cell)
+    lengths = Lengths(np.array(call_us), np.array([0] * len(needed) + [since_stop]), np.array(calls)[:, 1])
+    assert graph.step_lengths_us(lengths).tolist() == [now]
 
 
 def test_a_circle_of_edges_is_cut_before_its_earliest_node():

@@ -46,16 +46,15 @@ class StepTable:
     steps: Steps  # the measured ones
     groups: Sequence[Group]
     collectives: Collectives  # of all ranks
-    ranks: Work | LastRank  # all that is known of the ranks' own time
     cycle: Cycle
     rank_delays: RankDelays | None  # None where the source does not name the ranks
     late_input_us: Array  # for each step: a usual rank's GPU waited this long for input and collectives at once
     gathers_weights: bool = False  # as under FSDP: an allgather's output keeps its size when ranks are added
     lacks_ranks: bool = False  # the source has a file for each rank, and some are missing
 
-    @property
-    def work(self) -> Work | None:
-        return self.ranks if isinstance(self.ranks, Work) else None
+    # A source gives the ranks' own time in one of these.
+    work: Work | None = None
+    last_rank: LastRank | None = None
 
     @property
     def shows_work(self) -> bool:
@@ -152,7 +151,6 @@ class StepTable:
         collectives = self.collectives[kept]
         collectives.step = index[collectives.step]
         new_row = np.cumsum(kept, dtype=np.int32) - 1
-        ranks = self.ranks.of_steps(chosen, new_row) if isinstance(self.ranks, Work) else self.ranks[kept]
         delays = self.rank_delays
         if delays is not None and len(delays):
             delays = delays[chosen[delays.step]]
@@ -161,7 +159,8 @@ class StepTable:
             self,
             steps=self.steps[chosen],
             collectives=collectives,
-            ranks=ranks,
+            work=self.work and self.work.of_steps(chosen, new_row),
+            last_rank=self.last_rank and self.last_rank[kept],
             rank_delays=delays,
             late_input_us=self.late_input_us[chosen],
         )

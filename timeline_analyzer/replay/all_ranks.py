@@ -1,17 +1,21 @@
-"""Replays a recording that has each rank's own work."""
+"""Gives the graph its lengths where the recording has each rank's own work."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
 from ..recording.collectives import queue_of_groups
 from ..recording.columns import Array
+from ..recording.grouped import number_rows
 from ..recording.roles import PIPELINE
 from ..recording.table import StepTable
 from ..recording.work import Work
 from .fair_work import FairWork
-from .graph import Graph, Lengths
+from .graph import Graph, Lengths, PathPart
 from .scenario import Assumption, Loss, Scenario, without
+from .traced_programs import TracedPrograms
 from .transfers import Transfers
 
 
@@ -19,17 +23,20 @@ class AllRanks:
     def __init__(self, table: StepTable, work: Work, hosts: int | None) -> None:
         self._work, rows = work, table.collectives
         self._hosts, self._replicas = hosts or int(rows.ranks.max()), table.replicas
-        self.graph = Graph(work, rows, queue_of_groups(table.groups)[rows.group])
+        self._link_us = rows.link_us
+        queue = number_rows(queue_of_groups(table.groups)[rows.group], rows.step)
+        self._traced = TracedPrograms(work, rows, queue)
+        self._graph = Graph(self._traced.programs, rows, queue)
         self.fair = FairWork(work)
         is_between_stages = np.array([group.role == PIPELINE and group.is_one_way for group in table.groups])
         self._is_between_stages = is_between_stages[rows.group]
 
     def differs_under(self, assumption: Assumption) -> bool:
         """Only a wait can be in doubt here, since every rank's own time is measured."""
-        return assumption is Assumption.FROM_LINK and self.graph.has_doubts
+        return assumption is Assumption.FROM_LINK and self._traced.has_doubts
 
     def step_lengths_us(self, scenario: Scenario, assumption: Assumption, transfers: Transfers) -> Array:
-        length_us = self.graph.step_lengths_us(self._lengths(scenario, assumption, transfers.row_us))
+        length_us = self._graph.step_lengths_us(self._lengths(scenario, assumption, transfers.row_us))
         pipeline = self._work.pipeline
         if scenario.microbatches and pipeline:
             # Filling and draining the pipeline takes one micro-batch's way through the other stages.
@@ -40,9 +47,14 @@ class AllRanks:
     def bubble_us(self, scenario: Scenario, assumption: Assumption, transfers: Transfers) -> Array:
         """How much longer each step is than it would be if no stage waited for another. Sends take no time in both."""
         lengths = self._lengths(scenario, assumption, transfers.row_us * ~self._is_between_stages)
-        apart_us = self.graph.step_lengths_without_us(lengths, self._is_between_stages)
-        bubble_us: Array = np.maximum(self.graph.step_lengths_us(lengths) - apart_us, 0)
+        is_free = lengths.is_free | self._is_between_stages[self._traced.needed]
+        apart_us = self._graph.lengths_from_one_start_us(replace(lengths, is_free=is_free))
+        bubble_us: Array = np.maximum(self._graph.step_lengths_us(lengths) - apart_us, 0)
         return bubble_us
+
+    def critical_path(self, step: int) -> list[PathPart]:
+        """Of a step as it was recorded."""
+        return self._graph.critical_path(self._traced.lengths(self._work.pieces.own_us, self._link_us), step)
 
     def lost_us(self) -> tuple[Array, Array]:
         """For each rank and step: the work that it has beyond a fair share, and its wait for others."""
@@ -52,9 +64,9 @@ class AllRanks:
 
     def idle_us(self, scenario: Scenario) -> Array:
         """For each step, how long even its busiest rank would wait, if no collective took any time."""
-        lengths = Lengths(self.fair.pieces_us(scenario), np.zeros(len(self._is_between_stages)))
-        longest_us = self._work.per_cell(lengths.piece_us).max(axis=0)
-        idle_us: Array = np.maximum(self.graph.step_lengths_us(lengths) - longest_us, 0)
+        piece_us = self.fair.pieces_us(scenario)
+        length_us = self._graph.step_lengths_us(self._traced.lengths(piece_us, np.zeros(len(self._link_us))))
+        idle_us: Array = np.maximum(length_us - self._work.per_cell(piece_us).max(axis=0), 0)
         return idle_us
 
     def _wider_spread_us(self, scenario: Scenario) -> float:
@@ -80,4 +92,4 @@ class AllRanks:
         if Loss.BUCKETS in scenario.without:
             # In small buckets, the gradients leave as they come. Only the largest one cannot be split.
             ahead_us = np.minimum(operations.filling_us, row_us[operations.collective] * (1 - operations.largest_share))
-        return Lengths(self.fair.pieces_us(scenario), row_us, ahead_us, assumption is Assumption.FROM_LINK)
+        return self._traced.lengths(self.fair.pieces_us(scenario), row_us, ahead_us, assumption is Assumption.FROM_LINK)

@@ -1,7 +1,7 @@
-"""Who waits for whom: how all ranks' work and all collectives depend on each other.
+"""Who waits for whom: how all ranks' work and all collectives depend on each other. Every replay runs through this.
 
 A rank works, calls a collective, works on, and at some point needs the result. A collective is ready when its last
-rank has called it. It ends after the one before it in its group. A send and its receive are a collective of two.
+rank has called it. It ends after the one before it in its queue. A send and its receive are a collective of two.
 
     rank 0    begin --work--> call --work--> need --work--> end of step
                                 \\             ^
@@ -20,9 +20,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..recording.collectives import Collectives
-from ..recording.columns import Array, changes
-from ..recording.grouped import number_rows, running_max, running_sum
-from ..recording.work import DOUBTFUL, INDEPENDENT, NOT_NEEDED, Work
+from ..recording.columns import Array, Columns, changes
 from .longest_paths import LongestPaths
 
 # One step's ends are the next one's beginnings. They are worked out again until they move by less than this share.
@@ -30,14 +28,42 @@ _SETTLED_SHARE, _MOST_ROUNDS = 0.002, 4
 _NEVER_US = -1e15
 
 
+@dataclass
+class Events(Columns):
+    """A cell is one rank in one step. A stop is a point at which it needs a result, or the end of its step."""
+
+    cell: Array  # an index into a table with a row for each rank, and a column for each step
+    after: Array  # the stop before it in its cell, or -1
+    collective: Array  # -1 for the end of a step
+    at_us: Array  # as it was recorded
+
+
+@dataclass(frozen=True)
+class Programs:
+    """What each rank does, and in which order."""
+
+    begin_at_us: Array  # of each cell
+    calls: Events
+    stops: Events  # the needs come first, and then the end of each cell
+
+    @property
+    def needs(self) -> Events:
+        return self.stops[: len(self.stops) - self.begin_at_us.size]
+
+    @property
+    def end_at_us(self) -> Array:
+        return self.stops.at_us[-self.begin_at_us.size :].reshape(self.begin_at_us.shape)
+
+
 @dataclass(frozen=True)
 class Lengths:
     """What each part takes in one replay."""
 
-    piece_us: Array  # for each piece of work
+    call_us: Array  # for each call: its rank's own time since the stop before it, or since its step began
+    stop_us: Array  # the same for each stop
     collective_us: Array
-    ahead_us: Array | float = 0  # for each operation: its transfer can begin this long before it is ready
-    keeps_doubtful_waits: bool = False  # they take their recorded time, even if the result comes sooner
+    lead_us: Array | float = 0  # for each need: its rank goes on this long before the collective ends
+    is_free: Array | bool = False  # for each need: its rank does not wait for the collective at all
 
 
 @dataclass(frozen=True)
@@ -51,48 +77,58 @@ class PathPart:
 
 
 class Graph:
-    """The nodes are the cells' beginnings, the collectives' ready times, their ends, and then the stops.
+    """The nodes are the cells' beginnings, the stops, and the ready time and the end of each needed collective.
 
-    A stop is a point at which a rank needs a result, or the end of its step.
+    A collective that no rank needs gets no node. Its calls lead straight to the next needed one of its queue,
+    with all transfers that are left until then. Here only the third is needed, and it ends at 210:
+
+        called at        100   120   200
+        transfer          50    40    10
+        transfers left   100    50    10
+        sum              200   170   210
+
+    So a step of a thousand gradients and one wait is as few levels deep as a step of one.
     """
 
-    def __init__(self, work: Work, rows: Collectives, queue: Array) -> None:
-        """`queue` is equal for collectives that run one after the other."""
-        self._work, self._rows, operations = work, rows, work.operations
-        cells, needing = work.begin_at_us.size, np.flatnonzero(operations.need != NOT_NEEDED)
-        ready, end, first_stop = cells, cells + len(rows), cells + 2 * len(rows)
-        self._needing, self._last_stops = needing, first_stop + len(needing) + np.arange(cells)
+    def __init__(self, programs: Programs, rows: Collectives, queue: Array) -> None:
+        """`queue` is equal for collectives that run one after the other, within one step."""
+        self._programs, calls, stops, needs = programs, programs.calls, programs.stops, programs.needs
+        cells = programs.begin_at_us.size
+        self._order = np.argsort(queue, kind="stable")
+        place = np.empty(len(rows), np.int64)  # in that order
+        place[self._order] = np.arange(len(rows))
+        is_needed = np.zeros(len(rows), bool)
+        is_needed[place[needs.collective]] = True
+        self._needed = np.flatnonzero(is_needed)
 
-        # Each call and each stop counts from the stop before it, or else from the beginning of its rank's step.
-        stop_cell = np.append(operations.cell[needing], np.arange(cells))
-        stop_at_us = np.append(operations.needed_at_us[needing], work.end_at_us.ravel())
-        before, calls_before = _events_before(work, needing, stop_cell, stop_at_us)
-        event_cell = np.append(operations.cell, stop_cell)
-        self._from_point = np.where(before < 0, event_cell, cells + before)
-        self._stop_piece = calls_before + stop_cell
-        self._stop_share = self._shares_of_pieces()
+        first_ready = cells + len(stops)
+        first_end, nowhere = first_ready + len(self._needed), first_ready + 2 * len(self._needed)
+        needed_rows, number = self._order[self._needed], np.cumsum(is_needed) - is_needed
+        self._follows = np.flatnonzero(~changes(queue[needed_rows]))
 
-        self._owner = event_cell // work.begin_at_us.shape[1]
-        self._previous, self._next, recorded_end_us = _queues(rows, queue)
-        self._early_us = recorded_end_us[operations.collective[needing]] - operations.exit_at_us[needing]
-        self._at_us = np.concatenate([work.begin_at_us.ravel(), rows.ready_at_us, rows.end_at_us, stop_at_us])
-        from_node = np.where(before < 0, event_cell, first_stop + before)
-        stops, needed = first_stop + np.arange(len(stop_cell)), operations.collective[needing]
-        every = np.arange(len(rows))
+        called = place[calls.collective]
+        next_needed = number[called]
+        leads_on = np.append(queue[needed_rows], -1)[next_needed] == queue[calls.collective]
+        call_target = np.where(is_needed[called], first_ready + next_needed, first_end + next_needed)
+        self._left_from = called
+        self._left_until = np.where(is_needed[called] | ~leads_on, called, np.append(self._needed, 0)[next_needed] + 1)
+
+        every, of_need = np.arange(len(self._needed)), number[place[needs.collective]]
+        need_nodes = cells + np.arange(len(needs))
         edges = [
-            (from_node, np.append(ready + operations.collective, stops)),
-            (ready + every, end + every),
-            (end + self._previous, end + self._next),
-            (end + needed, stops[: len(needing)]),
-            (ready + needed, stops[: len(needing)]),
+            (_counted_from(calls, cells), np.where(leads_on, call_target, nowhere)),
+            (_counted_from(stops, cells), cells + np.arange(len(stops))),
+            (first_ready + every, first_end + every),
+            (first_end + self._follows - 1, first_end + self._follows),
+            (first_end + of_need, need_nodes),
+            (first_ready + of_need, need_nodes),
         ]
         self._source, self._target = (np.concatenate(nodes) for nodes in zip(*edges, strict=True))
+        recorded = [rows.ready_at_us[needed_rows], rows.end_at_us[needed_rows], [np.iinfo(np.int64).max]]
+        self._at_us = np.concatenate([programs.begin_at_us.ravel(), stops.at_us, *recorded])
         self._paths = LongestPaths(self._source, self._target, self._at_us)
-
-        own_us = self._work_us(work.pieces.own_us)[len(operations) :]
-        self._waited_us = np.maximum(stop_at_us - self._at_us[from_node[len(operations) :]] - own_us, 0)
-        self._stop_need = np.append(operations.need[needing], np.full(cells, NOT_NEEDED))
-        self.has_doubts = bool((self._stop_need == DOUBTFUL).any())
+        self._last_stops = (first_ready - cells + np.arange(cells)).reshape(programs.begin_at_us.shape)
+        self._first_end = first_end
 
     def step_lengths_us(self, lengths: Lengths) -> Array:
         """From the last rank's beginning of each step to the last rank's end.
@@ -100,100 +136,65 @@ class Graph:
         Ranks need not begin together: a pipeline's last stage is done first. If a change moves a rank's end against
         the others', its next beginning moves too. The last step stands in for the one before the first.
         """
-        edge_us, work = self._edges_us(lengths), self._work
-        recorded_begin_us, recorded_end_us = (at_us - at_us.max(axis=0) for at_us in (work.begin_at_us, work.end_at_us))
+        edge_us = self._edges_us(lengths)
+        recorded_begin_us = _before_the_last(self._programs.begin_at_us)
+        recorded_end_us = _before_the_last(self._programs.end_at_us)
         begin_us = recorded_begin_us
         for _ in range(_MOST_ROUNDS):
-            end_us = self._ends_us(edge_us, begin_us)
+            end_us = self._paths.times_us(edge_us, begin_us.ravel())[self._last_stops]
             length_us: Array = end_us.max(axis=0)
             moved_us = recorded_begin_us + np.roll(end_us - length_us - recorded_end_us, 1, axis=1)
-            before_us, begin_us = begin_us, moved_us - moved_us.max(axis=0)
+            before_us, begin_us = begin_us, _before_the_last(moved_us)
             if np.abs(begin_us - before_us).max() <= _SETTLED_SHARE * length_us.mean():
                 break
         return length_us
 
-    def step_lengths_without_us(self, lengths: Lengths, is_cut: Array) -> Array:
-        """The same if all ranks began together, and none needed the collectives for which `is_cut` is set."""
-        edge_us = self._edges_us(lengths, is_cut)
-        length_us: Array = self._ends_us(edge_us, np.zeros(self._work.begin_at_us.shape)).max(axis=0)
+    def lengths_from_one_start_us(self, lengths: Lengths) -> Array:
+        """Each step's length if all ranks began it together."""
+        times_us = self._paths.times_us(self._edges_us(lengths), np.zeros(self._last_stops.size))
+        length_us: Array = times_us[self._last_stops].max(axis=0)
         return length_us
 
-    def critical_path(self, step: int) -> list[PathPart]:
-        """Of a step as it was recorded."""
-        work, operations = self._work, self._work.operations
-        edge_us = self._edges_us(Lengths(work.pieces.own_us, self._rows.link_us))
-        times_us = self._paths.times_us(edge_us, (work.begin_at_us - work.begin_at_us.max(axis=0)).ravel())
-        last_stops = self._last_stops.reshape(work.begin_at_us.shape)[:, step]
-        owner = int(times_us[last_stops].argmax())
+    def critical_path(self, lengths: Lengths, step: int) -> list[PathPart]:
+        programs, edge_us = self._programs, self._edges_us(lengths)
+        times_us = self._paths.times_us(edge_us, _before_the_last(programs.begin_at_us).ravel())
+        events = Events.join([programs.calls, programs.stops])
+        owner = int(times_us[self._last_stops[:, step]].argmax())
         parts = []
-        for edge in self._paths.path_to(int(last_stops[owner]), edge_us, times_us)[::-1]:
-            is_work = edge < len(self._owner)
-            owner = int(self._owner[edge]) if is_work else owner
-            until_us = operations.ready_at_us[edge] if edge < len(operations) else self._at_us[self._target[edge]]
-            parts.append(PathPart(owner, int(self._at_us[self._source[edge]]), int(until_us), not is_work))
+        for edge in reversed(self._paths.path_to(int(self._last_stops[owner, step]), edge_us, times_us)):
+            from_us, until_us = (int(self._at_us[nodes[edge]]) for nodes in (self._source, self._target))
+            if edge >= len(events):
+                parts.append(PathPart(owner, from_us, until_us, is_transfer=True))
+                continue
+            worked_until_us = int(events.at_us[edge])
+            if self._target[edge] >= self._first_end:
+                parts.append(PathPart(owner, worked_until_us, until_us, is_transfer=True))
+            owner = int(events.cell[edge]) // programs.begin_at_us.shape[1]
+            parts.append(PathPart(owner, from_us, worked_until_us, is_transfer=False))
         return parts[::-1]
 
-    def _ends_us(self, edge_us: Array, begin_us: Array) -> Array:
-        return self._paths.times_us(edge_us, begin_us.ravel())[self._last_stops].reshape(begin_us.shape)
-
-    def _edges_us(self, lengths: Lengths, is_cut: Array | None = None) -> Array:
-        operations, collective_us = self._work.operations, lengths.collective_us
-        work_us = self._work_us(lengths.piece_us)
-        work_us[: len(operations)] -= lengths.ahead_us
-        is_independent = self._stop_need == INDEPENDENT
-        keeps_wait = is_independent | ((self._stop_need == DOUBTFUL) & lengths.keeps_doubtful_waits)
-        work_us[len(operations) :] += self._waited_us * keeps_wait
-
-        # A rank that left a transfer before its end keeps that lead, as a share of the transfer's time.
-        needed = operations.collective[self._needing]
-        factor = collective_us[needed] / np.maximum(self._rows.link_us[needed], 1e-3)
-        is_free = is_independent[: len(needed)] | (is_cut[needed] if is_cut is not None else False)
-        from_end_us = np.where(is_free, _NEVER_US, -self._early_us * np.minimum(factor, 1))
-        from_ready_us = np.where(is_free, _NEVER_US, 0)
-        return np.concatenate([work_us, collective_us, collective_us[self._next], from_end_us, from_ready_us])
-
-    def _work_us(self, piece_us: Array) -> Array:
-        """For each call, and then for each stop: its rank's own work since the stop before it."""
-        work, operations = self._work, self._work.operations
-        clock_us = np.append(0, np.cumsum(piece_us, dtype=np.float64))  # it runs through all cells in turn
-        begins_us = clock_us[:-1][changes(work.cell_of_piece)]
-        calls_us = clock_us[np.arange(len(operations)) + operations.cell + 1]
-        stops_us = clock_us[self._stop_piece] + self._stop_share * piece_us[self._stop_piece]
-        work_us: Array = np.append(calls_us, stops_us) - np.append(begins_us, stops_us)[self._from_point]
-        return work_us
-
-    def _shares_of_pieces(self) -> Array:
-        """How far into its piece each stop lies."""
-        work, needing = self._work, self._needing
-        clock_us = np.append(0, np.cumsum(work.pieces.own_us, dtype=np.float64))
-        stop_us = clock_us[needing + work.operations.cell[needing] + 1] + work.operations.overlap_us[needing]
-        piece = self._stop_piece[: len(needing)]
-        share = (stop_us - clock_us[piece]) / np.maximum(work.pieces.own_us[piece], 1e-3)
-        return np.append(np.clip(share, 0, 1), np.ones(work.begin_at_us.size))
+    def _edges_us(self, lengths: Lengths) -> Array:
+        before_us = np.append(0, np.cumsum(lengths.collective_us[self._order], dtype=np.float64))
+        ended_us = before_us[self._needed + 1]
+        is_free = np.broadcast_to(lengths.is_free, len(self._programs.needs))
+        return np.concatenate(
+            [
+                lengths.call_us + (before_us[self._left_until] - before_us[self._left_from]),
+                lengths.stop_us,
+                ended_us - before_us[self._needed],
+                ended_us[self._follows] - ended_us[self._follows - 1],
+                np.where(is_free, _NEVER_US, -lengths.lead_us),
+                np.where(is_free, _NEVER_US, 0),
+            ]
+        )
 
 
-def _events_before(work: Work, needing: Array, stop_cell: Array, stop_at_us: Array) -> tuple[Array, Array]:
-    """For each call and then each stop, the stop before it in its cell, or -1. For each stop, the calls before it."""
-    operations, calls = work.operations, len(work.operations)
-    cell, at_us = np.append(operations.cell, stop_cell), np.append(operations.ready_at_us, stop_at_us)
-    # Within one microsecond, a stop follows its own call, and comes before later calls.
-    turn = np.concatenate([2 * np.arange(calls), 2 * needing + 1, np.full(work.begin_at_us.size, 2 * calls)])
-    order = np.lexsort((turn, at_us, cell))
-    is_stop = order >= calls
-    latest = np.append(-1, np.maximum.accumulate(np.where(is_stop, np.arange(len(order)), -1))[:-1])
-    before, calls_before = np.zeros((2, len(order)), np.int64)
-    before[order] = np.where((latest >= 0) & (cell[order[latest]] == cell[order]), order[latest] - calls, -1)
-    calls_before[order] = np.cumsum(~is_stop)
-    return before, calls_before[calls:]
+def _counted_from(events: Events, cells: int) -> Array:
+    """The node of the stop before each event, or else of its cell's beginning."""
+    return np.where(events.after < 0, events.cell, cells + events.after)
 
 
-def _queues(rows: Collectives, queue: Array) -> tuple[Array, Array, Array]:
-    """The pairs of collectives that follow each other. Then each one's end, had they run strictly in turn."""
-    queue = number_rows(queue, rows.step)
-    order = np.argsort(queue, kind="stable")
-    queue, link_us, origin_us = queue[order], rows.link_us[order].astype(np.float64), rows.ready_at_us.min()
-    so_far_us = running_sum(queue, link_us)
-    end_us = np.zeros(len(rows))
-    end_us[order] = so_far_us + running_max(queue, rows.ready_at_us[order] - origin_us - so_far_us + link_us)
-    follows = ~changes(queue)[1:]
-    return order[:-1][follows], order[1:][follows], end_us + origin_us
+def _before_the_last(at_us: Array) -> Array:
+    """Each rank's time in each step, against that of the last rank."""
+    before_us: Array = at_us - at_us.max(axis=0)
+    return before_us

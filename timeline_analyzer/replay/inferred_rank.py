@@ -1,6 +1,6 @@
-"""Replays a recording that has one rank's view, in which only the last rank's arrivals are known.
+"""Gives the graph its lengths where the recording has one rank's view, and only the last arrivals are known.
 
-The program runs one segment after the other. Each ends when its collectives have, and they run in turn.
+The graph then has a single rank, which stands for whichever rank came last. So its size does not grow with the job's.
 """
 
 from __future__ import annotations
@@ -11,11 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from ..recording.collectives import PROBABLY_GOES_ON, PROBABLY_WAITS, WAITS
-from ..recording.columns import Array, zeros
+from ..recording.columns import Array, changes, zeros
 from ..recording.intervals import Intervals
 from ..recording.last_rank import LastRank
 from ..recording.segments import Segments
 from ..recording.table import DEFAULT_CYCLE_US, StepTable
+from .graph import Events, Graph, Lengths, Programs
 from .link import Link
 from .scenario import Assumption, Loss, Scenario
 from .transfers import Transfers
@@ -28,6 +29,7 @@ class _Reading:
     """The recording under one assumption, with a value for each collective."""
 
     segments: Segments
+    graph: Graph
     ready_us: Array  # since its segment began
     notice_us: Array  # from the last rank's arrival until the library sees it, if nothing else is running
     late_us: Array
@@ -39,6 +41,7 @@ class InferredRank:
     def __init__(self, table: StepTable, last_rank: LastRank, link: Link) -> None:
         self._table, self._last_rank, self._link = table, last_rank, link
         self._readings: dict[Assumption, _Reading] = {}
+        self._graphs: dict[bytes, tuple[Segments, Graph]] = {}  # the assumptions mostly agree on the waits
 
     def differs_under(self, assumption: Assumption) -> bool:
         return assumption is not Assumption.LIKELY
@@ -55,12 +58,22 @@ class InferredRank:
         ready_us += notice_us if transfers.has_gradients else notice_us * ~rows.is_gradient
         if Loss.SLOW_PEER not in scenario.without and self._peer_lag_us is not None:
             ready_us += self._peer_lag_us
-        lengths_us = _segment_lengths_us(reading.segments, ready_us, transfers.row_us, reading.last_share)
-        return np.bincount(reading.segments.step, lengths_us)
+        # Of a fused collective, only a share must wait for its last tensor. On an idle link the rest goes ahead.
+        ready_us -= (1 - reading.last_share) * transfers.row_us
+        stops = len(reading.segments.step) + len(self._table.steps)
+        return reading.graph.step_lengths_us(Lengths(np.maximum(ready_us, 0), zeros(stops), transfers.row_us))
+
+    def _graph(self, waits: Array) -> tuple[Segments, Graph]:
+        """The library runs one collective at a time, whatever its group. So each step has one queue."""
+        key, rows, steps = np.packbits(waits).tobytes(), self._table.collectives, self._table.steps
+        if key not in self._graphs:
+            segments = Segments.cut(waits, rows.step, rows.end_at_us, steps)
+            self._graphs[key] = segments, Graph(_programs(self._table, segments), rows, queue=rows.step)
+        return self._graphs[key]
 
     def _read(self, assumption: Assumption) -> _Reading:
         table, rows, last_rank = self._table, self._table.collectives, self._last_rank
-        segments = Segments.cut(rows.waits >= _LEAST_WAIT[assumption], rows.step, rows.end_at_us, table.steps)
+        segments, graph = self._graph(rows.waits >= _LEAST_WAIT[assumption])
         begin_us = segments.begin_us[segments.of_row]
         ready_at_us, late_us, held_up_us = rows.ready_at_us, last_rank.late_us, last_rank.held_up_us
         last_share = rows.last_share
@@ -75,7 +88,8 @@ class InferredRank:
             ready_at_us, late_us = last_rank.latest_ready_at_us, last_rank.most_late_us
             held_up_us, last_share = zeros(len(rows)), np.ones(len(rows), np.float32)
         ready_us = np.maximum(ready_at_us - begin_us, 0).astype(np.float32)
-        return _Reading(segments, ready_us, _recorded_notice_us(table, ready_at_us), late_us, held_up_us, last_share)
+        notice_us = _recorded_notice_us(table, ready_at_us)
+        return _Reading(segments, graph, ready_us, notice_us, late_us, held_up_us, last_share)
 
     @cached_property
     def _peer_lag_us(self) -> Array | None:
@@ -100,6 +114,16 @@ class InferredRank:
         return notice_us
 
 
+def _programs(table: StepTable, segments: Segments) -> Programs:
+    """The program needs the last collective of each segment, and its step ends with the last of those."""
+    rows, steps = table.collectives, table.steps
+    after = np.where(changes(segments.step), -1, np.arange(len(segments.step)) - 1)
+    needs = Events(segments.step, after, segments.last_row, segments.end_us)
+    ends = Events(np.arange(len(steps)), np.flatnonzero(segments.place == 0), np.full(len(steps), -1), steps.end_us)
+    calls = Events(rows.step, after[segments.of_row], np.arange(len(rows)), rows.ready_at_us)
+    return Programs(steps.begin_us[None, :], calls, Events.join([needs, ends]))
+
+
 def _recorded_notice_us(table: StepTable, ready_at_us: Array) -> Array:
     """A tensor that came during a collective would have met the cycle at any point: halfway, on average."""
     collectives, cycle = table.collectives, table.cycle
@@ -108,24 +132,6 @@ def _recorded_notice_us(table: StepTable, ready_at_us: Array) -> Array:
     longest_us = np.where((ready_at_us < free_at_us) & came_next, cycle.length_us / 2, cycle.longest_wait_us)
     notice_us: Array = np.clip(collectives.noticed_at_us - ready_at_us, 0, longest_us).astype(np.float32)
     return notice_us
-
-
-def _segment_lengths_us(segments: Segments, ready_us: Array, work_us: Array, last_share: Array) -> Array:
-    """From the last time that the link stood idle, it works without a break.
-
-    So a segment ends at the latest of these times: a collective's ready time, plus all work from there on.
-
-        ready at    100   120   200
-        work         50    40    10
-        work left   100    50    10
-        sum         200   170   210   The segment takes 210.
-
-    Of a fused collective, only `last_share` must wait for its last tensor. On an idle link the rest goes ahead.
-    """
-    work_so_far_us = np.cumsum(work_us, dtype=np.float64)
-    latest_start_us = np.maximum.reduceat(ready_us + last_share * work_us - work_so_far_us, segments.first_row)
-    until_end_us = work_so_far_us[segments.last_row]
-    return np.maximum(latest_start_us + until_end_us, np.diff(until_end_us, prepend=0))
 
 
 def _wait_for_cycle_us(segments: Segments, ready_us: Array, work_us: Array, cycle_us: float) -> Array:

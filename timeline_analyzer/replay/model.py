@@ -10,10 +10,9 @@ import numpy as np
 from ..recording.columns import Array
 from ..recording.steps import find_pauses
 from ..recording.table import StepTable
-from ..recording.work import Work
 from .all_ranks import AllRanks
 from .inferred_rank import InferredRank
-from .link import fit_link
+from .link import Link, fit_link
 from .scenario import Assumption, Loss, Scenario, without
 from .transfers import TransferModel
 from .unseen import UnseenCost
@@ -32,6 +31,13 @@ class Estimate:
     high_ms: float
 
 
+def _ranks_of(table: StepTable, link: Link, hosts: int | None) -> AllRanks | InferredRank:
+    if table.work:
+        return AllRanks(table, table.work, hosts)
+    assert table.last_rank
+    return InferredRank(table, table.last_rank, link)
+
+
 class Replay:
     """Every result is a difference from the unchanged replay, so what the model leaves out stays as measured."""
 
@@ -40,11 +46,7 @@ class Replay:
         self.table, self.hosts, self.unseen = table, hosts, unseen or UnseenCost()
         self.link = fit_link(table, hosts or 2)
         self._transfers = TransferModel(table, self.link, hosts)
-        self._ranks = (
-            AllRanks(table, table.ranks, hosts)
-            if isinstance(table.ranks, Work)
-            else InferredRank(table, table.ranks, self.link)
-        )
+        self._ranks = _ranks_of(table, self.link, hosts)
         self._replays: dict[tuple[Scenario, Assumption], Array] = {}
         self._runs: dict[tuple[Scenario, Assumption, bool], Array] = {}
 

@@ -81,7 +81,7 @@ def _label_the_mesh(axes: Axes, mesh: Mesh, longest: int) -> None:
 def step_across_ranks(name: str, title: str, replay: Replay, step: int) -> Picture:
     work = replay.table.work
     assert work and replay.all_ranks
-    path = replay.all_ranks.graph.critical_path(step)
+    path = replay.all_ranks.critical_path(step)
     lanes = _choose_lanes(work, path)
     caption = "The line is the critical path. Only a gain on that path shortens the step."
     if len(lanes) < len(work.ranks):

@@ -49,8 +49,8 @@ _UNPROVED = "This is uncertain: the ranks may only finish a slow transfer at dif
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay = evidence.replay
-    last_rank = replay.table.ranks if replay else None
-    if replay is None or not isinstance(last_rank, LastRank) or not last_rank.most_late_us.any():
+    last_rank = replay.table.last_rank if replay else None
+    if replay is None or last_rank is None or not last_rank.most_late_us.any():
         return
     cost = replay.saving(ON_TIME)
     if is_large(cost.ms, replay):

@@ -10,7 +10,6 @@ from ....core.finding_ids import FindingId
 from ....core.units import format_bytes, format_gbit_s, format_ms, format_names, format_ranks
 from ....recording.collective_kinds import ALLGATHER, OPERATIONS
 from ....recording.collectives import PROBABLY_WAITS, WAITS
-from ....recording.last_rank import LastRank
 from ....recording.table import StepTable
 from ....replay.model import Estimate, Replay
 from ....replay.scenario import Loss, Scenario, without
@@ -141,8 +140,8 @@ def _what_costs(table: StepTable, replay: Replay) -> Iterator[str]:
         f"transfers take {format_ms(table.transfers_ms)} per step, "
         f"and the program waits for {format_ms(table.exposed_ms)} of that"
     )
-    if isinstance(table.ranks, LastRank):
-        exit_ms = table.per_step_ms(table.ranks.held_up_us[table.segments().first_row])
+    if table.last_rank:
+        exit_ms = table.per_step_ms(table.last_rank.held_up_us[table.segments().first_row])
         if is_large(exit_ms, replay):
             yield f"other ranks finish these transfers after rank 0, and waiting for them adds {format_ms(exit_ms)}"
     if replay.link.follows_size:

@@ -57,7 +57,7 @@ def tabulate(trace: Trace, division: Division, calls: Calls, cycle: Cycle) -> St
         steps=steps,
         groups=groups,
         collectives=collectives,
-        ranks=last_ranks.finish(LastRank),
+        last_rank=last_ranks.finish(LastRank),
         cycle=cycle,
         rank_delays=None if ticks is None else delays.finish(RankDelays),
         late_input_us=zeros(len(steps)),

@@ -43,7 +43,7 @@ def tabulate(matching: Matching, times: Times, division: Division, world: int) -
         steps=division.steps[measured],
         groups=groups,
         collectives=collectives,
-        ranks=work,
+        work=work,
         cycle=Cycle(DEFAULT_CYCLE_US, "none"),
         rank_delays=work.delays(world) if len(matching.traces) > 1 else None,
         late_input_us=np.quantile(late_input_us, 0.5, axis=0, method="lower"),
