@@ -25,21 +25,25 @@ def detect_in_stretch(evidence):
 SOURCE = """
 from pathlib import Path
 
+from ...core.frameworks import PYTORCH
 from ..horovod.source import read_recording
-
-IS_PYTORCH = False
-
-
-def recognises(path):
-    return str(path).endswith(".pointer")
+from ..reader import Reader
 
 
-def files_in(folder):
-    return sorted(folder.glob("*.pointer"))
+class Pointers(Reader):
+    framework = PYTORCH
+
+    def recognises(self, path):
+        return str(path).endswith(".pointer")
+
+    def files_in(self, folder):
+        return sorted(folder.glob("*.pointer"))
+
+    def read(self, paths, context, progress):
+        return read_recording(Path(paths[0]).read_text(), context, progress)
 
 
-def read(paths, context, progress):
-    return read_recording(Path(paths[0]).read_text(), context, progress)
+READER = Pointers()
 """
 
 
@@ -70,4 +74,6 @@ def test_a_new_source_is_read_from_a_file_and_from_a_folder(package, tmp_path):
     (folder := tmp_path / "job").mkdir()
     (folder / "a.pointer").write_text(str(sample("slow-link")))
     for path in (folder, folder / "a.pointer"):
-        assert run(package, "analyze", path)["findings"][0]["id"] == "slow-transfer"
+        found = run(package, "analyze", path)["findings"][0]
+        assert found["id"] == "slow-transfer" and "fp16_compress_hook" in found["advice"]
+        assert run(package, "forecast", path, "--fp16")["scenarios"][0]["step_ms"] > 0

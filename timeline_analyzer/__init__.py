@@ -15,7 +15,7 @@ from .core.version import VERSION
 if TYPE_CHECKING:
     from .api.diagnosing import Analysis, analyze
     from .api.frames import Forecast, Ranking, Scaling, forecast, load_timeline, rank, scale
-    from .readers.horovod.frames import Timeline
+    from .readers.frames import Timeline
 
 __version__ = VERSION
 __all__ = [
@@ -37,7 +37,7 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(["Analysis", "analyze"], "api.diagnosing"),
     **dict.fromkeys(["Forecast", "Ranking", "Scaling", "forecast", "load_timeline", "rank", "scale"], "api.frames"),
-    "Timeline": "readers.horovod.frames",
+    "Timeline": "readers.frames",
 }
 
 

@@ -36,7 +36,7 @@ from .logs.facts import Damage, LogFacts
 from .logs.reader import read_logs
 from .readers.inputs import find_inputs
 from .readers.job import read_job
-from .readers.sources import PathLike
+from .readers.reader import PathLike
 from .readers.standstill import read_standstill
 from .recording.history import StepHistory
 from .recording.profile import Profile
@@ -96,7 +96,7 @@ def study(
     paths = as_list(path)
     inputs = find_inputs(paths, as_list(logs))
     facts = read_logs(inputs.logs, metric, progress)
-    if not (inputs.timeline or inputs.traces or inputs.record or inputs.dumps):
+    if not (inputs.files or inputs.record or inputs.dumps):
         _require_a_readable_log(facts)
     context = replace(inputs.context, link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
     job = read_job(inputs, context, facts, ranks, progress)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from .. import analysis
-from ..readers.sources import PathLike
+from ..readers.reader import PathLike
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,9 +19,9 @@ from ..experiments.ladder import Asked, scaling_of
 from ..experiments.results.of_runs import results_of
 from ..forecasts import answers
 from ..forecasts.question import Question
-from ..readers.horovod.frames import Timeline, frames_of_a_profile, frames_of_horovod
+from ..readers.frames import Timeline
 from ..readers.inputs import find_inputs
-from ..readers.sources import PathLike
+from ..readers.reader import PathLike
 from ..reports.forecast import forecast_document
 from ..reports.ranking.data import ranking_json
 from ..reports.rendering.document import Document
@@ -67,13 +67,9 @@ def load_timeline(path: PathLike | Sequence[PathLike], *, spans: bool = False) -
     """Read a timeline, a run folder or profiler traces. Horovod's spans are kept only with `spans=True`."""
     paths = as_list(path)
     inputs = find_inputs(paths)
-    if inputs.traces and inputs.source:
-        if spans:
-            raise InputError("profiler traces have no Horovod spans: leave spans=True out")
-        return frames_of_a_profile(inputs.source.read(inputs.traces, inputs.context, None))
-    if not inputs.timeline and os.path.isdir(paths[0]):
+    if not inputs.reader or not inputs.files:
         raise InputError(f"{paths[0]} holds no timeline and no profiler trace")
-    return frames_of_horovod(inputs.timeline or paths[0], spans)
+    return inputs.reader.frames(inputs.files, inputs.context, spans)
 
 
 def forecast(

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.units import counted, format_bytes
-from ..streams import Pieces, Source
+from ..streams import Pieces
 from .arguments import step_range
 from .printing.output import say
 from .printing.progress import reading_progress
@@ -35,42 +35,26 @@ def execute(args: argparse.Namespace) -> int:
     if args.out.exists():
         raise InputError(f"{args.out} exists: give -o a new name")
     inputs = find_inputs([args.path])
-    if inputs.traces:
-        raise InputError(f"{args.path} is of PyTorch's profiler. Only Horovod's timelines need trimming for a viewer")
-    path = inputs.timeline
-    if path is None:
+    if not inputs.reader or not inputs.files:
         raise InputError(f"{args.path} holds no timeline")
     with ExitStack() as stack:
-        if path == "-" or (Path(path).exists() and not Path(path).is_file() and not isinstance(path, Pieces)):
-            # A pipe cannot be read twice.
-            copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="standard-input-"))
-            shutil.copyfileobj(sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb")), copy)
-            copy.flush()
-            path = copy.name
-        count = _trim(path, first, stop, args.out)
+        paths = [_as_a_file(path, stack) for path in inputs.files]
+        count, text = inputs.reader.trimmed(paths, first, stop, stack.enter_context(reading_progress()))
+        with args.out.open("x") as file:
+            try:
+                file.writelines(text)
+            except BaseException:
+                args.out.unlink()
+                raise
     say(f"wrote {counted(count, 'step')} to {args.out} ({format_bytes(args.out.stat().st_size)})")
     return 0
 
 
-def _trim(path: str | os.PathLike[str], first: int, stop: int | None, out: Path) -> int:
-    from ..readers.horovod.decoding.reader import read_trace
-    from ..readers.horovod.inference.steps import find_steps
-    from ..readers.horovod.trim import trimmed_text
-
-    with reading_progress() as progress:
-        trace = read_trace(path, progress=progress)
-        steps = find_steps(trace).steps
-        chosen = steps[(steps.number >= first) & (steps.number < (stop or sys.maxsize))]
-        if trace.gaps and len(steps) and first <= steps.number[-1] and not chosen.measured.any():
-            raise InputError(f"these steps were dropped from {path}. `hvd-timeline analyze` lists those that it has")
-        if not len(chosen):
-            count = int(steps.number[-1]) + 1 if len(steps) else 0
-            raise InputError(f"{path} holds {counted(count, 'step')}, numbered from 0: there is no step {first}")
-        text = trimmed_text(Source(path, progress), trace, int(chosen.begin_us[0]), int(chosen.end_us[-1]))
-        with out.open("x") as file:
-            try:
-                file.writelines(text)
-            except BaseException:
-                out.unlink()
-                raise
-    return len(chosen)
+def _as_a_file(path: str | os.PathLike[str], stack: ExitStack) -> str | os.PathLike[str]:
+    """A pipe cannot be read twice, so it is copied."""
+    if path != "-" and (isinstance(path, Pieces) or Path(path).is_file() or not Path(path).exists()):
+        return path
+    copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="standard-input-"))  # noqa: SIM115
+    shutil.copyfileobj(sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb")), copy)  # noqa: SIM115
+    copy.flush()
+    return copy.name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .frameworks import HOROVOD, Framework
 from .settings import Settings
 
 # A link of this rate or less is taken for plain Ethernet, unless the hosts show an RDMA card.
@@ -24,7 +25,7 @@ class JobContext:
     """What is known of a job beside its timeline and log: from the user's flags and from a run folder."""
 
     launcher: str | None = None  # the NAME of its class in `launchers/`
-    is_pytorch: bool = False  # it uses torch.distributed, and not Horovod; advice is worded for that
+    framework: Framework = HOROVOD  # advice is worded for it
     open_mpi: int | None = None  # its major version, where it is the launcher
     settings: Settings = field(default_factory=Settings)  # those in force on the ranks
     hosts: tuple[str, ...] = ()  # distinct hosts known to have run ranks; empty when not known
@@ -44,7 +45,9 @@ class JobContext:
     @property
     def spelling(self) -> str | None:
         """The launcher for which advice spells its settings."""
-        return "torchrun" if self.is_pytorch and self.launcher in (None, "script") else self.launcher
+        if self.launcher in (None, "script"):
+            return self.framework.spelling or self.launcher
+        return self.launcher
 
     @property
     def fabric_gbit_s(self) -> float | None:

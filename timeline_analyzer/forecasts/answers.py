@@ -94,7 +94,7 @@ def _obstacle(question: Question, evidence: Evidence, replay: Replay) -> str | N
         return "only Horovod has a cycle; leave --cycle-time out"
     if obstacle := _obstacle_of_the_groups(question, replay):
         return obstacle
-    if question.hosts and not evidence.bandwidth and evidence.context.is_pytorch:
+    if question.hosts and not evidence.bandwidth and replay.table.shows_work:
         return "the traces lack the gradients' sizes; profile with record_shapes=True"
     if (question.hosts or question.bus_gbit_s) and not evidence.context.ranks:
         return "the timeline does not show its number of ranks; give --ranks"

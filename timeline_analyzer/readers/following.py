@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -12,10 +15,15 @@ from ..core.context import JobContext
 from ..recording.history import StepHistory
 from ..recording.recording import Recording
 from ..recording.steps import Steps
+from ..store.live import LIVE
+from ..store.run import STEP_LOG
+from ..streams import Pieces
 from .feeds import FileFeed, PartsFeed, TimelineFeed
 from .horovod.follower import Follower
 from .horovod.source import recording_of
+from .inputs import Inputs
 from .pytorch.step_logs import steps_in
+from .reader import PathLike
 
 # A window holds this many steps, or this long if that is more.
 _STEPS, _US = 60, 30_000_000
@@ -30,12 +38,35 @@ class Window:
     is_first: bool = False  # of a recording that has begun anew
 
 
+def what_grows(inputs: Inputs) -> PathLike | None:
+    """Of a run folder: its timeline, or the step log that was written last."""
+    step_logs = [path for path in inputs.step_logs if path.parent.name == LIVE]
+    return inputs.timeline or max(step_logs, key=_changed_at, default=None)
+
+
+def follow(path: PathLike) -> Windows:
+    if isinstance(path, Pieces):
+        return TimelineWindows(PartsFeed(path.folder.parent))
+    is_step_log = Path(path).parent.name == LIVE and STEP_LOG in Path(path).name
+    return StepLogWindows(FileFeed(path)) if is_step_log else TimelineWindows(TimelineFeed(path))
+
+
+def _changed_at(path: Path) -> float:
+    with contextlib.suppress(OSError):
+        return path.stat().st_mtime
+    return 0
+
+
+class Windows(Protocol):
+    def windows(self, context: JobContext, /) -> Iterator[Window]:
+        """One for each block that has come. There are several only while it catches up."""
+
+
 class TimelineWindows:
     def __init__(self, feed: TimelineFeed | PartsFeed) -> None:
         self._feed, self._follower, self._is_first = feed, Follower(_STEPS, _US), True
 
     def windows(self, context: JobContext) -> Iterator[Window]:
-        """One for each block that has come. There are several only while it catches up."""
         for block in self._feed.blocks():
             if not block:
                 self._follower, self._is_first = Follower(_STEPS, _US), True

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..core.context import JobContext
 from ..core.errors import InputError
+from ..core.frameworks import HOROVOD, PYTORCH, Framework
 from ..hosts.facts import HostFacts, read_host
 from ..launchers.mpi.openmpi import major_version_of
 from ..launchers.pytorch.common import TORCH_LAUNCHERS
@@ -21,8 +22,10 @@ from ..store.run import RunRecord
 from ..store.run_parts import joined_record, parts_in
 from ..streams import plain_or_compressed
 from .flight_recorder import dumps_in, is_dump
-from .pytorch import source as recorders_source
-from .sources import PathLike, Source, files_in, source_of
+from .horovod.source import READER as HOROVOD_READER
+from .pytorch.source import READER as PYTORCH_READER
+from .reader import PathLike, Reader
+from .sources import files_in, reader_of
 
 # Beside traces, only such files are taken for the job's output.
 _NAMED_LIKE_A_LOG = re.compile(r"(?:log|\.out|\.err)(?:\.\w+)?$")
@@ -30,10 +33,9 @@ _NAMED_LIKE_A_LOG = re.compile(r"(?:log|\.out|\.err)(?:\.\w+)?$")
 
 @dataclass
 class Inputs:
-    timeline: PathLike | None = None  # Horovod's
+    reader: Reader | None = None
+    files: list[PathLike] = field(default_factory=list)  # for that reader
     logs: list[PathLike] = field(default_factory=list)
-    traces: list[PathLike] = field(default_factory=list)  # those of any other source
-    source: Source | None = None  # of the traces
     step_logs: list[Path] = field(default_factory=list)
     record: RunRecord | None = None
     hosts: list[HostFacts] = field(default_factory=list)
@@ -47,6 +49,24 @@ class Inputs:
     commands: int = 1  # how many run folders were joined
 
     @property
+    def timeline(self) -> PathLike | None:
+        """The file of a source that has one for the whole job."""
+        return self.files[0] if self.reader and self.reader.has_one_file else None
+
+    @property
+    def traces(self) -> list[PathLike]:
+        """The files of a source that has one for each rank."""
+        return [] if self.timeline else self.files
+
+    @property
+    def _framework(self) -> Framework:
+        if self.reader and self.files:
+            return self.reader.framework
+        if self.record is None:
+            return PYTORCH if self.dumps else HOROVOD
+        return PYTORCH if self.step_logs or self.record.launcher in TORCH_LAUNCHERS else HOROVOD
+
+    @property
     def is_whole_run(self) -> bool:
         count = self.record.host_count if self.record else 0
         return count is None or 0 < count <= self.commands
@@ -55,15 +75,14 @@ class Inputs:
     def context(self) -> JobContext:
         record = self.record
         if record is None:
-            return JobContext(is_pytorch=bool(self.dumps or (self.traces and self.source and self.source.IS_PYTORCH)))
-        was_recorded = bool(self.traces or self.step_logs)
+            return JobContext(framework=self._framework)
         was_stopped = record.outcome.status in ("timeout", "interrupted", "wrapper-killed")
         silent_s, is_examined = record.silent_s if was_stopped else None, record.was_examined
         if self.heartbeat:
             silent_s, is_examined = self.heartbeat.silent_s, self.heartbeat.is_examined
         return JobContext(
             launcher=record.launcher,
-            is_pytorch=not self.timeline and (was_recorded or record.launcher in TORCH_LAUNCHERS),
+            framework=self._framework,
             open_mpi=major_version_of(record.versions.get("launcher", "")),
             settings=record.settings | record.added,
             hosts=tuple(record.hosts),
@@ -107,9 +126,8 @@ def _of_path(path: PathLike) -> Inputs:
         return _of_folder(Path(path))
     if is_dump(path):
         return Inputs(dumps=[Path(path)])
-    if source := source_of(path):
-        return Inputs(traces=[path], source=source)
-    return Inputs(logs=[path]) if is_log(os.fspath(path)) else Inputs(timeline=path)
+    reader = reader_of(path)
+    return Inputs(reader, [path]) if reader else Inputs(logs=[path])
 
 
 def _is_attempt_of_a_run(folder: Path) -> bool:
@@ -125,7 +143,9 @@ def _of_attempt(folder: Path) -> Inputs:
         raise InputError(f"{folder} has no timeline: within --max-timeline, only {run_folder.SUMMARY} could be kept")
     record = run.record and replace(run.record, silent_s=None, notes=[])
     summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
-    return Inputs(timeline, run.logs, record=record, hosts=run.hosts, samples=run.samples, summary=summary)
+    return Inputs(
+        HOROVOD_READER, [timeline], run.logs, record=record, hosts=run.hosts, samples=run.samples, summary=summary
+    )
 
 
 def _of_folder(folder: Path) -> Inputs:
@@ -133,7 +153,7 @@ def _of_folder(folder: Path) -> Inputs:
         return _of_attempt(folder)
     timeline, log = (plain_or_compressed(folder / name) for name in (run_folder.TIMELINE, run_folder.LOG))
     own_logs = [log, plain_or_compressed(folder / run_folder.SCRIPT_LOG)] if log else []
-    inputs = Inputs(timeline, list(filter(None, own_logs)))
+    inputs = Inputs(logs=list(filter(None, own_logs)))
     if (folder / run_folder.RECORD).exists():
         inputs.record, inputs.hosts = run_folder.read_run(folder), _stored_hosts(folder)
         is_running = inputs.record.outcome.status == "running"
@@ -141,23 +161,25 @@ def _of_folder(folder: Path) -> Inputs:
             return _of_folder(launch)
         inputs.is_unfinished = is_running or inputs.record.is_being_filed
         inputs.heartbeat = live.read_heartbeat(folder) if is_running else None
-        inputs.timeline = live.timeline_so_far(folder) or timeline
         inputs.samples = list(filter(None, [plain_or_compressed(folder / run_folder.SAMPLES)]))
         inputs.summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
         inputs.run_folders, inputs.dumps = [folder], sorted(folder.glob(f"{run_folder.TRACES}/{run_folder.NCCL_DUMP}*"))
         inputs.earlier_attempts = live.earlier_attempts(folder)
-        if not inputs.timeline:
-            inputs.traces = [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
-            inputs.source = recorders_source
+        if so_far := live.timeline_so_far(folder) or timeline:
+            inputs.reader, inputs.files = HOROVOD_READER, [so_far]
+        else:
+            inputs.reader, inputs.files = PYTORCH_READER, [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
             for place in (run_folder.TRACES, live.LIVE):  # of two copies, the later one counts
                 inputs.step_logs += sorted(folder.glob(f"{place}/[!.]*{run_folder.STEP_LOG}*"))
     elif parts := parts_in(folder):
         return _joined(parts)
-    elif not timeline or source_of(timeline):
+    elif timeline and (reader := reader_of(timeline)) and reader.has_one_file:
+        inputs.reader, inputs.files = reader, [timeline]
+    else:
         if not log:
             _require_no_runs(folder)
-        inputs.source, traces = _traces_beside_logs(folder)
-        inputs.timeline, inputs.traces = None, [*traces]
+        inputs.reader, files = _traces_beside_logs(folder)
+        inputs.files = [*files]
         inputs.step_logs = sorted(folder.glob(f"[!.]*{run_folder.STEP_LOG}*"))
         inputs.dumps = dumps_in(folder)
         if not log and (logs := logs_in(str(folder))):
@@ -169,7 +191,7 @@ def _of_folder(folder: Path) -> Inputs:
     return inputs
 
 
-def _traces_beside_logs(folder: Path) -> tuple[Source | None, list[Path]]:
+def _traces_beside_logs(folder: Path) -> tuple[Reader | None, list[Path]]:
     """A JAX job's logs can be read, although its traces cannot."""
     try:
         return files_in(folder)
@@ -185,8 +207,8 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
     records = {name: part.record for name, part in zip(names, parts, strict=True) if part.record}
     sizes = {(part.record.host_count, part.record.ranks) for part in parts if part.record}
     are_whole_runs = len(parts) > 1 and any(part.is_whole_run for part in parts)
-    sources = [part.source for part in parts if part.source]
-    is_mixed = any(source is not sources[0] for source in sources)
+    readers = [part.reader for part in parts if part.reader]
+    is_mixed = any(reader is not readers[0] for reader in readers)
     if are_whole_runs or is_mixed or len(sizes) > 1 or any(part.timeline for part in parts):
         raise InputError(
             f"{paths[0]} and {paths[1]} are no logs, and no parts of one PyTorch job: "
@@ -195,8 +217,8 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
     hosts = {host.name: host for part in parts for host in part.hosts}
     return Inputs(
         logs=[log for part in parts for log in part.logs],
-        traces=[trace for part in parts for trace in part.traces],
-        source=next(iter(sources), None),
+        reader=next(iter(readers), None),
+        files=[path for part in parts for path in part.files],
         step_logs=[log for part in parts for log in part.step_logs],
         record=joined_record(list(records.values()), list(records)) if records else None,
         hosts=[hosts[name] for name in sorted(hosts)],

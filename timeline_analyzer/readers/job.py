@@ -20,10 +20,9 @@ from ..recording.step_times import StepTimes
 from ..recording.summary import read_summary, with_summary
 from ..store.run import RunRecord
 from ..streams import Progress
-from .horovod.source import read_recording
 from .inputs import Inputs
 from .pytorch.step_logs import read_step_logs
-from .sources import PathLike
+from .reader import PathLike
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def read_job(
 ) -> RecordedJob:
     """`ranks` is the user's own word on the size of the job."""
     step_times, history, other_traces = read_step_logs(inputs.step_logs, inputs.traces)
-    inputs.traces = [trace for trace in inputs.traces if trace not in other_traces]
+    inputs.files = [path for path in inputs.files if path not in other_traces]
     if step_times:  # a launcher's count can be one of agents, each of which starts several ranks
         context = replace(context, ranks=step_times.ranks)
     hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
@@ -54,9 +53,7 @@ def read_job(
         notes.append(_other_attempts_note(other_traces))
     seen = recording.ranks if recording else None
     if ranks and seen and ranks < seen:
-        raise InputError(
-            f"--ranks is {ranks}, but {inputs.timeline or inputs.traces[0]} shows {seen} ranks: leave --ranks out"
-        )
+        raise InputError(f"--ranks is {ranks}, but {inputs.files[0]} shows {seen} ranks: leave --ranks out")
     # A timeline that holds only a process set's collectives shows fewer ranks than the launcher started.
     context = replace(context, ranks=ranks or max(seen or 0, context.ranks or 0) or None)
     if step_times and len(step_times.hosts) < step_times.ranks and len(context.hosts) == 1:
@@ -83,14 +80,10 @@ def _read_recording(
         plain_note(FindingId.INCOMPLETE_RUN, f"{note[0].upper()}{note[1:].rstrip('.')}.")
         for note in (record.notes if record else [])
     ]
-    if inputs.timeline is None and not inputs.traces:
+    if not inputs.reader or not inputs.files:
         return None, notes
     try:
-        if inputs.timeline:
-            recording = read_recording(inputs.timeline, context, progress)
-        else:
-            assert inputs.source
-            recording = inputs.source.read(inputs.traces, context, progress)
+        recording = inputs.reader.read(inputs.files, context, progress)
     except InputError as error:
         if isinstance(error, EmptyRecordingError) and inputs.step_logs:
             return None, [

@@ -1,48 +1,28 @@
-"""Finds the sources. Each is a folder here whose `source.py` has the names of `Source`."""
+"""Finds the sources, and the one that a file is of. Each folder here is a source, and nothing lists them."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import Protocol, cast
 
-from ..core.context import JobContext
-from ..recording.recording import Recording
-from ..streams import Progress
-
-PathLike = str | os.PathLike[str]
-# A Horovod timeline has no mark of its own, so a file that no other source recognises is taken for one.
-_FALLBACK = "horovod"
-
-
-class Source(Protocol):
-    IS_PYTORCH: bool  # advice is worded for PyTorch, and not for Horovod
-
-    def recognises(self, path: PathLike) -> bool:
-        """Raises InputError for a file that it can name, but not read."""
-
-    def files_in(self, folder: Path) -> list[Path]:
-        """Those of one job."""
-
-    def read(self, paths: Sequence[PathLike], context: JobContext, progress: Progress | None) -> Recording: ...
+from .reader import PathLike, Reader
 
 
 @cache
-def _sources() -> list[Source]:
+def _readers() -> list[Reader]:
     names = [found.name for found in iter_modules(import_module(__package__).__path__) if found.ispkg]
-    return [cast(Source, import_module(f"{__package__}.{name}.source")) for name in names if name != _FALLBACK]
+    readers = [import_module(f"{__package__}.{name}.source").READER for name in names]
+    return sorted(readers, key=lambda reader: reader.has_no_mark)
 
 
-def source_of(path: PathLike) -> Source | None:
-    """None for a file that may be a Horovod timeline or a log."""
-    return next((source for source in _sources() if source.recognises(path)), None)
+def reader_of(path: PathLike) -> Reader | None:
+    """None for a log."""
+    return next((reader for reader in _readers() if reader.recognises(path)), None)
 
 
-def files_in(folder: Path) -> tuple[Source | None, list[Path]]:
+def files_in(folder: Path) -> tuple[Reader | None, list[Path]]:
     """The first source that has files there, and those files."""
-    found = ((source, source.files_in(folder)) for source in _sources())
+    found = ((reader, reader.files_in(folder)) for reader in _readers())
     return next((entry for entry in found if entry[1]), (None, []))

@@ -17,12 +17,11 @@ from ..hosts.samples import Sample, Samples, parse_samples
 from ..logs.facts import LogFacts
 from ..logs.files import short_names
 from ..logs.reader import GrowingLogs
-from ..readers.feeds import FileFeed, PartsFeed, TimelineFeed
-from ..readers.following import StepLogWindows, TimelineWindows, Window
+from ..readers.feeds import FileFeed
+from ..readers.following import Window, Windows, follow, what_grows
 from ..readers.inputs import Inputs, find_inputs
-from ..readers.sources import PathLike
-from ..store.live import LIVE, STALE_S
-from ..streams import Pieces
+from ..readers.reader import PathLike
+from ..store.live import STALE_S
 
 # Of each host, this many samples are held. That is ten minutes.
 _SAMPLES_OF_A_HOST, _MOST_SAMPLES, _LATEST_SAMPLE_BYTES = 600, 6_000, 8 << 20
@@ -82,7 +81,7 @@ class RunSource(Source):
     def __init__(self, path: Path, logs: Sequence[PathLike]) -> None:
         super().__init__(path, logs)
         self._origin: object = None
-        self._windows: TimelineWindows | StepLogWindows | None = None
+        self._windows: Windows | None = None
         self._sample_feeds: dict[Path, FileFeed] = {}
         self._samples: dict[str, deque[Sample]] = {}
         self._heartbeat_time, self._heartbeat_came = 0.0, time.monotonic()
@@ -112,19 +111,12 @@ class RunSource(Source):
             self.ending, self.is_lost = "the job's wrapper has stopped writing to the run folder", True
 
     def windows(self, context: JobContext) -> Iterator[Window]:
-        timeline, heartbeat = self.inputs.timeline, self.inputs.heartbeat
+        heartbeat, path = self.inputs.heartbeat, what_grows(self.inputs)
         if heartbeat is None:
             return
-        step_logs = [path for path in self.inputs.step_logs if path.parent.name == LIVE]
-        origin = (timeline, heartbeat.stamp) if timeline else max(step_logs, key=_changed_at, default=None)
+        origin = path, heartbeat.stamp if self.inputs.timeline else None  # a new timeline can have the same name
         if origin != self._origin:
-            self._origin = origin
-            if isinstance(timeline, Pieces):
-                self._windows = TimelineWindows(PartsFeed(timeline.folder.parent))
-            elif timeline:
-                self._windows = TimelineWindows(TimelineFeed(timeline))
-            else:
-                self._windows = StepLogWindows(FileFeed(origin)) if isinstance(origin, Path) else None
+            self._origin, self._windows = origin, follow(path) if path else None
         if self._windows:
             yield from self._windows.windows(context)
 
@@ -140,18 +132,12 @@ class RunSource(Source):
         return Samples(sample for held in self._samples.values() for sample in held)
 
 
-def _changed_at(path: Path) -> float:
-    with contextlib.suppress(OSError):
-        return path.stat().st_mtime
-    return 0
-
-
 class TimelineSource(Source):
     """Only a process that has the file open shows that the job is still there, and it may be on another host."""
 
     def __init__(self, path: Path, logs: Sequence[PathLike]) -> None:
         super().__init__(path, logs)
-        self._windows = TimelineWindows(TimelineFeed(path))
+        self._windows = follow(path)
         self._size, self._has_grown, self._looked = path.stat().st_size, False, 0.0
         self._grew = time.monotonic() - max(time.time() - path.stat().st_mtime, 0)
         self.is_open_here = _is_open(path)

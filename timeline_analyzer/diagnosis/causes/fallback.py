@@ -34,11 +34,8 @@ def find_cause(
     facts: LogFacts, context: JobContext, carrier: Carrier | None, hosts: Sequence[HostFacts] = ()
 ) -> Cause | None:
     """`facts` should be those of the hosts on TCP: what other hosts logged is no cause."""
-    if carrier == "gloo" and context.is_pytorch:
-        return Cause("gloo", "PyTorch's usual builds of Gloo have no RDMA", 'On GPUs, use init_process_group("nccl").')
     if carrier == "gloo":
-        advice = "Build Horovod with NCCL (HOROVOD_GPU_OPERATIONS=NCCL), or with MPI and start it with mpirun."
-        return Cause("gloo", "Gloo has no RDMA transport in Horovod", advice)
+        return Cause("gloo", context.framework.why_gloo_uses_tcp, context.framework.in_place_of_gloo)
     if carrier == "nccl":
         logged = nccl_cause(facts, context, hosts)
     else:

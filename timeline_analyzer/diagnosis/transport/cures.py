@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ...core.context import JobContext
 from ...core.settings import Settings
 
-_DOCTOR = "`hvd-timeline doctor -- mpirun ...`"
 MEMLOCK_ADVICE = (
     "Raise the locked-memory limit where the ranks run: `* - memlock unlimited` in /etc/security/limits.conf, "
     "`--ulimit memlock=-1` for Docker, LimitMEMLOCK=infinity for slurmd. Check with `mpirun ... sh -c 'ulimit -l'`."
@@ -36,15 +34,6 @@ DEVICE_ADVICE = (
     "In a container, pass the devices in (`--device /dev/infiniband --cap-add IPC_LOCK`, or the RDMA device plugin) "
     "and install ibverbs-providers. Otherwise check that `ibv_devinfo` shows an ACTIVE port."
 )
-
-
-def host_checker(context: JobContext) -> str:
-    return "`hvd-timeline doctor`, run on each host," if context.is_pytorch else _DOCTOR
-
-
-def link_meter(context: JobContext) -> str:
-    """`doctor` measures links through MPI, which a PyTorch user may lack."""
-    return "iperf3 or ib_write_bw" if context.is_pytorch else _DOCTOR
 
 
 @dataclass(frozen=True)

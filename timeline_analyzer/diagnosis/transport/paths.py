@@ -43,13 +43,12 @@ def interface_settings(network: Network, carrier: Carrier | None, facts: LogFact
     by_carrier = {
         "mpi": _for_mpi(network, facts, context),
         "nccl": Settings(env={"NCCL_SOCKET_IFNAME": f"={names}"}),
-        "gloo": Settings(env={"GLOO_SOCKET_IFNAME" if context.is_pytorch else "HOROVOD_GLOO_IFACE": names}),
+        "gloo": Settings(env={context.framework.interface_variable: names}),
     }
     if carrier in by_carrier:
         return by_carrier[carrier]
-    if context.is_pytorch:
-        return by_carrier["nccl"] | by_carrier["gloo"]
-    return by_carrier["mpi"] | by_carrier["nccl"] | Settings(env={"GLOO_SOCKET_IFNAME": names})
+    without_mpi = by_carrier["nccl"] | Settings(env={"GLOO_SOCKET_IFNAME": names})
+    return by_carrier["mpi"] | without_mpi if context.framework.may_use_mpi else without_mpi
 
 
 def _for_mpi(network: Network, facts: LogFacts, context: JobContext) -> Settings:

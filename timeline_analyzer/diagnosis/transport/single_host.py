@@ -27,7 +27,7 @@ def single_host_evidence(facts: LogFacts, context: JobContext) -> list[str]:
     if len(hosts) > 1:
         return []
     if len(context.hosts) == 1:
-        return [f"{'all ranks ran on' if context.is_pytorch else 'the command names'} one host, {context.hosts[0]}"]
+        return [f"the job has one host, {context.hosts[0]}"]
     world = world_size(facts, context)
     if world and hosts and _ranks_shown(facts, world) >= world and _is_one_machine(facts):
         return [f"the log shows all {counted(world, 'rank')} on {hosts.pop()}"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ...analysis import Study
+from ...core.frameworks import HOROVOD
 from ...core.settings import Settings
 from ...core.transport import Carrier, Verdict
 from ...diagnosis.transport.fabrics import fabric_present
@@ -56,7 +57,7 @@ def situation_of(baseline: Study, launch: Launch) -> Situation:
         settings=Settings(from_files) | own,
         verdict=analysis.transport.verdict,
         carrier=analysis.transport.carrier,
-        uses_horovod=analysis.timeline is not None and not baseline.context.is_pytorch,
+        uses_horovod=analysis.timeline is not None and baseline.context.framework is HOROVOD,
         ranks_share_hosts=host_count > 1 and (baseline.context.ranks or 0) >= 2 * host_count,
         host_without_rdma=next((host.name for host in hosts if host.rdma_ports == []), None),
         ports=max((host.active_ports for host in hosts), key=len, default=[]),

@@ -71,7 +71,7 @@ def _path_results(paths: Sequence[str], metric: str | None, lower_is_better: boo
         )
     if measure != "step-rate" and len({result.analysis.timeline is None for result in studies}) > 1:
         notes.append("Only some runs recorded a timeline, which slows rank 0.")
-    recorded = [result for result in studies if result.analysis.timeline and not result.context.is_pytorch]
+    recorded = [result for result in studies if result.analysis.timeline and not result.diagnosis.evidence.is_window]
     if len({result.context.rank0_on_one_core for result in recorded}) > 1:
         notes.append(f"{WRITER_SLOWS_A_BOUND_RANK} Compare runs that were made with --no-timeline.")
     after = next((result for path, result in runs.values() if path == challenger), None)

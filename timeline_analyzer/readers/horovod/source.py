@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from ...core.context import JobContext
+from ...core.frameworks import HOROVOD
+from ...logs.files import is_log
 from ...options.values import c_number
 from ...recording.recording import Recording
 from ...recording.steps import Steps
 from ...streams import Progress
+from ..reader import PathLike, Reader
 from .decoding.reader import read_trace
 from .decoding.trace import Trace
 from .inference.calls import measured_calls
@@ -16,9 +21,36 @@ from .inference.cycle import find_cycle
 from .inference.steps import Division, find_steps
 from .inference.tabulate import tabulate
 from .inference.tensors import carrier_of, costliest_tensors, sparse_gradient
+from .trim import trimmed
+
+if TYPE_CHECKING:
+    from ..frames import Timeline
 
 
-def read_recording(path: str | os.PathLike[str], context: JobContext, progress: Progress | None = None) -> Recording:
+class HorovodTimeline(Reader):
+    framework, has_one_file, has_no_mark = HOROVOD, True, True
+
+    def recognises(self, path: PathLike) -> bool:
+        return not is_log(os.fspath(path))
+
+    def read(self, paths: Sequence[PathLike], context: JobContext, progress: Progress | None) -> Recording:
+        return read_recording(paths[0], context, progress)
+
+    def frames(self, paths: Sequence[PathLike], context: JobContext, spans: bool) -> Timeline:
+        from .frames import frames_of_horovod  # pandas is slow to import
+
+        return frames_of_horovod(paths[0], spans)
+
+    def trimmed(
+        self, paths: Sequence[PathLike], first: int, stop: int | None, progress: Progress | None
+    ) -> tuple[int, Iterator[str]]:
+        return trimmed(paths[0], first, stop, progress)
+
+
+READER = HorovodTimeline()
+
+
+def read_recording(path: PathLike, context: JobContext, progress: Progress | None = None) -> Recording:
     """`context` gives the cycle time and the number of ranks, where the timeline does not show them."""
     trace = read_trace(path, progress=progress)
     return recording_of(trace, find_steps(trace), context)

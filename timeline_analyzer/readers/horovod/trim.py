@@ -3,20 +3,38 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ...streams import Source
+from ...core.errors import InputError
+from ...core.units import counted
+from ...streams import Progress, Source
+from ..reader import PathLike
 from .decoding.activities import OPERATION, purpose_of
 from .decoding.events import BEGIN, CYCLE, END, HOLE, TICK
-from .decoding.reader import decoded_pieces
+from .decoding.reader import decoded_pieces, read_trace
 from .decoding.records import whole_records
 from .decoding.trace import Trace
+from .inference.steps import find_steps
 
 Record = dict[str, Any]
 
 
-def trimmed_text(source: Source, trace: Trace, after_us: int, until_us: int) -> Iterator[str]:
+def trimmed(path: PathLike, first: int, stop: int | None, progress: Progress | None) -> tuple[int, Iterator[str]]:
+    """It reads the file twice."""
+    trace = read_trace(path, progress=progress)
+    steps = find_steps(trace).steps
+    chosen = steps[(steps.number >= first) & (steps.number < (stop or sys.maxsize))]
+    if trace.gaps and len(steps) and first <= steps.number[-1] and not chosen.measured.any():
+        raise InputError(f"these steps were dropped from {path}. `hvd-timeline analyze` lists those that it has")
+    if not len(chosen):
+        count = int(steps.number[-1]) + 1 if len(steps) else 0
+        raise InputError(f"{path} holds {counted(count, 'step')}, numbered from 0: there is no step {first}")
+    return len(chosen), _text(Source(path, progress), trace, int(chosen.begin_us[0]), int(chosen.end_us[-1]))
+
+
+def _text(source: Source, trace: Trace, after_us: int, until_us: int) -> Iterator[str]:
     """In Horovod's own spelling, one record to a line."""
     separator = "[\n"
     for record in _balanced(_records(source, after_us, until_us), trace, until_us):

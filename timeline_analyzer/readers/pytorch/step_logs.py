@@ -21,7 +21,7 @@ from ...recording.history import StepHistory
 from ...recording.step_times import StepTimes
 from ...recording.steps import PHASES, Steps
 from ...streams import Source
-from ..sources import PathLike
+from ..reader import PathLike
 from .attempts import group_by_attempt
 
 # DDP rebuilds its buckets in the second step, and libraries choose their kernels.

@@ -9,7 +9,6 @@ from ....logs.facts import Kind, quotes
 from ...causes.fallback import find_cause
 from ...evidence import Evidence
 from ...faults import Fault, Words
-from ...transport.cures import host_checker
 
 
 def detect(evidence: Evidence) -> Iterator[Fault]:
@@ -25,7 +24,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         words = Words(summary, list(dict.fromkeys(quotes(lines) + cause.evidence)), cause.advice, cause.settings)
         yield Fault(id=FindingId.NO_TRANSPORT, severity="critical", words=words, cause=cause.id, hosts=cause.hosts)
         return
-    where = "." if evidence.hosts else f"; {host_checker(evidence.context)} shows which are."
+    where = "." if evidence.hosts else f"; {evidence.context.framework.host_checker} shows which are."
     words = Words(
         summary="The job stopped because none of the transports that it was allowed could reach the other ranks.",
         evidence=quotes(lines),

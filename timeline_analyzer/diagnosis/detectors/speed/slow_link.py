@@ -20,16 +20,10 @@ from ...link_place import LinkPlace, place_link
 from ...load.link_state import FULL_SHARE, judge_link
 from ...pricing import NOTE_SHARE, WARNING_SHARE, is_large
 from ...transfer_faults import TransferFault
-from ...transport.cures import link_meter
 from ...transport.paths import interfaces_in_use, ports_in_use
 from .placed_link import against_siblings, placed_summary, ranks_of
 
-# How to compress gradients, and how to accumulate them.
-_HOROVOD_WORDS = ("compression=hvd.Compression.fp16", "backward_passes_per_step=2")
-_TORCH_WORDS = (
-    "16-bit gradients (DDP's fp16_compress_hook or bf16_compress_hook, or FSDP's reduce_dtype)",
-    "two passes for each update, the first under no_sync()",
-)
+# How to compress gradients, and how to accumulate them, where the weights are sharded.
 _SHARDED_WORDS = (
     "16-bit gradients (FSDP's reduce_dtype, or DeepSpeed's communication_data_type)",
     "two passes for each update, the first with FSDP's gradient sync off",
@@ -182,7 +176,7 @@ def _inside_advice(evidence: Evidence) -> str:
 
 
 def _link_advice(evidence: Evidence, gbit_s: float | None, rated_gbit_s: float | None) -> str:
-    meter = link_meter(evidence.context)
+    meter = evidence.context.framework.link_meter
     if not evidence.context.ranks:
         return "Give --ranks, so that the link's rate can be worked out."
     if not gbit_s:
@@ -204,7 +198,7 @@ def _when_full(evidence: Evidence) -> str:
 
 
 def _when_underused(evidence: Evidence) -> str:
-    meter = link_meter(evidence.context)
+    meter = evidence.context.framework.link_meter
     return f"Measure the link with {meter}. Then run `hvd-timeline tune --out DIR -- COMMAND`."
 
 
@@ -213,8 +207,9 @@ def _fewer_bytes(evidence: Evidence, replay: Replay) -> str:
     if not replay.is_reliable:
         return ""
     step_ms, sentences = replay.table.mean_ms, []
-    torch_words = _SHARDED_WORDS if replay.table.gathers_weights else _TORCH_WORDS
-    compression, accumulation = torch_words if evidence.context.is_pytorch else _HOROVOD_WORDS
+    framework = evidence.context.framework
+    usual_words = framework.compression, framework.accumulation
+    compression, accumulation = _SHARDED_WORDS if replay.table.gathers_weights else usual_words
     fp16_ms = replay.saved_ms(Scenario(fp16=True))
     if is_large(fp16_ms, replay):
         sentences.append(f"With {compression}, a step would be about {format_ms(fp16_ms)} shorter.")

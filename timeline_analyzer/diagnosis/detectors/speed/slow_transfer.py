@@ -18,7 +18,6 @@ from ...faults import Cure, Fault, Words
 from ...load.late_reason import explain_lateness, reason_for
 from ...load.link_state import judge_loss, with_packet_loss
 from ...transfer_faults import TransferFault
-from ...transport.cures import link_meter
 from .slow_link import describe_slow_link
 
 # There is a backlog when collectives wait behind each other for this share of the lost time.
@@ -108,7 +107,7 @@ def _unexplained(transfer: TransferFault, backlog: str | None, evidence: Evidenc
 def _words(summary: str, transfer: TransferFault, backlog: str | None, evidence: Evidence, replay: Replay) -> Words:
     table = replay.table
     lines = [f"the program waits for {format_ms(table.exposed_ms)} of transfers per step"]
-    advice = _ADVICE[transfer.cause].format(link_meter(evidence.context))
+    advice = _ADVICE[transfer.cause].format(evidence.context.framework.link_meter)
     if transfer.cause == "sporadic":
         lines = [_stalled_steps(replay)]
     elif table.lacks_ranks:

@@ -19,23 +19,13 @@ from ...pricing import is_large
 # Fewer collectives a step than this are not worth fusing further.
 _MANY_COLLECTIVES = 4
 
-_FEWER_HOROVOD_CALLS = (
-    "Make fewer calls: join them with hvd.grouped_allreduce, average metrics only when they are logged, "
-    "and leave gradients to Horovod's optimizer or tape."
-)
-_FEWER_TORCH_CALLS = (
-    "Make fewer calls: stack small tensors into one, average metrics only when they are logged, and leave gradients "
-    "to DistributedDataParallel. SyncBatchNorm makes two calls for each layer, and FSDP three for each wrapped unit."
-)
-_LARGER_BUCKETS = "Raise DistributedDataParallel's bucket_cap_mb. Its default is 25."
-
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay = evidence.replay
     # Without a rank's trace, a wait for that rank looks like the fixed cost of a small collective.
     if replay is None or evidence.context.ranks == 1 or replay.table.lacks_ranks:
         return
-    table, rows, is_pytorch = replay.table, replay.table.own, evidence.context.is_pytorch
+    table, rows, framework = replay.table, replay.table.own, evidence.context.framework
     per_step = len(rows) / len(table.steps)
     # What a long cycle adds to each call is that finding's cost.
     short_cycle, fused = without(Loss.CYCLE), without(Loss.CYCLE, Loss.CALLS)
@@ -44,10 +34,10 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     blocking_per_step = np.count_nonzero(rows.waits >= PROBABLY_WAITS) / len(table.steps) - 1
     if blocking_per_step >= _MANY_COLLECTIVES:
         summary = f"The program makes {blocking_per_step:.0f} blocking calls per step, and waits for each one."
-        advice, settings = _FEWER_TORCH_CALLS if is_pytorch else _FEWER_HOROVOD_CALLS, Settings()
+        advice, settings = framework.fewer_calls, Settings()
     else:
         summary = f"Gradients travel in {per_step:.0f} small collectives per step, not in a few fused ones."
-        advice, settings = (_LARGER_BUCKETS, Settings()) if is_pytorch else _fusion_advice(table)
+        advice, settings = (framework.larger_buckets, Settings()) if framework.larger_buckets else _fusion_advice(table)
     lines = [f"the median collective holds {format_bytes(float(np.median(rows.bytes)))}"]
     if table.cycle.source != "none":  # the library gathers tensors by itself
         lines.append(f"{(rows.tensors == 1).mean():.0%} of them hold a single tensor")

@@ -12,7 +12,6 @@ from ...checks.links import FASTER_FACTOR
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
 from ...pricing import is_large
-from ...transport.cures import link_meter
 from ...transport.paths import interface_advice, interface_settings, interfaces_in_use
 
 # A virtual or throttled interface is rated far above its speed. Under both of these, its rating is not believed.
@@ -45,7 +44,7 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
             f"{slowest} {runs_at} {format_gbit_s(slow_gbit_s)}",
             f"{fastest} is rated at {format_gbit_s(_rated_gbit_s(fastest))}",
         ],
-        advice=advice if is_rated else f"{link_meter(context)} measures both. {advice}",
+        advice=advice if is_rated else f"{context.framework.link_meter} measures both. {advice}",
         settings=settings,
     )
     faster = Scenario(bandwidth_factor=_rated_gbit_s(fastest) / slow_gbit_s)

@@ -12,7 +12,7 @@ from ....logs.facts import Kind
 from ...causes.fallback import find_cause
 from ...evidence import Evidence
 from ...faults import Fault, Words
-from ...transport.cures import Cause, host_checker
+from ...transport.cures import Cause
 from ...transport.libraries import library_name
 from ...transport.rdma_expected import firm_signs, plugin_signs, rdma_expected
 from ...transport.single_host import may_be_one_host
@@ -89,7 +89,9 @@ def _doubts(evidence: Evidence) -> list[str]:
 
 def _unknown_cause(evidence: Evidence) -> Cause:
     if not evidence.hosts:
-        return Cause("", "", f"The log does not say why. {host_checker(evidence.context)} looks for the cause.")
+        return Cause(
+            "", "", f"The log does not say why. {evidence.context.framework.host_checker} looks for the cause."
+        )
     advice = (
         "The log does not say why, and the hosts show no fault. If the job runs in a container, check there that "
         "`ibv_devinfo` shows an ACTIVE port, and that the library was built with RDMA support."
@@ -100,7 +102,7 @@ def _unknown_cause(evidence: Evidence) -> Cause:
 def _advice(cause: Cause, evidence: Evidence) -> str:
     sentences = [cause.advice]
     if cause.is_symptom and not evidence.hosts:
-        sentences.insert(0, f"{host_checker(evidence.context)} checks every host.")
+        sentences.insert(0, f"{evidence.context.framework.host_checker} checks every host.")
     own = evidence.context.settings.mca.keys() - evidence.facts.pairs(Kind.MCA_FILE).keys()
     if (repeated := sorted(own & cause.settings.mca.keys())) and evidence.context.launcher == "openmpi":
         sentences[-1] = sentences[-1].rstrip(":.") + "."

@@ -61,11 +61,9 @@ def way_to_find_out(evidence: Evidence) -> tuple[str, Settings]:
         return advice + shlex.quote(elsewhere), Settings()
     if context.launcher == "script":
         return _SCRIPT_ADVICE, Settings()
-    wanted = (
-        PROOF_OF_NCCL if context.is_pytorch and not evidence.transport.carrier else proof_settings(evidence.transport)
-    )
+    carrier, framework = evidence.transport.carrier, context.framework
+    wanted = proof_settings(evidence.transport) if carrier or framework.may_use_mpi else PROOF_OF_NCCL
     if missing := not_yet_set(wanted, facts, context):
-        wrapper = "`hvd-timeline run`" if context.is_pytorch else "hvd-mpirun"
-        lead = "Add these" if context.launcher else f"Run under {wrapper}, or add these"
+        lead = "Add these" if context.launcher else f"Run under {framework.wrapper}, or add these"
         return f"{lead} and pass the output to --log:", missing
     return _SILENT_ADVICE, Settings()

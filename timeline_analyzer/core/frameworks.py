@@ -1,0 +1,64 @@
+"""What advice says differently for each framework. A diagnosis reads these fields, and never asks which one it has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+_DOCTOR = "`hvd-timeline doctor -- mpirun ...`"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framework:
+    spelling: str | None  # the launcher for which settings are spelt, where the job's own is not known
+    wrapper: str
+    host_checker: str
+    link_meter: str
+    interface_variable: str  # it chooses Gloo's interface
+    may_use_mpi: bool
+
+    why_gloo_uses_tcp: str  # it completes "because ..."
+    in_place_of_gloo: str
+    onto_nccl: str
+    fewer_calls: str
+    larger_buckets: str | None  # None where the library fuses tensors by itself
+
+    # Each completes "With ..., a step would be shorter."
+    compression: str
+    accumulation: str
+
+
+HOROVOD = Framework(
+    spelling=None,
+    wrapper="hvd-mpirun",
+    host_checker=_DOCTOR,
+    link_meter=_DOCTOR,
+    interface_variable="HOROVOD_GLOO_IFACE",
+    may_use_mpi=True,
+    why_gloo_uses_tcp="Gloo has no RDMA transport in Horovod",
+    in_place_of_gloo="Build Horovod with NCCL (HOROVOD_GPU_OPERATIONS=NCCL), or with MPI and start it with mpirun.",
+    onto_nccl="Check `horovodrun --check-build`, and reinstall on every host: "
+    "`HOROVOD_GPU_OPERATIONS=NCCL pip install --no-cache-dir --force-reinstall --no-deps horovod`.",
+    fewer_calls="Make fewer calls: join them with hvd.grouped_allreduce, average metrics only when they are logged, "
+    "and leave gradients to Horovod's optimizer or tape.",
+    larger_buckets=None,
+    compression="compression=hvd.Compression.fp16",
+    accumulation="backward_passes_per_step=2",
+)
+
+PYTORCH = Framework(
+    spelling="torchrun",
+    wrapper="`hvd-timeline run`",
+    host_checker="`hvd-timeline doctor`, run on each host,",
+    link_meter="iperf3 or ib_write_bw",  # `doctor` measures links through MPI, which a PyTorch user may lack
+    interface_variable="GLOO_SOCKET_IFNAME",
+    may_use_mpi=False,
+    why_gloo_uses_tcp="PyTorch's usual builds of Gloo have no RDMA",
+    in_place_of_gloo='On GPUs, use init_process_group("nccl").',
+    onto_nccl='Use init_process_group("nccl").',
+    fewer_calls="Make fewer calls: stack small tensors into one, average metrics only when they are logged, and leave "
+    "gradients to DistributedDataParallel. "
+    "SyncBatchNorm makes two calls for each layer, and FSDP three for each wrapped unit.",
+    larger_buckets="Raise DistributedDataParallel's bucket_cap_mb. Its default is 25.",
+    compression="16-bit gradients (DDP's fp16_compress_hook or bf16_compress_hook, or FSDP's reduce_dtype)",
+    accumulation="two passes for each update, the first under no_sync()",
+)
