@@ -11,15 +11,25 @@ from .real_hosts import ROOT
 from .synthetic import sample
 
 DETECTOR = """
+from dataclasses import dataclass
+
 from ....core.finding_ids import FindingId
 from ....replay.scenario import Scenario
 from ...faults import Cure, Fault, Words
 
 
+@dataclass(frozen=True)
+class Idle:
+    ports: int
+
+    def words(self, job):
+        return Words(f"{self.ports} ports are idle {job.in_each_step}.")
+
+
 def detect_in_stretch(evidence):
     if evidence.replay:
         cure = Cure(Scenario(bandwidth_factor=2))
-        yield Fault(id=FindingId.IDLE_PORTS, words=Words("Half of it is idle."), cure=cure)
+        yield Fault(id=FindingId.IDLE_PORTS, facts=Idle(ports=2), cure=cure)
 """
 # Its files only name a Horovod timeline.
 SOURCE = """
@@ -62,7 +72,7 @@ def run(package, *arguments):
 def test_a_new_detector_is_run_and_priced(package):
     (package / "diagnosis/detectors/speed/new.py").write_text(DETECTOR)
     report = run(package, "analyze", sample("slow-link"))
-    [found] = [found for found in report["findings"] if found["summary"] == "Half of it is idle."]
+    [found] = [found for found in report["findings"] if found["summary"] == "2 ports are idle in each step."]
     [answer] = run(package, "forecast", sample("slow-link"), "--bandwidth=2x")["scenarios"]
     assert found["cost_ms_per_step"] == pytest.approx(report["steps"]["mean_ms"] - answer["step_ms"], rel=0.01)
 

@@ -12,10 +12,11 @@ from ..recording.table import StepTable
 from ..replay.model import Estimate, Replay
 from ..replay.scenario import Loss, Scenario, without
 from .evidence import Evidence
-from .faults import Fault, Price, Words
+from .faults import Fault, Measured, Words
+from .job import Job
 from .kinds import kind_of
 from .load.link_state import judge_loss, with_packet_loss
-from .pricing import FEW_STEPS, SUM_WARNING_SHARE, WARNING_SHARE, is_large, severity_of
+from .pricing import FEW_STEPS, SUM_WARNING_SHARE, WARNING_SHARE, is_large
 
 # Horovod's own defaults are shorter than this.
 _HARMLESS_CYCLE_MS = 10
@@ -44,6 +45,47 @@ _PROFILE_ADVICE = "Check that the hosts have cores to spare, and look at one ste
 class Account:
     lost: Estimate  # against the step with no fault at all
     unexplained_ms: float
+
+
+@dataclass(frozen=True)
+class ComputeBound:
+    communication_ms: float
+    step_ms: float
+    shows_work: bool
+
+    def words(self, job: Job) -> Words:
+        tool = "open a trace in Perfetto" if self.shows_work else "use the framework's profiler"
+        return Words(
+            summary="The step's time goes to compute or the input pipeline. Tuning the network will not help.",
+            evidence=[f"communication adds {format_ms(self.communication_ms)} to a step of {format_ms(self.step_ms)}"],
+            advice=f"If the job is still too slow, {tool}, and try synthetic input.",
+        )
+
+
+@dataclass(frozen=True)
+class UnexplainedWait:
+    parts_ms: dict[str, float]  # by their words, the largest first
+    is_one_large_part: bool
+    replay_error: float | None  # only where it is too large for any other cost
+    loses_packets: bool
+    shows_work: bool
+
+    def words(self, job: Job) -> Words:
+        summary = "The job waits for communication in several small ways."
+        if self.loses_packets:
+            summary = "The job waits for its transfers."
+        elif self.is_one_large_part:
+            summary = "The job waits for communication, and no single known fault explains it."
+        lines = [f"{format_ms(ms)} {words}" for words, ms in self.parts_ms.items()]
+        if self.replay_error:
+            lines.append(
+                f"our model of the step is off by {self.replay_error:.0%} for this job, so no other cost is given"
+            )
+        return Words(
+            summary=summary,
+            evidence=lines or ["several causes overlap, so removing one alone saves little"],
+            advice=_PROFILE_ADVICE if self.shows_work else _TIMELINE_ADVICE,
+        )
 
 
 def settle_account(evidence: Evidence, replay: Replay, faults: Sequence[Fault]) -> tuple[Account, Fault | None]:
@@ -77,7 +119,7 @@ def _cycle_unknown(table: StepTable) -> Fault | None:
         return None
     return Fault(
         id=FindingId.CYCLE_UNKNOWN,
-        words=Words(
+        facts=Words(
             summary="The step's time goes to compute, or to waiting for a long cycle. "
             "This timeline does not show which.",
             evidence=[f"Horovod's cycle could be as long as {format_ms(cycle_ms)}"],
@@ -90,15 +132,7 @@ def _cycle_unknown(table: StepTable) -> Fault | None:
 def _compute_bound(replay: Replay, lost: Estimate) -> Fault:
     table = replay.table
     adds_ms = lost.ms - replay.saved_ms(without(Loss.INPUT, Loss.LAUNCHES)) if table.shows_work else lost.ms
-    tool = "open a trace in Perfetto" if table.shows_work else "use the framework's profiler"
-    return Fault(
-        id=FindingId.COMPUTE_BOUND,
-        words=Words(
-            summary="The step's time goes to compute or the input pipeline. Tuning the network will not help.",
-            evidence=[f"communication adds {format_ms(adds_ms)} to a step of {format_ms(table.mean_ms)}"],
-            advice=f"If the job is still too slow, {tool}, and try synthetic input.",
-        ),
-    )
+    return Fault(id=FindingId.COMPUTE_BOUND, facts=ComputeBound(adds_ms, table.mean_ms, table.shows_work))
 
 
 def _unexplained_wait(evidence: Evidence, replay: Replay, explained: Scenario, unexplained_ms: float) -> Fault:
@@ -112,20 +146,17 @@ def _unexplained_wait(evidence: Evidence, replay: Replay, explained: Scenario, u
     parts_ms["are lost between a collective being ready and its start"] = replay.missing_ms
     parts_ms["go to ranks that wait in one group while the others work"] = replay.idle_ms
     largest_first = sorted(parts_ms.items(), key=lambda entry: -entry[1])
-    lines = [f"{format_ms(ms)} {words}" for words, ms in largest_first if ms >= _LISTED_SHARE * step_ms]
-    if not replay.is_reliable:
-        lines.append(f"our model of the step is off by {replay.error:.0%} for this job, so no other cost is given")
-    is_one_large_part = largest_first[0][1] >= WARNING_SHARE * step_ms or not replay.is_reliable
-    severity = severity_of(max(unexplained_ms, abs(replay.missing_ms)), step_ms, suspicion=True)
-    summary = "The job waits for communication, and no single known fault explains it."
-    if not is_one_large_part:
-        severity, summary = "note", "The job waits for communication in several small ways."
-    if judge_loss(evidence.load):
-        summary = "The job waits for its transfers."
-    words = Words(
-        summary=summary,
-        evidence=lines or ["several causes overlap, so removing one alone saves little"],
-        advice=_PROFILE_ADVICE if replay.table.shows_work else _TIMELINE_ADVICE,
+    facts = UnexplainedWait(
+        parts_ms={words: ms for words, ms in largest_first if ms >= _LISTED_SHARE * step_ms},
+        is_one_large_part=largest_first[0][1] >= WARNING_SHARE * step_ms or not replay.is_reliable,
+        replay_error=None if replay.is_reliable else replay.error,
+        loses_packets=judge_loss(evidence.load) is not None,
+        shows_work=replay.table.shows_work,
     )
-    fault = Fault(id=FindingId.UNEXPLAINED_WAIT, severity=severity, words=words, price=Price(unexplained_ms))
+    fault = Fault(
+        id=FindingId.UNEXPLAINED_WAIT,
+        severity="warning" if facts.is_one_large_part and replay.error >= WARNING_SHARE else "note",
+        facts=facts,
+        measured=Measured(step_ms, step_ms - unexplained_ms, gravest="warning" if facts.is_one_large_part else "note"),
+    )
     return with_packet_loss(fault, evidence.load)

@@ -33,8 +33,8 @@ from .level import Level, level_of
 from .load.starvation import with_starvation
 from .merge import merge_faults
 from .ordering import by_importance, finding_groups, in_order
-from .pricing import FEW_STEPS, WARNING_SHARE, price_all
-from .wording import Wording
+from .pricing import FEW_STEPS, WARNING_SHARE, price_all, priced
+from .wording import word
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,8 @@ def diagnose(
         faults = _with_long_work_as_a_pause(faults, evidence)
     faults = with_whole_run(faults, pauses, timed, evidence, whole.account)
 
-    wording = Wording(evidence.host_of_rank, recording.first_unknown_step if recording else None)
-    return Diagnosis(evidence, list(map(wording.finding, faults)), whole.account, level, judgements)
+    job = evidence.job
+    return Diagnosis(evidence, [word(fault, job) for fault in faults], whole.account, level, judgements)
 
 
 def _judge(evidence: Evidence, lasting: list[Fault], stretch: Stretch | None, usual: Level | None) -> Judgement:
@@ -131,7 +131,7 @@ def _judge(evidence: Evidence, lasting: list[Fault], stretch: Stretch | None, us
     if replay and account:
         faults = price_all(faults, replay, account.lost.ms)
     elif level:  # the run's own figures do not have this stretch's step time
-        faults = [fault.of_steps_that_take(level.step_ms) for fault in faults]
+        faults = [priced(fault, None).of_steps_that_take(level.step_ms) for fault in faults]
     return Judgement(in_order(faults), account, level, len(stretch.steps) if stretch else 0)
 
 
@@ -144,7 +144,7 @@ def _of_the_kept_steps(faults: list[Fault], kept_ms: float, usual_ms: float) -> 
 
 def _with_long_work_as_a_pause(faults: list[Fault], evidence: Evidence) -> list[Fault]:
     work = work_between_steps(evidence, may_be_a_pause=True)
-    swapped = [work if work and fault.id is FindingId.BETWEEN_STEPS else fault for fault in faults]
+    swapped = [priced(work, None) if work and fault.id is FindingId.BETWEEN_STEPS else fault for fault in faults]
     return by_importance(finding_groups(swapped))
 
 

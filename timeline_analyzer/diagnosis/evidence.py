@@ -9,7 +9,6 @@ from functools import cached_property
 from ..core.context import JobContext
 from ..core.snapshot import Raised, Snapshot
 from ..core.transport import Transport
-from ..core.units import format_names, format_ranks
 from ..hosts.facts import HostFacts
 from ..hosts.load import HostLoad
 from ..hosts.samples import Samples
@@ -20,6 +19,7 @@ from ..recording.recording import Recording
 from ..recording.step_times import StepTimes
 from ..replay.model import Replay
 from .bandwidth import Bandwidth
+from .job import Job
 from .transfer_faults import TransferFault
 
 
@@ -45,11 +45,11 @@ class Evidence:
         traced = {entry.rank: entry.host for entry in self.profile.ranks if entry.host} if self.profile else {}
         return traced | (self.step_times.hosts if self.step_times else {}) | self.samples.host_of_rank
 
-    def with_hosts(self, ranks: Sequence[int], begins_sentence: bool = False) -> str:
-        """As in "rank 1 on node-b". The hosts are left out where they are not known."""
-        words = format_ranks(ranks).capitalize() if begins_sentence else format_ranks(ranks)
-        hosts = list(dict.fromkeys(filter(None, map(self.host_of_rank.get, ranks))))
-        return f"{words} on {format_names(hosts)}" if hosts else words
+    @property
+    def job(self) -> Job:
+        is_one_step = self.replay is not None and len(self.replay.table.steps) == 1
+        first_unknown_step = self.recording.first_unknown_step if self.recording else None
+        return Job(self.context, self.host_of_rank, is_one_step, first_unknown_step)
 
     @property
     def is_window(self) -> bool:

@@ -1,26 +1,37 @@
-"""What a detector returns. A fault is merged, priced and dated, and only then becomes a finding."""
+"""What a detector returns. A fault is merged, priced and dated, and only then worded as a finding."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding, LinkState, Severity
 from ..core.settings import Settings
 from ..core.stacks import Stack
 from ..replay.scenario import Scenario
+from .job import Job
+
+
+class Facts(Protocol):
+    """What a detector measured. It is a small dataclass in that detector's file."""
+
+    def words(self, job: Job, /) -> Words:
+        """Called last, and only for a fault that has come through merging."""
 
 
 @dataclass(frozen=True)
 class Words:
-    """What the detector saw, and what it advises. No later step changes them."""
+    """A fault that only quotes a log or a host has no figures to word. It gives these as its facts."""
 
     summary: str
     evidence: Sequence[str] = ()
     advice: str = ""
     settings: Settings = field(default_factory=Settings)
+
+    def words(self, job: Job, /) -> Words:
+        return self
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,17 @@ class Cure:
     is_suspicion: bool = False  # then the fault is never critical
     at_link_rate: Scenario | None = None  # transfers at the link's own rate, where that is known
     profiler_ms: float | None = 0  # so much of the saving is the profiler's own time; None if that is not known
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The step with a fault and without it, where no scenario can remove that fault."""
+
+    step_ms: float
+    without_ms: float
+    range_ms: tuple[float, float] | None = None  # of the step without it
+    gravest: Severity = "critical"
+    has_own_steps: bool = False  # `step_ms` is not of the steps that are being judged
 
 
 @dataclass(frozen=True)
@@ -84,7 +106,7 @@ class LackOfCores:
 @dataclass(frozen=True, kw_only=True)
 class Fault:
     id: FindingId
-    words: Words
+    facts: Facts
     severity: Severity = "note"  # pricing can raise it
     cause: str | None = None
     ranks: Sequence[int] = ()
@@ -93,8 +115,9 @@ class Fault:
     stacks: Sequence[Stack] = ()
     explanation: Explanation | None = None
     cure: Cure | None = None
-    price: Price | None = None  # from the cure; a detector gives it only where the steps' own times measure it
+    measured: Measured | None = None  # in place of a cure
     onset: Onset = Onset()
+    price: Price | None = None  # only pricing gives it
 
     # Merging sets these.
     caused_by: FindingId | None = None
@@ -102,9 +125,12 @@ class Fault:
     left_after: Sequence[FindingId] = ()  # its cost is what remains once these are cured
     is_hidden: bool = False  # by the compute: curing it would hardly shorten this job's step
 
+    def words(self, job: Job | None = None) -> Words:
+        return self.facts.words(job or Job())
+
     @property
     def summary(self) -> str:
-        return self.words.summary
+        return self.words().summary
 
     @property
     def cost_ms_per_step(self) -> float | None:
@@ -120,4 +146,4 @@ Found = TypeVar("Found", Fault, Finding)
 
 def note(name: FindingId, summary: str, advice: str = "") -> Fault:
     """A remark with no evidence and no cost."""
-    return Fault(id=name, words=Words(summary, advice=advice))
+    return Fault(id=name, facts=Words(summary, advice=advice))

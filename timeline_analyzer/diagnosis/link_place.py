@@ -24,6 +24,7 @@ _SHARE_OF_SLOWEST = 0.25
 @dataclass(frozen=True)
 class LinkPlace:
     role: int
+    operation: int  # the most frequent one in the first slow group
     groups: Sequence[Group]  # the slow ones
     hosts: Sequence[str]
     bytes_per_step: float  # in each of them; 0 where that is not known
@@ -57,6 +58,7 @@ def place_link(replay: Replay) -> LinkPlace | None:
     is_sized = bool(sizes[slow].all() and np.isfinite(gbit_s[slow]).all())
     return LinkPlace(
         role=role,
+        operation=int(np.bincount(rows.operation[rows.group == slow[0]]).argmax()),
         groups=groups,
         hosts=_hosts_to_blame(groups) if len(quicker) else list(dict.fromkeys(h for g in groups for h in g.hosts)),
         bytes_per_step=float(sizes[slow].mean()) / len(table.steps),

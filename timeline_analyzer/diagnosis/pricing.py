@@ -1,4 +1,4 @@
-"""Gives each fault its cost, which is what the replay saves without it, and its severity."""
+"""Gives each fault its cost, which is the step with it minus the step without it, and its severity."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from ..core.finding_ids import FindingId
 from ..core.findings import SEVERITIES, Severity
 from ..replay.model import Estimate, Replay
-from .faults import Cure, Fault, Price
+from .faults import Cure, Fault, Measured, Price
 from .rhythm import period_of
 
 # Shares of the mean step. Below the first, a loss is within what runs differ by anyway, and is not mentioned.
@@ -24,10 +24,9 @@ FEW_STEPS = 5
 _SAMPLE_STEPS, _STANDARD_ERRORS = 50, 2
 
 
-def severity_of(cost_ms: float, step_ms: float, suspicion: bool = False) -> Severity:
-    if cost_ms >= CRITICAL_SHARE * step_ms and not suspicion:
-        return "critical"
-    return "warning" if cost_ms >= WARNING_SHARE * step_ms else "note"
+def _severity_of(cost_ms: float, step_ms: float, gravest: Severity) -> Severity:
+    severity: Severity = "warning" if cost_ms >= WARNING_SHARE * step_ms else "note"
+    return max("critical" if cost_ms >= CRITICAL_SHARE * step_ms else severity, gravest, key=SEVERITIES.index)
 
 
 def is_large(cost_ms: float, replay: Replay) -> bool:
@@ -45,15 +44,30 @@ def price_all(faults: list[Fault], replay: Replay, lost_ms: float) -> list[Fault
     return _with_a_warning(faults) if lost_ms >= SUM_WARNING_SHARE * replay.table.mean_ms else faults
 
 
-def priced(fault: Fault, replay: Replay) -> Fault:
+def priced(fault: Fault, replay: Replay | None) -> Fault:
+    if fault.measured:
+        return _by_measurement(fault, fault.measured)
+    return _by_replay(fault, fault.cure, replay) if fault.cure and replay else fault
+
+
+def _by_measurement(fault: Fault, measured: Measured) -> Fault:
+    step_ms, limits_ms = measured.step_ms, measured.range_ms
+    price = Price(
+        ms=step_ms - measured.without_ms,
+        range_ms=limits_ms and (step_ms - limits_ms[1], step_ms - limits_ms[0]),
+        step_ms=step_ms if measured.has_own_steps else None,
+    )
+    by_cost = _severity_of(price.ms, step_ms, measured.gravest)
+    return replace(fault, severity=min(fault.severity, by_cost, key=SEVERITIES.index), price=price)
+
+
+def _by_replay(fault: Fault, cure: Cure, replay: Replay) -> Fault:
     """Where the replay misses the measured step, the cost is withheld."""
-    cure, table = fault.cure, replay.table
-    if cure is None:
-        return fault
+    table = replay.table
     cost = _saving(cure, replay)
     is_sure = not cure.is_suspicion and len(table.steps) >= FEW_STEPS and replay.is_reliable
     may_be_noise = _may_be_noise(cure, cost, replay)
-    by_cost: Severity = "note" if may_be_noise else severity_of(cost.ms, table.mean_ms, not is_sure)
+    by_cost = _severity_of(cost.ms, table.mean_ms, "note" if may_be_noise else "critical" if is_sure else "warning")
     severity = min(fault.severity, by_cost, key=SEVERITIES.index)
     if not replay.is_reliable:
         return replace(fault, severity=severity)

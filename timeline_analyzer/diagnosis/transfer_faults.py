@@ -14,12 +14,12 @@ from .pricing import WARNING_SHARE, is_large, may_be_large
 # A cause is named if it accounts for at least this share of what the transfers cost.
 _MOST_SHARE = 0.5
 
-_Cause = Literal["link", "peer", "sporadic"] | None
+Cause = Literal["link", "peer", "sporadic"] | None
 
 
 @dataclass(frozen=True)
 class TransferFault:
-    cause: _Cause  # None: the recording cannot tell the link from a peer
+    cause: Cause  # None: the recording cannot tell the link from a peer
     cure: Scenario
     cost: Estimate
 
@@ -30,7 +30,7 @@ def find_transfer_faults(replay: Replay) -> list[TransferFault]:
     both = without(Loss.LINK, Loss.SLOW_PEER)
     total = replay.saving(both)
 
-    def fault(cause: _Cause, cure: Scenario) -> TransferFault:
+    def fault(cause: Cause, cure: Scenario) -> TransferFault:
         return TransferFault(cause, cure, replay.saving(cure))
 
     if rows.ranks.max() == 1 or not may_be_large(total, replay):

@@ -25,7 +25,7 @@ from ..diagnosis.faults import Fault
 from ..diagnosis.merge import without_repeated_causes
 from ..diagnosis.transport.counters import judge_counters
 from ..diagnosis.transport.verdict import judge_transport
-from ..diagnosis.wording import Wording
+from ..diagnosis.wording import word
 from ..hosts.facts import HostFacts, read_host, with_host_facts
 from ..hosts.probe_output import ProbeOutput
 from ..jobs.planning.plan import RecordOptions, plan_run
@@ -61,7 +61,7 @@ def check_this_host() -> Checkup:
     if not output.hosts:
         raise InputError(f"the probe gave no answer: {'; '.join(output.problems)}")
     hosts = list(map(read_host, output.hosts))
-    return Checkup(hosts, [], None, _gravest_first(list(map(Wording().finding, host_faults(hosts)))))
+    return Checkup(hosts, [], None, _gravest_first(list(map(word, host_faults(hosts)))))
 
 
 def usual_timeout_s(launch: Launch) -> float:
@@ -109,7 +109,7 @@ def check_hosts(launch: Launch, timeout_s: float) -> Checkup:
         *(_about_mpi_only(fault, hosts) for fault in about_mpi),
         *host_faults(hosts),
     ]
-    findings = list(map(Wording().finding, without_repeated_causes(faults)))
+    findings = list(map(word, without_repeated_causes(faults)))
     findings += [*link_findings(links, hosts), *interface_findings(rates, links, evidence)]
     findings = _gravest_first(findings)
     silent = sorted(set(record.hosts)) if len(hosts) < len(record.hosts) else []
@@ -134,8 +134,8 @@ def _about_mpi_only(fault: Fault, hosts: list[HostFacts]) -> Fault:
     """A host's own fault keeps NCCL off RDMA too."""
     if FINDING_OF_CAUSE.get(fault.cause or "") in {other.id for other in host_faults(hosts)}:
         return fault
-    advice = f"This matters only if MPI carries your gradients. {fault.words.advice}"
-    return replace(fault, severity="warning", words=replace(fault.words, advice=advice))
+    advice = f"This matters only if MPI carries your gradients. {fault.words().advice}"
+    return replace(fault, severity="warning", facts=replace(fault.words(), advice=advice))
 
 
 def _not_checked(evidence: list[str], expected: list[str], hosts: list[HostFacts]) -> Finding:

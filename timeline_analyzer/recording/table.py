@@ -75,11 +75,6 @@ class StepTable:
         is_one_group = len({group.ranks for group in self.groups}) == 1
         return self.shows_work and not (is_one_group and self.collectives.is_gradient.any())
 
-    @property
-    def in_each_step(self) -> str:
-        """The words for what holds in the measured steps."""
-        return "in each step" if len(self.steps) > 1 else "in the measured step"
-
     @cached_property
     def own_rows(self) -> Array | slice:
         """The collectives that the first rank takes part in."""

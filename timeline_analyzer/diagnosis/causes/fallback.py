@@ -59,8 +59,8 @@ def _host_causes(hosts: Sequence[HostFacts]) -> list[Cause]:
         Cause(
             name,
             "on" + fault.summary.removeprefix("On").removesuffix("."),
-            fault.words.advice,
-            list(fault.words.evidence[:2]),
+            fault.words().advice,
+            list(fault.words().evidence[:2]),
             hosts=list(fault.hosts),
         )
         for name, finding_id in FINDING_OF_CAUSE.items()

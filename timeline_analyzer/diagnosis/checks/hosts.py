@@ -44,7 +44,7 @@ def host_faults(hosts: Sequence[HostFacts]) -> list[Fault]:
         names = list(dict.fromkeys(host for host, _ in found))
         lines = [f"{host}: {seen.evidence}" for host, seen in found[:_LINES_SHOWN]]
         words = Words(f"On {format_names(names)}, {clause}", lines, found[0][1].advice)
-        faults.append(Fault(id=name, severity=severity, words=words, hosts=names))
+        faults.append(Fault(id=name, severity=severity, facts=words, hosts=names))
     return faults
 
 

@@ -33,7 +33,7 @@ def has_timed_out(facts: LogFacts) -> bool:
 
 def with_the_waits(fault: Fault, error: LoggedError, evidence: Evidence) -> Fault:
     """The rank that logs a timeout is its victim, so the fault names it no longer."""
-    words, limit = fault.words, _LIMIT.search(error.words)
+    words, limit = fault.words(), _LIMIT.search(error.words)
     remarks = [f"the timeout was {format_ms(int(limit[1] or limit[2]))}"] if limit else []
     of_the_log = joined([*evidence.facts.snapshots, Snapshot(world=world_size(evidence.facts, evidence.context))])
     seen = evidence.snapshot
@@ -43,9 +43,9 @@ def with_the_waits(fault: Fault, error: LoggedError, evidence: Evidence) -> Faul
     if verdict:
         own = hang_fault(verdict, evidence.host_of_rank)
         fault = replace(fault, ranks=own.ranks, hosts=own.hosts, stacks=[] if seen else own.stacks)
-        remarks += [] if seen else [line for line in own.words.evidence if line not in words.evidence]
+        remarks += [] if seen else [line for line in own.words().evidence if line not in words.evidence]
         if own.ranks:
-            words = replace(words, summary=f"{words.summary} {own.summary}", advice=own.words.advice)
+            words = replace(words, summary=f"{words.summary} {own.summary}", advice=own.words().advice)
         if verdict.pattern is Pattern.DIFFERENT and not seen:
             rule = next(rule for rule in known_rules().all if rule.name == "ranks-differ")
             fault = replace(fault, cause=rule.name)
@@ -56,7 +56,7 @@ def with_the_waits(fault: Fault, error: LoggedError, evidence: Evidence) -> Faul
         if _is_at_the_start(verdict):
             words = replace(words, advice=f"{_AT_START_ADVICE} {words.advice}")
     first, *others = words.evidence
-    return replace(fault, words=replace(words, evidence=[first, *remarks, *others]))
+    return replace(fault, facts=replace(words, evidence=[first, *remarks, *others]))
 
 
 def _suspects(verdict: Verdict) -> list[int]:

@@ -27,7 +27,7 @@ def hang_fault(verdict: Verdict, known_hosts: Mapping[int, str] | None = None) -
     return Fault(
         id=FindingId.STALLED_RANK if is_stall else FindingId.NO_PROGRESS,
         severity="critical" if verdict.is_sure else "note" if is_a_hint else "warning",
-        words=Words(
+        facts=Words(
             " ".join(_Sentences(verdict, hosts).summary()),
             list(dict.fromkeys(evidence_lines(verdict))),
             cure(_name_of_the_cure(verdict), verdict.library),

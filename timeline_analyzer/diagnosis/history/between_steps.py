@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from ...core.finding_ids import FindingId
 from ...core.units import counted, format_ms, format_names
 from ...recording.steps import PHASES, Steps
 from ..evidence import Evidence
-from ..faults import Fault, Price, Words
+from ..faults import Fault, Measured, Words
+from ..job import Job
 from ..pricing import CRITICAL_SHARE, WARNING_SHARE
 from ..rhythm import period_of
 
@@ -15,6 +18,31 @@ _ADVICE = (
     "or less often."
 )
 _WAITING_PHASES = [PHASES.index(phase) for phase in ("transfer", "copy", "queue", "negotiation")]
+
+
+@dataclass(frozen=True)
+class OtherWork:
+    before_steps: list[int]
+    period: int | None
+    ms: float  # each time
+    waiting_ms: float  # of that
+    share: float  # of the run
+    waits_much: bool
+    is_a_fault: bool
+
+    def words(self, job: Job) -> Words:
+        when = f"Every {self.period} steps" if self.period else f"Before {counted(len(self.before_steps), 'step')}"
+        summary = (
+            f"{when}, the job does {format_ms(self.ms)} of other work with collectives of its own, such as "
+            f"validation. That is {self.share:.0%} of the run, and is left out of the step time."
+        )
+        if self.waits_much:
+            summary += " For much of that time, ranks wait for each other or for transfers."
+        lines = [
+            f"it comes before step {format_names(self.before_steps)}",
+            f"each time, {format_ms(self.waiting_ms)} of it are spent in communication",
+        ]
+        return Words(summary, lines, _ADVICE if self.is_a_fault else "")
 
 
 def share_between_steps(evidence: Evidence) -> float:
@@ -46,22 +74,18 @@ def work_between_steps(evidence: Evidence, may_be_a_pause: bool = False) -> Faul
     waiting_us = max(interrupted.phase_us[:, _WAITING_PHASES].sum(axis=1).mean() - usual_waiting_us, 0)
     waits_much = waiting_us * len(interrupted) >= WARNING_SHARE * run_us
 
-    period = period_of(interrupted.number)
-    when = f"Every {period} steps" if period else f"Before {counted(len(interrupted), 'step')}"
-    summary = (
-        f"{when}, the job does {format_ms(extra_us / 1e3)} of other work with collectives of its own, such as "
-        f"validation. That is {share:.0%} of the run, and is left out of the step time."
+    is_a_pause = may_be_a_pause and share >= CRITICAL_SHARE and not waits_much
+    facts = OtherWork(
+        before_steps=interrupted.number.tolist(),
+        period=period_of(interrupted.number),
+        ms=float(extra_us) / 1e3,
+        waiting_ms=float(waiting_us) / 1e3,
+        share=share,
+        waits_much=bool(waits_much),
+        is_a_fault=bool(waits_much) or is_a_pause,
     )
-    if waits_much:
-        summary += " For much of that time, ranks wait for each other or for transfers."
-    lines = [
-        f"it comes before step {format_names(interrupted.number.tolist())}",
-        f"each time, {format_ms(waiting_us / 1e3)} of it are spent in communication",
-    ]
-    if waits_much:
-        return Fault(id=FindingId.BETWEEN_STEPS, severity="warning", words=Words(summary, lines, _ADVICE))
-    if not may_be_a_pause or share < CRITICAL_SHARE:
-        return Fault(id=FindingId.BETWEEN_STEPS, words=Words(summary, lines))
+    if not is_a_pause:
+        return Fault(id=FindingId.BETWEEN_STEPS, severity="warning" if waits_much else "note", facts=facts)
     step_ms = float(run_us) / (len(training) + len(interrupted)) / 1e3
-    price = Price(share * step_ms, step_ms=step_ms)
-    return Fault(id=FindingId.SLOW_STEPS, severity="warning", words=Words(summary, lines, _ADVICE), price=price)
+    measured = Measured(step_ms, (1 - share) * step_ms, gravest="warning", has_own_steps=True)
+    return Fault(id=FindingId.SLOW_STEPS, facts=facts, measured=measured)

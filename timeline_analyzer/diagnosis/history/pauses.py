@@ -2,46 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...core.finding_ids import FindingId
-from ...core.units import counted, format_ms, format_names, format_ranks
+from ...core.findings import Severity
 from ...recording.bursts import SMALLEST_FACTOR
 from ...recording.columns import Array, Columns
 from ...recording.history import StepHistory, Stretch
 from ...recording.profile import MOST_RARE_PAUSES, Profile, ProfiledPause
 from ...recording.steps import PHASES, Steps, find_pauses
 from ..evidence import Evidence
-from ..faults import Fault, Price, Words
-from ..pricing import NOTE_SHARE, severity_of
+from ..faults import Fault, Measured
+from ..pricing import NOTE_SHARE
 from ..rhythm import period_of, rough_period_of
+from .pause_facts import Pauses, Period, Place
 
-PAUSE_ADVICE = (
-    "Look at what the job does in those steps: checkpoints, evaluation, a new epoch's shuffle, a stalled input "
-    "pipeline, garbage collection. Network options will not help."
-)
-STALL_ADVICE = (
-    "Look for what shares the link or the hosts' cores at those times: other jobs, checkpoints to a network disk, "
-    "packet loss."
-)
-_RHYTHM_ADVICE = (
-    "Look at what the job does in those steps. Write checkpoints in the background, or less often. "
-    "Evaluate less often, or on all ranks. Network options will not help."
-)
-_UNKNOWN_ADVICE = (
-    "Look at what happens in those steps: checkpoints, evaluation, a new epoch's shuffle, a stalled input pipeline, "
-    "garbage collection, other load on the hosts or the link."
-)
-_WHERE = {
-    "input": "between the optimizer and the next forward pass",
-    "forward": "in forward passes",
-    "backward": "in the backward pass",
-    "optimizer": "in the optimizer",
-}
-_STEPS_SHOWN = 6
 # Fewer steps than this have no usual length.
 _FEWEST_STEPS = 3
 # Pauses within this factor of each other may have one cause.
@@ -189,15 +167,14 @@ def _main_kind(pauses: Timed) -> Timed:
     return pauses[pauses.pause_us >= typical_us / _ALIKE_FACTOR]
 
 
-def _period(pauses: Timed) -> str | None:
-    """In words, as in "every 25 steps"."""
+def _period(pauses: Timed) -> Period | None:
     if not len(pauses):
         return None
     main = _main_kind(pauses)
     if period := period_of(main.number[main.count == 1]):
-        return f"every {period:,} steps"
+        return Period(period, is_rough=False)
     rough = rough_period_of(main.number)
-    return f"about every {rough:,} steps" if rough else None
+    return Period(rough, is_rough=True) if rough else None
 
 
 def pause_fault(timed: Timed, evidence: Evidence) -> Fault | None:
@@ -206,72 +183,47 @@ def pause_fault(timed: Timed, evidence: Evidence) -> Fault | None:
     pauses = timed.pauses
     main, period = _main_kind(pauses), _period(pauses)
     profiled = [pause for pause in (evidence.profile.pauses if evidence.profile else []) if pause.step in main.number]
-    is_doubtful = _may_run_ahead(evidence) and not evidence.replay
-    lines = [*_figures(timed, main), *map(_in_the_profile, profiled)]
-    if is_doubtful:
-        lines.append("these are the CPU's times: a step that reads a result also waits for earlier steps' kernels")
-    summary = _summary(main, period, int(timed.count.sum()))
-    advice, cause, ranks = _RHYTHM_ADVICE if period else _UNKNOWN_ADVICE, None, list[int]()
+    place: Place | None = None
+    ranks: list[int] = []
     # A profiled pause speaks for the others only if they have one cause.
     if evidence.profile and profiled and (period or len(profiled) == len(main)):
-        advice, cause, ranks = _profiled_cause(profiled, evidence.profile, advice)
-    elif evidence.times_whole_steps:
-        advice = f"{advice} {_how_to_profile(main)}" if period else advice
-    elif main.is_outside.mean() < 1 / 2:
-        lines.append("most of the extra time is spent in communication")
-        advice, cause = STALL_ADVICE, "sporadic"
-    if ranks:
-        summary += f" The others wait for {evidence.with_hosts(ranks)}."
-    is_single = len(pauses) == 1  # nothing shows that it comes again
+        place, ranks = _profiled_place(profiled, evidence.profile)
+    elif not evidence.times_whole_steps and main.is_outside.mean() < 1 / 2:
+        place = "transfers"
+    facts = Pauses(
+        steps=main.number.tolist(),
+        are_steps_exact=bool((main.count == 1).all()),
+        mean_ms=float(main.pause_us.mean()) / 1e3,
+        period=period,
+        profiled=profiled,
+        place=place,
+        ranks=ranks,
+        shorter=len(pauses) - len(main),
+        timed_steps=int(timed.count.sum()),
+        lost_ms=float(timed.pause_us.sum()) / 1e3,
+        run_ms=float(timed.length_us.sum()) / 1e3,
+        is_timed_only=evidence.times_whole_steps,
+        is_cpu_time=_may_run_ahead(evidence) and not evidence.replay,
+    )
+    # Nothing shows that a single pause comes again.
+    gravest: Severity = "warning" if facts.is_cpu_time or len(pauses) == 1 else "critical"
     return Fault(
         id=FindingId.SLOW_STEPS,
-        severity=severity_of(timed.pause_ms, timed.mean_ms, suspicion=is_doubtful or is_single),
-        words=Words(summary, lines, advice),
-        cause=cause,
+        facts=facts,
+        cause="sporadic" if place == "transfers" else None,
         ranks=ranks,
-        price=Price(timed.pause_ms, step_ms=timed.mean_ms),
+        measured=Measured(timed.mean_ms, timed.mean_ms - timed.pause_ms, gravest=gravest, has_own_steps=True),
     )
 
 
-def _summary(main: Timed, period: str | None, steps: int) -> str:
-    length = format_ms(float(main.pause_us.mean()) / 1e3)
-    if period:
-        return f"The job pauses for {length} {period}, as for a checkpoint or an evaluation."
-    if len(main) == 1:
-        return f"The job pauses once in {counted(steps, 'timed step')}, for {length}."
-    return f"The job pauses {len(main):,} times in {counted(steps, 'timed step')}, for {length} on average."
-
-
-def _figures(timed: Timed, main: Timed) -> Iterator[str]:
-    numbers = [f"{number}" for number in main.number.tolist()]
-    where = "in" if (main.count == 1).all() else "in or shortly before"
-    yield f"it pauses {where} {'step' if len(main) == 1 else 'steps'} {format_names(numbers, _STEPS_SHOWN)}"
-    if shorter := len(timed.pauses) - len(main):
-        yield f"the cost also holds {counted(shorter, 'shorter pause')}"
-    lost, run = (format_ms(float(times_us.sum()) / 1e3) for times_us in (timed.pause_us, timed.length_us))
-    yield f"the pauses take {lost} of {run}; without them, a step takes {format_ms(timed.mean_ms - timed.pause_ms)}"
-
-
-def _in_the_profile(pause: ProfiledPause) -> str:
-    if pause.ranks and pause.phase:
-        verb = "spends" if len(pause.ranks) == 1 else "spend"
-        return f"in step {pause.step}, {format_ranks(pause.ranks)} {verb} that time {_WHERE[pause.phase]}"
-    return f"in step {pause.step}, the profiled ranks wait in a collective"
-
-
-def _profiled_cause(profiled: list[ProfiledPause], profile: Profile, advice: str) -> tuple[str, str | None, list[int]]:
-    """The advice, the cause, and the ranks that the others wait for."""
+def _profiled_place(profiled: list[ProfiledPause], profile: Profile) -> tuple[Place | None, list[int]]:
+    """Also the ranks that the others wait for."""
     if profile.missing_ranks:  # a wait for a rank with no trace looks like a transfer
-        return _UNKNOWN_ADVICE, None, []
+        return "untraced", []
     if all(pause.phase == "transfer" for pause in profiled):
-        return STALL_ADVICE, "sporadic", []
+        return "transfers", []
     if not all(pause.ranks for pause in profiled):
-        return advice, None, []
+        return None, []
     ranks = profiled[0].ranks
     are_named = all(pause.ranks == ranks for pause in profiled) and 2 * len(ranks) <= len(profile.ranks)
-    return PAUSE_ADVICE if advice == _UNKNOWN_ADVICE else advice, None, ranks if are_named else []
-
-
-def _how_to_profile(main: Timed) -> str:
-    step = int(main.number[main.number >= min(main.number.max(), 10)][0])
-    return f"To see which rank pauses, profile one: `run --profile-steps {max(step - 6, 1)}:{step + 6}`."
+    return "work", ranks if are_named else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from ...core.units import format_bytes, format_gbit_s, format_ms
 from ...hosts.load import HostLoad
 from ...recording.steps import PHASES
 from ..evidence import Evidence
-from ..faults import Explanation, Fault, Price, Words
+from ..faults import Explanation, Fault, Measured, Words
+from ..job import Job
 from ..level import Level
 from ..load.late_reason import reasons, throttle_of
 from ..load.link_state import FULL_SHARE_OF_LIMIT, judge_loss, links_in_use
@@ -37,22 +38,36 @@ _PROFILE_ADVICE = "These steps were not profiled. If it happens again, profile t
 _DROPPED_ADVICE = "Only a summary of these steps was kept. To keep more, raise `run --max-timeline`."
 
 
+@dataclass(frozen=True, eq=False)
+class Slowdown:
+    now: Level
+    usual: Level
+    phase: str | None  # that has grown most; None where only the steps' lengths are known
+
+    def words(self, job: Job) -> Words:
+        now, usual = self.now, self.usual
+        lines = [f"steps {usual.first_step:,} to {usual.stop_step - 1:,} took {format_ms(usual.step_ms)} each"]
+        advice = _PROFILE_ADVICE.format(now.first_step, now.first_step + 12)
+        if self.phase:
+            lines.append(f"most of this time is spent {_PHASE_WORDS[self.phase]}")
+            advice = _OUTSIDE_ADVICE if self.phase == "outside" else _DROPPED_ADVICE
+        if now.bytes > _MORE_BYTES_FACTOR * usual.bytes:
+            lines.append(f"a step's gradients grew from {format_bytes(usual.bytes)} to {format_bytes(now.bytes)}")
+        return Words(f"A step now takes {format_ms(now.step_ms)}, up from {format_ms(usual.step_ms)}.", lines, advice)
+
+
 def find_slowdown(now: Level, usual: Level, evidence: Evidence) -> Fault | None:
     explained_ms = max(now.lost_ms - (usual.lost_ms or 0), 0) if now.lost_ms is not None else 0
     rise_ms = now.step_ms - usual.step_ms - explained_ms
     if rise_ms < WARNING_SHARE * usual.step_ms or rise_ms < WARNING_SHARE * explained_ms:
         return None
-    lines = [f"steps {usual.first_step:,} to {usual.stop_step - 1:,} took {format_ms(usual.step_ms)} each"]
-    if evidence.times_whole_steps:
-        advice = _PROFILE_ADVICE.format(now.first_step, now.first_step + 12)
-    else:
-        phase = PHASES[int(np.argmax(now.phase_ms - usual.phase_ms))] if now.lost_ms is None else "outside"
-        lines.append(f"most of this time is spent {_PHASE_WORDS[phase]}")
-        advice = _OUTSIDE_ADVICE if phase == "outside" else _DROPPED_ADVICE
-    if now.bytes > _MORE_BYTES_FACTOR * usual.bytes:
-        lines.append(f"a step's gradients grew from {format_bytes(usual.bytes)} to {format_bytes(now.bytes)}")
-    summary = f"A step now takes {format_ms(now.step_ms)}, up from {format_ms(usual.step_ms)}."
-    fault = Fault(id=FindingId.SLOWDOWN, severity="warning", words=Words(summary, lines, advice), price=Price(rise_ms))
+    phase = PHASES[int(np.argmax(now.phase_ms - usual.phase_ms))] if now.lost_ms is None else "outside"
+    fault = Fault(
+        id=FindingId.SLOWDOWN,
+        severity="warning",
+        facts=Slowdown(now, usual, None if evidence.times_whole_steps else phase),
+        measured=Measured(now.step_ms, usual.step_ms + explained_ms, gravest="warning"),
+    )
     return next(_by_the_samples(fault, now, usual, rise_ms / now.step_ms, evidence), fault)
 
 
@@ -74,7 +89,7 @@ def _by_the_samples(fault: Fault, now: Level, usual: Level, share: float, eviden
         known = {(reason.cause, *reason.ranks) for reason in reasons(usual.load, share)}
         for reason in reasons(now.load, share):
             if (reason.cause, *reason.ranks) not in known:
-                words = f"{evidence.with_hosts(reason.ranks[:1], begins_sentence=True)} {reason.words}."
+                words = f"{evidence.job.with_hosts(reason.ranks[:1], begins_sentence=True)} {reason.words}."
                 yield replace(because(reason.cause, words, [reason.evidence], reason.advice), ranks=reason.ranks[:1])
     if usual.load and _disk_share(now.load) - _disk_share(usual.load) >= _DISK_SHARE * share:
         line = f"they do so for {_disk_share(now.load):.0%} of the time, up from {_disk_share(usual.load):.0%}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,15 +14,35 @@ from ...recording.bursts import SHORTEST_US
 from ...recording.history import Stretch
 from ..accounting import Account
 from ..evidence import Evidence
-from ..faults import Fault, Price, Words, note
+from ..faults import Fault, Measured, Words
+from ..job import Job
 from ..kinds import ALL_CLEAR
 from ..ordering import by_importance, finding_groups
-from ..pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
+from ..pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE, priced
 from .between_steps import share_between_steps
 from .pauses import Timed, profile_shows_frequent_pauses
 
 # Two means differ beyond doubt from this many standard errors.
 _STANDARD_ERRORS = 4
+
+
+@dataclass(frozen=True)
+class SlowerThanProfiled:
+    run_ms: float
+    profiled_ms: float
+    first_profiled: int
+    last_profiled: int
+    other_step: int  # from the middle of the slower ones
+    is_certain: bool
+
+    def words(self, job: Job) -> Words:
+        advice = f"Profile other steps too: `run --profile-steps {self.other_step}:{self.other_step + 12}`."
+        run, profiled = format_ms(self.run_ms), format_ms(self.profiled_ms)
+        figures = f"Over the run, a step takes {run}. The profiled steps took {profiled}"
+        if not self.is_certain:
+            return Words(f"{figures}, so they do not show where all of its time goes.", advice=advice)
+        lines = [f"steps {self.first_profiled:,} to {self.last_profiled:,} were profiled"]
+        return Words(f"{figures}, and do not show why.", lines, advice)
 
 
 def without_pauses(stretches: Sequence[Stretch], timed: Timed, evidence: Evidence) -> list[Stretch]:
@@ -39,11 +59,11 @@ def with_whole_run(
     """Adds what only the times of all steps show, and then takes back an all-clear that they do not carry."""
     added = []
     if pauses:
-        added.append(pauses)
+        added.append(priced(pauses, None))
         faults = [fault for fault in faults if not _is_a_sample_of(pauses, fault, evidence)]
     has_slowed = any(fault.id == FindingId.SLOWDOWN and fault.severity != "note" for fault in faults)
     if timed and evidence.is_window and not has_slowed and (slower := _slower_than_profiled(timed, evidence)):
-        added.append(slower)
+        added.append(priced(slower, None))
     stayed_attached = any(fault.id == FindingId.PROFILER_ATTACHED and fault.severity != "note" for fault in faults)
     has_other_work = share_between_steps(evidence) >= NOTE_SHARE
     if added or stayed_attached or has_other_work or _loses_much_without_the_profiler(evidence, account):
@@ -73,21 +93,18 @@ def _slower_than_profiled(timed: Timed, evidence: Evidence) -> Fault | None:
     # The profiled steps may be a lucky draw from the same steps as the others.
     deviation_ms = float(np.std(others.length_us / others.count)) / 1e3
     error_ms = deviation_ms * math.sqrt(1 / len(table.steps) + 1 / len(others))
-    middle = int(others.number[len(others) // 2])
-    advice = f"Profile other steps too: `run --profile-steps {middle}:{middle + 12}`."
-    figures = f"Over the run, a step takes {format_ms(run_ms)}. The profiled steps took {format_ms(table.mean_ms)}"
-    if rise_ms < _STANDARD_ERRORS * error_ms or others.length_us.sum() < SHORTEST_US:
-        return note(FindingId.UNLIKE_THE_RUN, f"{figures}, so they do not show where all of its time goes.", advice)
-    return Fault(
-        id=FindingId.SLOWDOWN,
-        severity="warning",
-        words=Words(
-            summary=f"{figures}, and do not show why.",
-            evidence=[f"steps {table.steps.number[0]:,} to {table.steps.number[-1]:,} were profiled"],
-            advice=advice,
-        ),
-        price=Price(rise_ms, step_ms=timed.mean_ms),
+    facts = SlowerThanProfiled(
+        run_ms=run_ms,
+        profiled_ms=table.mean_ms,
+        first_profiled=int(table.steps.number[0]),
+        last_profiled=int(table.steps.number[-1]),
+        other_step=int(others.number[len(others) // 2]),
+        is_certain=rise_ms >= _STANDARD_ERRORS * error_ms and bool(others.length_us.sum() >= SHORTEST_US),
     )
+    if not facts.is_certain:
+        return Fault(id=FindingId.UNLIKE_THE_RUN, facts=facts)
+    measured = Measured(timed.mean_ms, table.mean_ms + timed.pause_ms, gravest="warning", has_own_steps=True)
+    return Fault(id=FindingId.SLOWDOWN, severity="warning", facts=facts, measured=measured)
 
 
 def _loses_much_without_the_profiler(evidence: Evidence, account: Account | None) -> bool:

@@ -11,10 +11,11 @@ from ...hosts.load import HostLoad
 from ...replay.model import Replay
 from ...replay.scenario import without
 from ..evidence import Evidence
-from ..faults import Fault, LackOfCores, Price, Words
+from ..faults import Fault, LackOfCores, Measured, Words
+from ..job import Job
 from ..kinds import kind_of
 from ..level import Level
-from ..pricing import NOTE_SHARE, WARNING_SHARE, priced, severity_of
+from ..pricing import NOTE_SHARE, WARNING_SHARE, priced
 from .link_state import judge_link
 
 # A host is starved if it may keep a rank off its cores for this share of the time.
@@ -69,6 +70,21 @@ class _Starved:
         return min(_SLACK * min(work_ms + polling_ms, self.most_share * step_ms), step_ms)
 
 
+@dataclass(frozen=True)
+class Starvation:
+    hosts: Sequence[_Starved]  # the worst comes first
+    looks_like: Sequence[FindingId]
+
+    def words(self, job: Job) -> Words:
+        clause, advice = _CAUSES[self.hosts[0].cause]
+        lines = [line for entry in self.hosts[:2] for line in _evidence(entry)]
+        if looks := [words for words in dict.fromkeys(_LOOK_ALIKE[name] for name in self.looks_like) if words]:
+            lines.append(f"the recording alone looks like {' and '.join(looks)}")
+            advice += " Then record again: this fault can hide a real one of that kind."
+        names = format_names([entry.host.host for entry in self.hosts])
+        return Words(f"On {names}, {clause}.", lines, f"{advice} Network options will not help.")
+
+
 def _starved(load: Sequence[HostLoad]) -> list[_Starved]:
     """The worst host comes first. A wait counts only as far as other processes' load accounts for it."""
     found = []
@@ -96,7 +112,7 @@ def with_starvation(faults: list[Fault], evidence: Evidence, now: Level, usual: 
     collectives = len(replay.table.own) / len(replay.table.steps) if replay else float("inf")
     most_ms = max(host.may_cost_ms(now.step_ms, collectives) for host in starved)
     alike = [fault for fault in faults if _may_be_false(fault, starved, evidence)]
-    alone = {id(fault): priced(fault, replay) if replay else fault for fault in alike}  # were there no lack of cores
+    alone = {id(fault): priced(fault, replay) for fault in alike}  # were there no lack of cores
     # Where the counters show a link that could do more, each of its packets may have waited for a core.
     if any(fault.link_state for fault in alike):
         most_ms = max(most_ms, min(_SLACK * sum(host.most_share for host in starved), 1) * now.step_ms)
@@ -114,13 +130,14 @@ def with_starvation(faults: list[Fault], evidence: Evidence, now: Level, usual: 
     if not replaced and not alike and cost_ms < NOTE_SHARE * now.step_ms:
         return faults
 
-    fault = _describe(starved, [alone[id(other)] for other in replaced], cost_ms, most_ms, now.step_ms)
+    fault = _fault(starved, [alone[id(other)] for other in replaced], cost_ms, most_ms, now.step_ms)
     if any(other.id == FindingId.SLOW_TRANSFER for other in replaced):  # then the interface is not what is slow
         replaced += [other for other in faults if other.cause == "below-its-rate"]
+    is_slight = priced(fault, replay).severity == "note"
     kept = [
         replace(other, lack_of_cores=LackOfCores(fault.hosts, most_ms)) if other in alike else other
         for other in faults
-        if other not in replaced and (other.id != FindingId.COMPUTE_BOUND or fault.severity == "note")
+        if other not in replaced and (other.id != FindingId.COMPUTE_BOUND or is_slight)
     ]
     return [*kept, fault]
 
@@ -148,7 +165,7 @@ def starved_start(load: Sequence[HostLoad]) -> Fault | None:
     return Fault(
         id=FindingId.CPU_STARVED,
         severity="warning",
-        words=Words(
+        facts=Words(
             summary=f"On {format_names(names)}, {clause}. No step could be measured.",
             evidence=[*lines, *_evidence(worst)],
             advice=f"{advice} Then record again.",
@@ -174,26 +191,15 @@ def _may_be_false(fault: Fault, starved: list[_Starved], evidence: Evidence) -> 
     return fault.link_state is None
 
 
-def _describe(starved: list[_Starved], replaced: list[Fault], cost_ms: float, most_ms: float, step_ms: float) -> Fault:
+def _fault(starved: list[_Starved], replaced: list[Fault], cost_ms: float, most_ms: float, step_ms: float) -> Fault:
     worst, names = starved[0], [entry.host.host for entry in starved]
-    clause, advice = _CAUSES[worst.cause]
-    lines = [line for entry in starved[:2] for line in _evidence(entry)]
-    if looks := [words for words in dict.fromkeys(_LOOK_ALIKE[fault.id] for fault in replaced) if words]:
-        lines.append(f"the recording alone looks like {' and '.join(looks)}")
-        advice += " Then record again: this fault can hide a real one of that kind."
-    severity = severity_of(cost_ms, step_ms)
-    if severity == "note" and any(fault.severity != "note" for fault in replaced):
-        severity = "warning"
-    low_ms = min(worst.least_share * step_ms, cost_ms)
+    least_ms = min(worst.least_share * step_ms, cost_ms)
+    is_wide = most_ms - least_ms >= WARNING_SHARE * step_ms
     return Fault(
         id=FindingId.CPU_STARVED,
-        severity=severity,
-        words=Words(
-            summary=f"On {format_names(names)}, {clause}.",
-            evidence=lines,
-            advice=f"{advice} Network options will not help.",
-        ),
-        price=Price(cost_ms, (low_ms, most_ms) if most_ms - low_ms >= WARNING_SHARE * step_ms else None),
+        severity="warning" if any(fault.severity != "note" for fault in replaced) else "note",
+        facts=Starvation(starved, [fault.id for fault in replaced]),
+        measured=Measured(step_ms, step_ms - cost_ms, (step_ms - most_ms, step_ms - least_ms) if is_wide else None),
         cause=worst.cause,
         ranks=sorted(rank.rank for entry in starved for rank in entry.host.ranks),
         hosts=names,

@@ -243,7 +243,7 @@ class Examination:
     def _judge(self, snapshot: Snapshot, is_ending: bool = False) -> Verdict | None:
         from ...diagnosis.hangs.verdict import judge  # only now, to keep these out of the time before a job starts
         from ...diagnosis.hangs.words import hang_fault
-        from ...diagnosis.wording import Wording
+        from ...diagnosis.wording import word
 
         verdict = judge(snapshot, is_ending)
         if verdict and not verdict.culprits and (absences := self._libraries.of_the_timeline(snapshot)):
@@ -252,7 +252,7 @@ class Examination:
         if verdict is None:
             return None
         self._snapshot, self._verdict = snapshot, verdict
-        finding, before = Wording().finding(hang_fault(verdict)), self._record
+        finding, before = word(hang_fault(verdict)), self._record
         is_the_same = before and before.verdict and before.verdict.identity == finding.identity
         if not (before and is_the_same and time.time() - before.time < _STORING_EVERY_S):
             self._record = SnapshotRecord(time=time.time(), verdict=finding, packed=stored.pack(snapshot))

@@ -66,8 +66,8 @@ def _from_the_files(evidence: Evidence, silence: Silence | None) -> Fault | None
     snapshot = joined([*filter(None, [evidence.snapshot]), *of_the_log, own, _of_the_samples(silence)])
     fault = _judged(snapshot, evidence) if snapshot else None
     if fault and of_horovod and _has_gone_on(evidence, silence):
-        words = replace(fault.words, summary=f"{fault.summary} Later the job went on.")
-        return replace(fault, severity="warning", words=words)
+        words = replace(fault.words(), summary=f"{fault.summary} Later the job went on.")
+        return replace(fault, severity="warning", facts=words)
     return fault
 
 
@@ -126,12 +126,12 @@ def _of_the_silence(silence: Silence, evidence: Evidence) -> Fault:
         summary += " It hangs, or this pause is longer than any before."
     reason = silence.reason
     if reason:
-        summary += f" {evidence.with_hosts(reason.ranks[:1], begins_sentence=True)} {reason.words}."
+        summary += f" {evidence.job.with_hosts(reason.ranks[:1], begins_sentence=True)} {reason.words}."
     lines = silence.evidence + ([reason.evidence] if reason else [])
     return Fault(
         id=FindingId.NO_PROGRESS,
         severity="critical" if silence.ms >= SURELY_HUNG_S * 1e3 and silence.step else "warning",
-        words=Words(summary, lines, reason.advice if reason else cure("unknown")),
+        facts=Words(summary, lines, reason.advice if reason else cure("unknown")),
         cause=reason.cause if reason else None,
         ranks=reason.ranks[:1] if reason else [],
     )
@@ -144,7 +144,7 @@ def _ended_while_waiting(evidence: Evidence) -> Fault:
     whom = f", waiting for {format_ranks(sorted(absences[0].ranks))}" if absences else ""
     return Fault(
         id=FindingId.OPEN_NEGOTIATION,
-        words=Words(
+        facts=Words(
             summary=f"The timeline ends with {counted(len(waiting), 'negotiation')} open{whom}. "
             "That happens if a job is stopped, and also if it hangs.",
             advice="If it hung, pass its log to --log, or record cycles, which show how long it waited:",

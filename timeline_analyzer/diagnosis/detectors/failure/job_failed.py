@@ -91,7 +91,7 @@ def _fault(name: FindingId, severity: Severity, words: Words, error: LoggedError
     """It names the rank and the host that logged the error."""
     place = place_of(error, evidence.facts)
     ranks, hosts = [] if place.rank is None else [place.rank], [place.host] if place.host else []
-    return Fault(id=name, severity=severity, words=words, cause=error.rule.name or None, ranks=ranks, hosts=hosts)
+    return Fault(id=name, severity=severity, facts=words, cause=error.rule.name or None, ranks=ranks, hosts=hosts)
 
 
 def _advice(error: LoggedError) -> str:
@@ -139,7 +139,7 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
     fault = Fault(
         id=error.rule.finding,
         severity="warning" if doubt or error.rule.name == "cancelled" else "critical",
-        words=Words(summary, lines + _other_errors(first, errors), advice, _settings(error, evidence)),
+        facts=Words(summary, lines + _other_errors(first, errors), advice, _settings(error, evidence)),
         cause=error.rule.name or None,
         ranks=ranks,
         hosts=hosts,
@@ -199,7 +199,7 @@ def _silent_failure(exit_code: int) -> Fault:
     return Fault(
         id=FindingId.JOB_FAILED,
         severity="critical",
-        words=Words(
+        facts=Words(
             summary=f"The job died: {rule.meaning}." if rule else "The job died, and the log does not say why.",
             evidence=[f"the launcher exited with status {exit_code}"],
             advice=rule.cure if rule else _NO_REASON_ADVICE,

@@ -22,7 +22,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
     if cause and cause.id not in ("mpi-rdma-off", "ucx-not-chosen"):
         summary = f"The job stopped with no transport to the other ranks, because {cause.clause}."
         words = Words(summary, list(dict.fromkeys(quotes(lines) + cause.evidence)), cause.advice, cause.settings)
-        yield Fault(id=FindingId.NO_TRANSPORT, severity="critical", words=words, cause=cause.id, hosts=cause.hosts)
+        yield Fault(id=FindingId.NO_TRANSPORT, severity="critical", facts=words, cause=cause.id, hosts=cause.hosts)
         return
     where = "." if evidence.hosts else f"; {evidence.context.framework.host_checker} shows which are."
     words = Words(
@@ -30,4 +30,4 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         evidence=quotes(lines),
         advice=f"The pml, the btl list or NCCL_NET demands a network that is not usable here{where}",
     )
-    yield Fault(id=FindingId.NO_TRANSPORT, severity="critical", words=words)
+    yield Fault(id=FindingId.NO_TRANSPORT, severity="critical", facts=words)

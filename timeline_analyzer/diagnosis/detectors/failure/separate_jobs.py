@@ -16,7 +16,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.SEPARATE_JOBS,
             severity="critical" if is_one_launch else "warning",
-            words=Words(
+            facts=Words(
                 summary="This is not one job: several processes are each rank 0, and nothing crosses the network."
                 + ("" if is_one_launch else " That is normal only if these are the logs of separate runs."),
                 evidence=lines,

@@ -18,7 +18,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.BOUND_TO_ONE_CORE,
             severity="warning",
-            words=Words(
+            facts=Words(
                 summary=f"Only one core is open to {format_ranks(ranks)}. "
                 "Training, input and Horovod's thread share it.",
                 evidence=quotes(lines),

@@ -28,4 +28,4 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
     else:
         return
     words = Words(summary, lines, context.framework.onto_nccl)
-    yield Fault(id=FindingId.BUILT_WITHOUT_NCCL, severity="warning" if on_gpus else "note", words=words)
+    yield Fault(id=FindingId.BUILT_WITHOUT_NCCL, severity="warning" if on_gpus else "note", facts=words)

@@ -22,7 +22,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.MEMLOCK_LIMIT,
             severity="note" if harmless else "warning",
-            words=Words(
+            facts=Words(
                 summary="The locked-memory limit is too low for RDMA.", evidence=quotes(lines), advice=MEMLOCK_ADVICE
             ),
             hosts=hosts_of(lines),

@@ -22,7 +22,7 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.SLOW_PCIE,
             severity="warning" if at_gen1 else "note",
-            words=Words(
+            facts=Words(
                 summary=f"On {format_names(hosts)}, the PCIe link of {counted(len(slow), 'GPU')} {state} under load.",
                 evidence=[
                     f"GPU {gpu.index} on {host.host}: in {gpu.gen1_share if at_gen1 else gpu.narrow_share:.0%} "

@@ -38,7 +38,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         summary = f"The log {damaged[0]}." if len(damaged) == 1 else f"{counted(len(damaged), 'log')} are not whole."
         yield Fault(
             id=FindingId.DAMAGED_LOG,
-            words=Words(
+            facts=Words(
                 summary=summary,
                 evidence=damaged[:_FILES_SHOWN] if len(damaged) > 1 else [],
                 advice="An error may be in the part that is missing. Copy the log again when the job has ended.",
@@ -48,7 +48,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
     if len(jobs) > 1:
         yield Fault(
             id=FindingId.SEVERAL_JOBS,
-            words=Words(
+            facts=Words(
                 summary=f"These logs were read as one job's, "
                 f"but their names are those of Slurm jobs {format_names(jobs)}.",
                 advice="Give the logs of one job at a time.",

@@ -31,7 +31,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         lost = recording.damaged_records
         yield Fault(
             id=FindingId.DAMAGED_TIMELINE,
-            words=Words(
+            facts=Words(
                 summary=f"The timeline is damaged in {counted(len(recording.damage), 'place')}"
                 + (f", and {counted(lost, 'record')} could not be read" if lost else "")
                 + ". Steps that this touches are left out.",
@@ -50,7 +50,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
             summary = "The timeline holds no whole training step, so nothing can be said about step time."
             advice = _advice_without_steps(evidence)
         held = [f"it holds {counted(recording.collectives, 'collective')}"]
-        yield Fault(id=FindingId.TOO_FEW_STEPS, words=Words(summary, held, advice))
+        yield Fault(id=FindingId.TOO_FEW_STEPS, facts=Words(summary, held, advice))
     if measured and ranks is None:
         summary = "The timeline does not show how many ranks there were, so bandwidth is unknown."
         yield note(FindingId.RANKS_UNKNOWN, summary, "Give --ranks.")

@@ -60,7 +60,7 @@ def _profiler_attached(before_ms: float, after_ms: float) -> Fault:
     return Fault(
         id=FindingId.PROFILER_ATTACHED,
         severity="warning" if after_ms >= (1 + WARNING_SHARE) * before_ms else "note",
-        words=Words(
+        facts=Words(
             summary="The steps after the profiled ones are slower than those before. "
             "The profiler may have stayed attached to the GPUs.",
             evidence=[f"a step took {format_ms(before_ms)} before them, and {format_ms(after_ms)} after them"],

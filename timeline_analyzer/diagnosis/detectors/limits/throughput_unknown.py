@@ -16,7 +16,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
     if not facts.throughput and not evidence.replay and not evidence.step_times and (flag := suggested_metric(facts)):
         yield Fault(
             id=FindingId.THROUGHPUT_UNKNOWN,
-            words=Words(
+            facts=Words(
                 summary="The log shows no throughput in a known form, but this line looks like one.",
                 evidence=quotes(facts[Kind.RATE_LINE], 1),
                 advice=f"To read it, add {flag}",

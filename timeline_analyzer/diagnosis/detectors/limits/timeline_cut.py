@@ -22,7 +22,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.TIMELINE_CUT,
             severity="warning",
-            words=Words(
+            facts=Words(
                 summary=f"The timeline was cut: Horovod stops writing on a full disk.{last} "
                 "Later steps are not judged.",
                 evidence=lines,
@@ -43,7 +43,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
             )
         yield Fault(
             id=FindingId.TIMELINE_DROPPED,
-            words=Words(
+            facts=Words(
                 summary=f"To stay within --max-timeline, {format_bytes(recording.dropped_bytes)} of the timeline were "
                 f"dropped. {counted(sum(stop - first for first, stop in kept), 'step')} are there in detail. {rest}",
                 evidence=[f"in detail: steps {ranges}{more}"] if kept else [],

@@ -17,7 +17,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.TIMELINE_NOT_WRITTEN,
             severity="warning",
-            words=Words(
+            facts=Words(
                 summary="Horovod could not open its timeline file, and ran without one.",
                 evidence=quotes(lines),
                 advice="Name a file, not a folder, in a folder that exists on rank 0's host; "

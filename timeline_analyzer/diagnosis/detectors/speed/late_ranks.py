@@ -3,25 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_ms, format_ranks
-from ....recording.profile import Profile
 from ....recording.work import Work
 from ....replay.fair_work import FairWork
 from ....replay.model import Replay
 from ....replay.scenario import Loss, Scenario, without
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
+from ...job import Job
 from ...load.late_reason import explain_lateness
 from ...pricing import FEW_STEPS, WARNING_SHARE, is_large
-from .late_work import describe_late_ranks
-from .lateness import ON_TIME, TAKING_TURNS_ADVICE, are_late, late_steps, reason_of, taking_turns
+from .late_work import LateWork, compare_with_peers
+from .lateness import (
+    ON_TIME,
+    TAKING_TURNS_ADVICE,
+    LateSteps,
+    are_late,
+    count_latest_ranks,
+    late_steps,
+    reason_of,
+    taking_turns,
+)
 from .uneven_work import uneven_work
 
 # These faults can hide a late rank, and it shows once they are cured.
 _HIDING = {Loss.LINK: ("slow transfers", "on a fast link"), Loss.STAGES: ("uneven stages", "with even stages")}
+
+
+@dataclass(frozen=True)
+class HiddenDelay:
+    behind: Loss
+    ms: float  # once that is cured
+
+    def lines(self) -> Iterator[str]:
+        hiding, once_cured = _HIDING[self.behind]
+        yield f"{hiding} hide this delay now; {once_cured} it would cost {format_ms(self.ms)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LateRanks:
+    ranks: list[int]
+    delay: LateSteps | HiddenDelay
+    work: LateWork | None  # None unless the traces name the ranks
+    latest_ranks: int  # how many take turns as the latest
+    alone_ms: float | None  # what a cure of these ranks alone gains, where others are late too
+    after_ranks: list[int]  # the delay shows only once these are on time
+    lacks_ranks: bool
+
+    def words(self, job: Job) -> Words:
+        unplaced = are_late(self.ranks, job) if self.ranks else taking_turns(self.latest_ranks)
+        words = self.work.words(job) if self.work else Words(unplaced, advice=TAKING_TURNS_ADVICE)
+        lines = [*self.delay.lines(), *words.evidence]
+        if self.alone_ms is not None:
+            gain = format_ms(self.alone_ms)
+            lines.append(f"other ranks are late too; a cure of {format_ranks(self.ranks)} alone gains {gain}")
+        if self.after_ranks:
+            lines.append(f"this cost shows only after the delay of {format_ranks(self.after_ranks)} is cured")
+        if self.lacks_ranks:
+            lines.append("a rank that has no trace may be even later")
+        return Words(words.summary, lines, words.advice)
 
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
@@ -32,14 +75,13 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     if is_large(replay.saved_ms(ON_TIME), replay):
         for ranks, cure in _latest_first(replay, work, fair):
             uneven = None if ranks else uneven_work(replay, work, fair, cure)
-            yield uneven or _late_work(evidence, profile, replay, ranks, cure, late_steps(replay, cure))
+            yield uneven or _late_work(evidence, replay, ranks, cure, late_steps(replay, cure))
         return
-    for loss, (hiding, once_cured) in _HIDING.items():
+    for loss in _HIDING:
         delay_ms = replay.saved_ms(without(loss, Loss.LATE_RANKS)) - replay.saved_ms(without(loss))
         if delay_ms >= WARNING_SHARE * (replay.table.mean_ms - replay.saved_ms(without(loss))):
             latest = work.ranks[fair.slow_ranks[0]].tolist() if fair.slow_ranks else []
-            line = f"{hiding} hide this delay now; {once_cured} it would cost {format_ms(delay_ms)}"
-            yield _late_work(evidence, profile, replay, sorted(latest), Cure(ON_TIME), [line])
+            yield _late_work(evidence, replay, sorted(latest), Cure(ON_TIME), HiddenDelay(loss, delay_ms))
             return
 
 
@@ -67,31 +109,31 @@ def _latest_first(replay: Replay, work: Work, fair: FairWork) -> Iterator[tuple[
 
 
 def _late_work(
-    evidence: Evidence, profile: Profile, replay: Replay, ranks: list[int], cure: Cure, lines: list[str]
+    evidence: Evidence, replay: Replay, ranks: list[int], cure: Cure, delay: LateSteps | HiddenDelay
 ) -> Fault:
-    late = describe_late_ranks(ranks, profile, replay.table) if ranks else None
-    lines = [*lines, *(late.words.evidence if late else [])]
-    own_ms = replay.saved_ms(replace(ON_TIME, ranks=frozenset(ranks))) if ranks and not cure.scenario.ranks else None
-    if own_ms is not None and is_large(replay.saved_ms(ON_TIME) - own_ms, replay):
-        lines.append(f"other ranks are late too; a cure of {format_ranks(ranks)} alone gains {format_ms(own_ms)}")
-    if cure.after.ranks:
-        lines.append(f"this cost shows only after the delay of {format_ranks(sorted(cure.after.ranks))} is cured")
-    if replay.table.lacks_ranks:
-        lines.append("a rank that has no trace may be even later")
+    assert evidence.profile and replay.table.work
+    late = compare_with_peers(ranks, evidence.profile, replay.table.work) if ranks else None
+    alone_ms = replay.saved_ms(replace(ON_TIME, ranks=frozenset(ranks))) if ranks and not cure.scenario.ranks else None
+    are_others_late = alone_ms is not None and is_large(replay.saved_ms(ON_TIME) - alone_ms, replay)
 
     reason = reason_of(evidence, replay, replay.saving(cure.scenario, cure.after), ranks)
     # The samples would single out the ranks that are named already, or a stage that has other work.
     if not ranks and (cure.after.ranks or replay.table.is_pipeline):
         reason = None
-    if late:
-        summary, advice, phase = late.words.summary, late.words.advice, late.phase
-    else:
-        ranks, advice, phase = reason.ranks if reason else [], TAKING_TURNS_ADVICE, None
-        summary = are_late(ranks, evidence) if ranks else taking_turns(replay.table, cure.after.ranks or ())
+    ranks, phase = ranks or (reason.ranks if reason else []), late.phase if late else None
+    facts = LateRanks(
+        ranks=ranks,
+        delay=delay,
+        work=late,
+        latest_ranks=count_latest_ranks(replay.table, cure.after.ranks or ()),
+        alone_ms=alone_ms if are_others_late else None,
+        after_ranks=sorted(cure.after.ranks or ()),
+        lacks_ranks=replay.table.lacks_ranks,
+    )
     explanation = explain_lateness(evidence.load, reason, ranks, has_own_advice=phase is not None)
     return Fault(
         id=FindingId.NEGOTIATION_DELAY,
-        words=Words(summary, lines, advice),
+        facts=facts,
         cause=phase or (reason.cause if reason else None),
         ranks=ranks,
         hosts=late.hosts if late else [],

@@ -1,4 +1,4 @@
-"""Describes a late rank from profiler traces: its host, and the phase in which it loses the time."""
+"""A late rank in profiler traces: its host, and the phase in which it loses the time."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from ....core.units import format_ms, format_names, format_ranks
 from ....recording.profile import WORK_PHASES, Profile, RankProfile
-from ....recording.table import StepTable
+from ....recording.work import Work
 from ...faults import Words
+from ...job import Job
 
 # One phase is named if it holds this share of the delay. Otherwise the rank is slow in everything.
 _ONE_PHASE_SHARE = 0.6
@@ -36,66 +37,86 @@ _COMPUTE_ADVICE = (
 _GPU_CLOCKS = ", GPU clocks (`nvidia-smi -q -d PERFORMANCE`)"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LateWork:
-    words: Words
+    ranks: list[int]
     hosts: list[str]
-    phase: str | None  # None if no single phase is known to hold the delay
+    own_ms: dict[str, float]  # for each phase
+    usual_ms: dict[str, float]  # the same of the other ranks of their stage
+    more_loader_ms: float
+    shows_forward: bool
+    on_gpu: bool
+    is_pipeline: bool
+
+    @property
+    def phase(self) -> str | None:
+        """None if no single phase is known to hold the delay."""
+        phase = self._one_phase
+        return phase if self.shows_forward or phase != "input" else None
+
+    def words(self, job: Job) -> Words:
+        subject = format_ranks(self.ranks).capitalize() + (f", on {format_names(self.hosts)}," if self.hosts else "")
+        delay = format_ms(sum(self.own_ms.values()) - sum(self.usual_ms.values()))
+        when = "in the measured step" if job.is_one_step else "for each step"
+        whom = "the other ranks of that stage" if self.is_pipeline else "the other ranks"
+        verb, pronoun = ("needs", "It loses") if len(self.ranks) == 1 else ("need", "They lose")
+        return Words(
+            summary=f"{subject} {verb} {delay} more {when} than {whom}, which wait. "
+            f"{pronoun} the time {self._where()}.",
+            evidence=[self._line(phase) for phase in self._phases[: 1 if self._one_phase else 2]],
+            advice=f"{self._advice()} Network options will not help.",
+        )
+
+    def _extra_ms(self, phase: str) -> float:
+        return max(self.own_ms[phase] - self.usual_ms[phase], 0)
+
+    @property
+    def _phases(self) -> list[str]:
+        """The one that loses most comes first."""
+        return sorted(WORK_PHASES, key=self._extra_ms, reverse=True)
+
+    @property
+    def _is_in_both_passes(self) -> bool:
+        passes = ("forward" if self.shows_forward or self.is_pipeline else "input", "backward")
+        lesser, greater = sorted(self._extra_ms(phase) / max(self.usual_ms[phase], 1e-3) for phase in passes)
+        return self._phases[0] in passes and lesser > _BOTH_PASSES_SHARE * greater
+
+    @property
+    def _one_phase(self) -> str | None:
+        holds_most = self._extra_ms(self._phases[0]) >= _ONE_PHASE_SHARE * sum(map(self._extra_ms, WORK_PHASES))
+        return self._phases[0] if holds_most and not self._is_in_both_passes else None
+
+    def _where(self) -> str:
+        if self._one_phase is None:
+            return "in both passes" if self._is_in_both_passes else "in several phases"
+        return _WHERE[self.phase] if self.phase else "in input or in the forward pass"
+
+    def _line(self, phase: str) -> str:
+        name = "input and forward together" if phase == "input" and not self.shows_forward else phase
+        return f"{name} takes {format_ms(self.own_ms[phase])} there, and {format_ms(self.usual_ms[phase])} elsewhere"
+
+    def _advice(self) -> str:
+        if self.phase != "input":
+            return _COMPUTE_ADVICE.format(_GPU_CLOCKS if self.on_gpu else "")
+        return _LOADER_ADVICE if self.more_loader_ms >= self._extra_ms("input") / 2 else _BETWEEN_STEPS_ADVICE
 
 
-def describe_late_ranks(ranks: list[int], profile: Profile, table: StepTable) -> LateWork:
-    work = table.work
-    assert work
+def compare_with_peers(ranks: list[int], profile: Profile, work: Work) -> LateWork:
     peers = set(work.ranks[np.isin(work.stage, work.stage[np.isin(work.ranks, ranks)])].tolist()) - set(ranks)
     late = [entry for entry in profile.ranks if entry.rank in ranks]
     others = [entry for entry in profile.ranks if entry.rank in peers]
-    own_ms = {phase: fmean(_phase_ms(entry, phase) for entry in late) for phase in WORK_PHASES}
-    usual_ms = {phase: median_low(_phase_ms(entry, phase) for entry in others) for phase in WORK_PHASES}
-    extra_ms = {phase: max(own_ms[phase] - usual_ms[phase], 0) for phase in WORK_PHASES}
-    phases = sorted(WORK_PHASES, key=lambda phase: -extra_ms[phase])
-    is_one_phase = extra_ms[phases[0]] >= _ONE_PHASE_SHARE * sum(extra_ms.values())
-    passes = ("forward" if profile.shows_forward or table.is_pipeline else "input", "backward")
-    lesser, greater = sorted(extra_ms[phase] / max(usual_ms[phase], 1e-3) for phase in passes)
-    is_in_both_passes = phases[0] in passes and lesser > _BOTH_PASSES_SHARE * greater
-    is_one_phase &= not is_in_both_passes
-
-    hosts = list(dict.fromkeys(entry.host for entry in late if entry.host))
-    subject = format_ranks(ranks).capitalize() + (f", on {format_names(hosts)}," if hosts else "")
-    delay = format_ms(sum(own_ms.values()) - sum(usual_ms.values()))
-    where = _where(phases[0], profile) if is_one_phase else "in several phases"
-    if is_in_both_passes:
-        where = "in both passes"
-    when = "for each step" if len(table.steps) > 1 else "in the measured step"
-    whom = "the other ranks of that stage" if table.is_pipeline else "the other ranks"
-    verb, pronoun = ("needs", "It loses") if len(ranks) == 1 else ("need", "They lose")
-    lines = [
-        f"{_name(phase, profile)} takes {format_ms(own_ms[phase])} there, and {format_ms(usual_ms[phase])} elsewhere"
-        for phase in phases[: 1 if is_one_phase else 2]
-    ]
-    loader_ms = fmean(entry.loader_ms or 0 for entry in late) - median_low(entry.loader_ms or 0 for entry in others)
-    words = Words(
-        summary=f"{subject} {verb} {delay} more {when} than {whom}, which wait. {pronoun} the time {where}.",
-        evidence=lines,
-        advice=f"{_advice(phases[0] if is_one_phase else None, loader_ms, extra_ms, profile)} "
-        "Network options will not help.",
+    usual_loader_ms = median_low(entry.loader_ms or 0 for entry in others)
+    return LateWork(
+        ranks=ranks,
+        hosts=list(dict.fromkeys(entry.host for entry in late if entry.host)),
+        own_ms={phase: fmean(_phase_ms(entry, phase) for entry in late) for phase in WORK_PHASES},
+        usual_ms={phase: median_low(_phase_ms(entry, phase) for entry in others) for phase in WORK_PHASES},
+        more_loader_ms=fmean(entry.loader_ms or 0 for entry in late) - usual_loader_ms,
+        shows_forward=profile.shows_forward,
+        on_gpu=profile.on_gpu,
+        is_pipeline=work.pipeline is not None,
     )
-    is_phase_known = is_one_phase and (profile.shows_forward or phases[0] != "input")
-    return LateWork(words, hosts, phases[0] if is_phase_known else None)
 
 
 def _phase_ms(entry: RankProfile, phase: str) -> float:
     return entry.phase_ms[phase] if entry.phase_ms else 0
-
-
-def _name(phase: str, profile: Profile) -> str:
-    return "input and forward together" if phase == "input" and not profile.shows_forward else phase
-
-
-def _where(phase: str, profile: Profile) -> str:
-    return "in input or in the forward pass" if phase == "input" and not profile.shows_forward else _WHERE[phase]
-
-
-def _advice(phase: str | None, loader_ms: float, extra_ms: dict[str, float], profile: Profile) -> str:
-    if phase != "input" or not profile.shows_forward:
-        return _COMPUTE_ADVICE.format(_GPU_CLOCKS if profile.on_gpu else "")
-    return _LOADER_ADVICE if loader_ms >= extra_ms["input"] / 2 else _BETWEEN_STEPS_ADVICE

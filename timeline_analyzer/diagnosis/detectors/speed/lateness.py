@@ -1,8 +1,9 @@
-"""What is said of late ranks in every source."""
+"""What is measured and said of late ranks in every source."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ....replay.model import Estimate, Replay
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...faults import Cure
+from ...job import Job
 from ...load.late_reason import Reason, reason_for
 from ...rhythm import period_of
 
@@ -22,7 +24,21 @@ TAKING_TURNS_ADVICE = (
 )
 
 
-def _count_latest_ranks(table: StepTable, named: Collection[int]) -> int:
+@dataclass(frozen=True)
+class LateSteps:
+    late: int
+    steps: int
+    added_ms: float  # to each of the late ones
+    period: int | None
+
+    def lines(self) -> Iterator[str]:
+        steps = f"{self.late} of {self.steps} steps" if self.steps > 1 else "the measured step"
+        yield f"in {steps}, waiting for the last rank adds {format_ms(self.added_ms)}"
+        if self.period:
+            yield f"it happens every {self.period} steps, as a checkpoint or an evaluation on one rank does"
+
+
+def count_latest_ranks(table: StepTable, named: Collection[int] = ()) -> int:
     """How many different ranks are the latest in some step, beside those that are named already."""
     delays = table.rank_delays and table.rank_delays[~np.isin(table.rank_delays.rank, list(named))]
     if not delays:
@@ -31,8 +47,8 @@ def _count_latest_ranks(table: StepTable, named: Collection[int]) -> int:
     return len(np.unique(delays.rank[order][np.diff(delays.step[order], append=-1) != 0]))
 
 
-def taking_turns(table: StepTable, named: Collection[int] = ()) -> str:
-    if _count_latest_ranks(table, named) > 1:
+def taking_turns(latest_ranks: int) -> str:
+    if latest_ranks > 1:
         return "Ranks wait for each other, but the late one changes from step to step."
     return "Ranks wait for each other, but no single rank causes most of that."
 
@@ -41,16 +57,13 @@ def reason_of(evidence: Evidence, replay: Replay, cost: Estimate, ranks: list[in
     return reason_for(evidence.load, max(cost.ms, 0) / replay.table.mean_ms, ranks) if replay.is_reliable else None
 
 
-def are_late(ranks: list[int], evidence: Evidence) -> str:
+def are_late(ranks: list[int], job: Job) -> str:
     verb = "is" if len(ranks) == 1 else "are"
-    return f"{evidence.with_hosts(ranks, begins_sentence=True)} {verb} late, and the others wait."
+    return f"{job.with_hosts(ranks, begins_sentence=True)} {verb} late, and the others wait."
 
 
-def late_steps(replay: Replay, cure: Cure) -> list[str]:
+def late_steps(replay: Replay, cure: Cure) -> LateSteps:
     lost_us = replay.saved_us(cure.scenario) - replay.saved_us(cure.after)
     is_late = lost_us >= min(lost_us.mean() / 2, lost_us.max())
-    steps = f"{is_late.sum()} of {len(lost_us)} steps" if len(lost_us) > 1 else "the measured step"
-    lines = [f"in {steps}, waiting for the last rank adds {format_ms(lost_us[is_late].mean() / 1e3)}"]
-    if period := period_of(replay.table.steps.number[is_late]):
-        lines.append(f"it happens every {period} steps, as a checkpoint or an evaluation on one rank does")
-    return lines
+    period = period_of(replay.table.steps.number[is_late])
+    return LateSteps(int(is_late.sum()), len(lost_us), float(lost_us[is_late].mean()) / 1e3, period)

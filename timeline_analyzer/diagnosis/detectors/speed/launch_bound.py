@@ -3,18 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_ms
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
+from ...job import Job
 from ...pricing import is_large
 
 _ADVICE = (
     "Use a larger batch, torch.compile or CUDA graphs, and a fused optimizer (fused=True). Avoid .item() "
     "and .cpu() in the step, since they empty the GPU's queue. Network options will not help."
 )
+
+
+@dataclass(frozen=True)
+class LaunchWait:
+    least_ms: float  # among the GPUs
+    profiler_ms: float | None  # so much of it is the profiler's; None if that is not known
+    is_only_the_profiler: bool
+
+    def words(self, job: Job) -> Words:
+        lines = [f"{job.in_each_step}, the GPU has nothing queued for {format_ms(self.least_ms)} or more"]
+        if self.profiler_ms is None:
+            lines.append("the profiler slows the CPU, so the job loses less without it")
+        else:
+            lines.append(f"the profiler causes {format_ms(self.profiler_ms)} of that, which is left out")
+        if self.is_only_the_profiler:
+            return Words("The GPU waits for kernel launches only under the profiler.", lines)
+        return Words("The GPU waits for the CPU to launch its kernels.", lines, _ADVICE)
 
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
@@ -24,18 +43,13 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     lost_ms = replay.saved_ms(without(Loss.LAUNCHES))
     if not is_large(lost_ms, replay):
         return
-    idle_ms = min(entry.launch_ms or 0 for entry in profile.ranks)
-    lines = [f"{replay.table.in_each_step}, the GPU has nothing queued for {format_ms(idle_ms)} or more"]
     overhead = evidence.step_times.overhead if evidence.step_times else None
     # The profiler's own time is spent on the CPU, so it is all part of this wait.
     profiler_ms = None if overhead is None else max(replay.table.mean_ms * overhead / (1 + overhead), 0)
-    if profiler_ms is None:
-        lines.append("the profiler slows the CPU, so the job loses less without it")
-    else:
-        lines.append(f"the profiler causes {format_ms(min(profiler_ms, lost_ms))} of that, which is left out")
-    if is_large(lost_ms - (profiler_ms or 0), replay):
-        words = Words("The GPU waits for the CPU to launch its kernels.", lines, _ADVICE)
-    else:
-        words = Words("The GPU waits for kernel launches only under the profiler.", lines)
+    facts = LaunchWait(
+        least_ms=min(entry.launch_ms or 0 for entry in profile.ranks),
+        profiler_ms=profiler_ms and min(profiler_ms, lost_ms),
+        is_only_the_profiler=not is_large(lost_ms - (profiler_ms or 0), replay),
+    )
     cure = Cure(without(Loss.LAUNCHES), is_suspicion=profiler_ms is None, profiler_ms=profiler_ms)
-    yield Fault(id=FindingId.LAUNCH_BOUND, words=words, cure=cure)
+    yield Fault(id=FindingId.LAUNCH_BOUND, facts=facts, cure=cure)

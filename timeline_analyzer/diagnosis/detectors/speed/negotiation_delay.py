@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,10 +16,20 @@ from ....replay.model import Estimate, Replay
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
+from ...job import Job
 from ...load.late_reason import explain_lateness
 from ...pricing import WARNING_SHARE, is_large
-from .lateness import ON_TIME, TAKING_TURNS_ADVICE, are_late, late_steps, reason_of, taking_turns
-from .process_sets import RANK_OR_SET, Blame, blame, has_sets
+from .lateness import (
+    ON_TIME,
+    TAKING_TURNS_ADVICE,
+    LateSteps,
+    are_late,
+    count_latest_ranks,
+    late_steps,
+    reason_of,
+    taking_turns,
+)
+from .process_sets import Doubt, blame, has_sets
 
 # The latest rank is named if its delays make up this share of the cost. So are ranks with this share of its delays.
 _SHARE_OF_COST, _SHARE_OF_LATEST = 0.5, 0.6
@@ -47,6 +58,40 @@ _HIDDEN = Words(
 _UNPROVED = "This is uncertain: the ranks may only finish a slow transfer at different times."
 
 
+@dataclass(frozen=True, kw_only=True)
+class LateArrivals:
+    ranks: list[int]
+    delay: LateSteps
+    latest_ranks: int  # how many take turns as the latest
+    shows_ranks: bool  # the response cache hides them
+    doubt: Doubt | None  # in a job with process sets
+    may_be_the_writer: bool  # rank 0 shares one core with the thread that writes the timeline
+    is_uncertain: bool
+
+    def words(self, job: Job) -> Words:
+        words = self._about_the_ranks(job)
+        lines = list(self.delay.lines())
+        if self.may_be_the_writer:
+            lines.append("rank 0 was bound to one core, and the thread that writes the timeline needs a whole core")
+        summary, advice = words.summary, words.advice
+        if self.is_uncertain:
+            summary = f"{summary} {_UNPROVED}"
+            advice = f"If the link is slow, fix that first, and record again. {advice}"
+        return Words(summary, [*lines, *words.evidence], advice, words.settings)
+
+    def _about_the_ranks(self, job: Job) -> Words:
+        if 0 in self.ranks and job.context.rank0_on_one_core:
+            return Words(are_late(self.ranks, job), advice=_ONE_CORE_ADVICE)
+        if self.ranks:
+            return Words(are_late(self.ranks, job), advice=_RANK_0_ADVICE if self.ranks == [0] else _HOST_ADVICE)
+        if not self.shows_ranks:
+            summary = self.doubt.words(job).summary if self.doubt else _UNNAMED
+            return Words(summary, advice=_UNNAMED_ADVICE, settings=Settings(env={"HOROVOD_CACHE_CAPACITY": "0"}))
+        if self.doubt:
+            return self.doubt.words(job)
+        return Words(taking_turns(self.latest_ranks), advice=TAKING_TURNS_ADVICE)
+
+
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay = evidence.replay
     last_rank = replay.table.last_rank if replay else None
@@ -57,37 +102,29 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         yield _by_arrivals(evidence, replay, last_rank, cost)
     # Its share is taken of the step that will be left once the link is cured.
     elif cost.high_ms >= WARNING_SHARE * replay.step(without(Loss.LINK)).ms:
-        yield Fault(id=FindingId.NEGOTIATION_DELAY, words=_HIDDEN, cure=Cure(ON_TIME))
+        yield Fault(id=FindingId.NEGOTIATION_DELAY, facts=_HIDDEN, cure=Cure(ON_TIME))
 
 
 def _by_arrivals(evidence: Evidence, replay: Replay, last_rank: LastRank, cost: Estimate) -> Fault:
-    delays, lines = replay.table.rank_delays, late_steps(replay, Cure(ON_TIME))
-    group, members = _culprits(delays, cost.ms, replay.table)
-    world = evidence.context.ranks or 0
-    blamed = blame(replay.table, group, members, world) if has_sets(replay.table, world) else Blame(members)
-    ranks = blamed.ranks
-    if evidence.context.rank0_on_one_core and (0 in ranks or not ranks):
-        lines.append("rank 0 was bound to one core, and the thread that writes the timeline needs a whole core")
-
-    reason = reason_of(evidence, replay, cost, ranks)
-    ranks = ranks or (reason.ranks if reason else [])
-    summary, advice, settings = taking_turns(replay.table), TAKING_TURNS_ADVICE, Settings()
-    if ranks:
-        summary, advice = are_late(ranks, evidence), _RANK_0_ADVICE if ranks == [0] else _HOST_ADVICE
-        if 0 in ranks and evidence.context.rank0_on_one_core:
-            advice = _ONE_CORE_ADVICE
-    elif delays is None:
-        summary = RANK_OR_SET.summary if blamed.words else _UNNAMED
-        advice, settings = _UNNAMED_ADVICE, Settings(env={"HOROVOD_CACHE_CAPACITY": "0"})
-    elif blamed.words:
-        summary, advice, lines = blamed.words.summary, blamed.words.advice, [*lines, *blamed.words.evidence]
-
+    table, world = replay.table, evidence.context.ranks or 0
+    group, members = _culprits(table.rank_delays, cost.ms, table)
+    blamed = blame(table, group, members, world) if has_sets(table, world) else members
+    named, doubt = ([], blamed) if isinstance(blamed, Doubt) else (blamed, None)
+    reason = reason_of(evidence, replay, cost, named)
+    ranks = named or (reason.ranks if reason else [])
     is_unproved = bool(last_rank.least_late_us.sum() < _PROVED_SHARE * last_rank.late_us.sum())
-    if is_unproved and not reason:
-        summary, advice = f"{summary} {_UNPROVED}", f"If the link is slow, fix that first, and record again. {advice}"
+    facts = LateArrivals(
+        ranks=ranks,
+        delay=late_steps(replay, Cure(ON_TIME)),
+        latest_ranks=count_latest_ranks(table),
+        shows_ranks=table.rank_delays is not None,
+        doubt=doubt,
+        may_be_the_writer=evidence.context.rank0_on_one_core and (0 in named or not named),
+        is_uncertain=is_unproved and not reason,
+    )
     return Fault(
         id=FindingId.NEGOTIATION_DELAY,
-        words=Words(summary, lines, advice, settings),
+        facts=facts,
         cause=reason.cause if reason else None,
         ranks=ranks,
         explanation=explain_lateness(evidence.load, reason, ranks, has_own_advice=False),

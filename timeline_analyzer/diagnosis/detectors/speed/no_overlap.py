@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ....core.units import format_bytes, format_ms
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
+from ...job import Job
 from ...pricing import is_large
 from .repeated_reduction import NOT_REPEATED
 
@@ -18,6 +20,26 @@ from .repeated_reduction import NOT_REPEATED
 _MOST_SHARE = 0.6
 # With this many buckets, only a small part of the gradients is left when the backward pass ends.
 _ENOUGH_BUCKETS = 8
+
+
+@dataclass(frozen=True)
+class LargeBucket:
+    """Of the bucket that travels longest. A size is 0 where the traces do not give it."""
+
+    bytes: float
+    filling_ms: float
+    transfer_ms: float
+    bytes_of_all: float  # in a step
+
+    def words(self, job: Job) -> Words:
+        bucket = f"a bucket of {format_bytes(self.bytes)}" if self.bytes else "a bucket"
+        fills, travels = format_ms(self.filling_ms), format_ms(self.transfer_ms)
+        cap = f" to {self.bytes_of_all / _ENOUGH_BUCKETS / 2**20:.2g}" if self.bytes_of_all else ""
+        return Words(
+            summary="The gradients' buckets are too large, so their transfers hardly run beside the backward pass.",
+            evidence=[f"{bucket} takes {fills} to fill, and only then travels for {travels}"],
+            advice=f"Lower DistributedDataParallel's bucket_cap_mb{cap}. A single tensor is never split.",
+        )
 
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
@@ -37,16 +59,10 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         return
     rows = table.collectives[buckets.collective]
     is_longest = rows.place == np.bincount(rows.place, rows.link_us).argmax()
-    size, all_bytes = float(rows.bytes[is_longest].mean()), float(rows.bytes.sum()) / len(table.steps)
-    bucket = f"a bucket of {format_bytes(size)}" if size else "a bucket"
-    fills, travels = (format_ms(float(us[is_longest].mean()) / 1e3) for us in (buckets.filling_us, rows.link_us))
-    cap = f" to {all_bytes / _ENOUGH_BUCKETS / 2**20:.2g}" if all_bytes else ""
-    yield Fault(
-        id=FindingId.NO_OVERLAP,
-        words=Words(
-            summary="The gradients' buckets are too large, so their transfers hardly run beside the backward pass.",
-            evidence=[f"{bucket} takes {fills} to fill, and only then travels for {travels}"],
-            advice=f"Lower DistributedDataParallel's bucket_cap_mb{cap}. A single tensor is never split.",
-        ),
-        cure=cure,
+    facts = LargeBucket(
+        bytes=float(rows.bytes[is_longest].mean()),
+        filling_ms=float(buckets.filling_us[is_longest].mean()) / 1e3,
+        transfer_ms=float(rows.link_us[is_longest].mean()) / 1e3,
+        bytes_of_all=float(rows.bytes.sum()) / len(table.steps),
     )
+    yield Fault(id=FindingId.NO_OVERLAP, facts=facts, cure=cure)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_bytes
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
+from ...job import Job
 from ...pricing import is_large
 
 NOT_REPEATED = without(Loss.REPEATS)
@@ -20,6 +22,22 @@ _SHARDED_ADVICE = (
 )
 
 
+@dataclass(frozen=True)
+class Repeats:
+    times: int  # for one update
+    bytes: float  # each time; 0 where that is not known
+    is_sharded: bool
+
+    def words(self, job: Job) -> Words:
+        gradients = f"{format_bytes(self.bytes)} of gradients" if self.bytes else "gradients"
+        return Words(
+            summary=f"The same {gradients} are reduced {self.times} times for one update, after every pass. "
+            "Once is enough.",
+            evidence=[f"{self.times} backward passes send collectives of the same sizes, with no update between them"],
+            advice=_SHARDED_ADVICE if self.is_sharded else _DDP_ADVICE,
+        )
+
+
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     replay = evidence.replay
     if replay is None or not replay.table.is_repeated.any() or not is_large(replay.saved_ms(NOT_REPEATED), replay):
@@ -29,14 +47,6 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     is_gradient = table.collectives.is_gradient & (table.collectives.group == group)
     is_needed = is_gradient & ~table.is_repeated
     times = round(is_gradient.sum() / max(is_needed.sum(), 1))
-    size = table.collectives.whole_bytes[is_needed].sum() / len(table.steps)
-    gradients = f"{format_bytes(size)} of gradients" if size else "gradients"
-    yield Fault(
-        id=FindingId.REPEATED_REDUCTION,
-        words=Words(
-            summary=f"The same {gradients} are reduced {times} times for one update, after every pass. Once is enough.",
-            evidence=[f"{times} backward passes send collectives of the same sizes, with no update between them"],
-            advice=_SHARDED_ADVICE if table.gathers_weights else _DDP_ADVICE,
-        ),
-        cure=Cure(NOT_REPEATED),
-    )
+    size = float(table.collectives.whole_bytes[is_needed].sum()) / len(table.steps)
+    facts = Repeats(times, size, table.gathers_weights)
+    yield Fault(id=FindingId.REPEATED_REDUCTION, facts=facts, cure=Cure(NOT_REPEATED))

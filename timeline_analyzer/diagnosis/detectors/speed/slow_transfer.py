@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from ....replay.model import Replay
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
-from ...load.late_reason import explain_lateness, reason_for
+from ...job import Job
+from ...load.late_reason import explain_lateness
 from ...load.link_state import judge_loss, with_packet_loss
-from ...transfer_faults import TransferFault
-from .slow_link import describe_slow_link
+from ...transfer_faults import Cause, TransferFault
+from .lateness import are_late, reason_of
+from .slow_link import slow_link
 
 # There is a backlog when collectives wait behind each other for this share of the lost time.
 _BACKLOG_SHARE = 0.1
@@ -49,6 +51,75 @@ _QUEUE_SUMMARIES = {
 }
 
 
+@dataclass(frozen=True)
+class Backlog:
+    ms: float  # in a step
+    is_unlabelled: bool  # most of it lies outside the QUEUE spans
+
+    def line(self) -> str:
+        wait = f"collectives wait behind each other for {format_ms(self.ms)} per step"
+        return f"{wait}; a trace viewer shows this as a gap before QUEUE" if self.is_unlabelled else wait
+
+    def words(self, job: Job) -> Words:
+        """As the effect of a slow link."""
+        return Words(_QUEUE_SUMMARIES["link"], [self.line()], _SYMPTOM_ADVICE)
+
+
+@dataclass(frozen=True)
+class Stalls:
+    hit: list[int]  # the steps' numbers
+    steps: int
+    ms: float  # in each of those
+
+    def line(self) -> str:
+        steps = f"{len(self.hit)} of {self.steps} steps ({format_names(self.hit, 6)})"
+        return f"{steps} lose {format_ms(self.ms)} each in transfers; the others lose little"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitForTransfers:
+    """Where the link is not proved to be slow."""
+
+    cause: Cause
+    ranks: list[int]  # whose device is slow
+    exposed_ms: float
+    backlog: Backlog | None
+    stalls: Stalls | None
+    loses_packets: bool
+    lacks_ranks: bool
+    shows_work: bool
+    is_inside_host: bool
+
+    def words(self, job: Job) -> Words:
+        lines = [self.stalls.line()] if self.stalls else list(self._evidence())
+        advice = _ADVICE[self.cause].format(job.context.framework.link_meter)
+        if self.lacks_ranks and not self.stalls:
+            advice = "Record all ranks. That shows which it is."
+        return Words(self._summary(job), [*lines, self.backlog.line()] if self.backlog else lines, advice)
+
+    def _summary(self, job: Job) -> str:
+        if self.ranks:
+            return are_late(self.ranks, job)
+        if self.cause is None and self.loses_packets:
+            return "The job waits for its transfers."
+        if self.backlog:
+            return _QUEUE_SUMMARIES[self.cause]
+        return "Transfers wait for another rank's slow device." if self.cause == "peer" else _LINK_OR_PEER
+
+    def _evidence(self) -> Iterator[str]:
+        yield f"the program waits for {format_ms(self.exposed_ms)} of transfers per step"
+        if self.lacks_ranks:
+            yield "that includes the wait for the ranks that have no trace"
+        elif self.cause is None and self.shows_work:
+            yield "most of them could not be matched across ranks, since the traces do not name their group or peer"
+        elif self.cause is None:
+            yield "larger collectives do not take longer, and no delay repeats in every step"
+        elif self.is_inside_host:
+            yield "most of it is in the NCCL stages inside rank 0's host, not in the MPI stage between hosts"
+        else:
+            yield "in every step, the same collectives take far longer than their size needs"
+
+
 def has_backlog(table: StepTable, transfer: TransferFault) -> bool:
     return table.per_step_ms(table.steps.queue_wait_us) > _BACKLOG_SHARE * max(transfer.cost.ms, 0)
 
@@ -61,28 +132,25 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         # One backlog is reported once, with the first of its causes.
         backlog = _backlog(replay.table, recording) if number == 0 and has_backlog(replay.table, transfer) else None
         if transfer.cause == "link":
-            slow = describe_slow_link(transfer, evidence, replay)
+            slow = slow_link(transfer, evidence, replay)
             yield slow
             if backlog:
-                words = Words(_QUEUE_SUMMARIES["link"], [backlog], _SYMPTOM_ADVICE)
-                yield replace(slow, id=FindingId.QUEUE_STALL, words=words, caused_by=slow.id)
+                yield replace(slow, id=FindingId.QUEUE_STALL, facts=backlog, caused_by=slow.id)
         elif transfer.cause == "peer":
             yield _slow_peer(transfer, backlog, evidence, replay)
         elif backlog or transfer.cause is None:
-            yield _unexplained(transfer, backlog, evidence, replay)
+            name = FindingId.QUEUE_STALL if backlog else FindingId.SLOW_TRANSFER
+            facts = _measure(transfer, backlog, [], evidence, replay)
+            fault = Fault(id=name, facts=facts, cause=transfer.cause, cure=Cure(transfer.cure))
+            yield with_packet_loss(fault, evidence.load)
 
 
-def _slow_peer(transfer: TransferFault, backlog: str | None, evidence: Evidence, replay: Replay) -> Fault:
-    share = max(transfer.cost.ms, 0) / replay.table.mean_ms
-    reason = reason_for(evidence.load, share, []) if replay.is_reliable else None
-    summary = _QUEUE_SUMMARIES["peer"] if backlog else "Transfers wait for another rank's slow device."
+def _slow_peer(transfer: TransferFault, backlog: Backlog | None, evidence: Evidence, replay: Replay) -> Fault:
+    reason = reason_of(evidence, replay, transfer.cost, [])
     ranks = reason.ranks if reason else []
-    if ranks:
-        verb = "is" if len(ranks) == 1 else "are"
-        summary = f"{evidence.with_hosts(ranks, begins_sentence=True)} {verb} late, and the others wait."
     return Fault(
         id=FindingId.QUEUE_STALL if backlog else FindingId.SLOW_PEER,
-        words=_words(summary, transfer, backlog, evidence, replay),
+        facts=_measure(transfer, backlog, ranks, evidence, replay),
         cause="peer",
         ranks=ranks,
         explanation=explain_lateness(evidence.load, reason, ranks, has_own_advice=True),
@@ -90,52 +158,30 @@ def _slow_peer(transfer: TransferFault, backlog: str | None, evidence: Evidence,
     )
 
 
-def _unexplained(transfer: TransferFault, backlog: str | None, evidence: Evidence, replay: Replay) -> Fault:
-    """Transfers that stall now and then, or whose cause the recording does not show."""
-    summary = _QUEUE_SUMMARIES[transfer.cause] if backlog else _LINK_OR_PEER
-    if transfer.cause is None and judge_loss(evidence.load):
-        summary = "The job waits for its transfers."
-    fault = Fault(
-        id=FindingId.QUEUE_STALL if backlog else FindingId.SLOW_TRANSFER,
-        words=_words(summary, transfer, backlog, evidence, replay),
-        cause=transfer.cause,
-        cure=Cure(transfer.cure),
-    )
-    return with_packet_loss(fault, evidence.load)
-
-
-def _words(summary: str, transfer: TransferFault, backlog: str | None, evidence: Evidence, replay: Replay) -> Words:
+def _measure(
+    transfer: TransferFault, backlog: Backlog | None, ranks: list[int], evidence: Evidence, replay: Replay
+) -> WaitForTransfers:
     table = replay.table
-    lines = [f"the program waits for {format_ms(table.exposed_ms)} of transfers per step"]
-    advice = _ADVICE[transfer.cause].format(evidence.context.framework.link_meter)
-    if transfer.cause == "sporadic":
-        lines = [_stalled_steps(replay)]
-    elif table.lacks_ranks:
-        lines.append("that includes the wait for the ranks that have no trace")
-        advice = "Record all ranks. That shows which it is."
-    elif transfer.cause is None and table.shows_work:
-        lines.append("most of them could not be matched across ranks, since the traces do not name their group or peer")
-    elif transfer.cause is None:
-        lines.append("larger collectives do not take longer, and no delay repeats in every step")
-    elif table.own.inside_us.any():
-        lines.append("most of it is in the NCCL stages inside rank 0's host, not in the MPI stage between hosts")
-    else:
-        lines.append("in every step, the same collectives take far longer than their size needs")
-    return Words(summary, [*lines, backlog] if backlog else lines, advice)
+    return WaitForTransfers(
+        cause=transfer.cause,
+        ranks=ranks,
+        exposed_ms=table.exposed_ms,
+        backlog=backlog,
+        stalls=_stalls(replay) if transfer.cause == "sporadic" else None,
+        loses_packets=judge_loss(evidence.load) is not None,
+        lacks_ranks=table.lacks_ranks,
+        shows_work=table.shows_work,
+        is_inside_host=bool(table.own.inside_us.any()),
+    )
 
 
-def _stalled_steps(replay: Replay) -> str:
+def _stalls(replay: Replay) -> Stalls:
     lost_us = replay.saved_us(without(Loss.STALLS))
     hit = np.flatnonzero(lost_us >= lost_us.mean())
-    listed = format_names(replay.table.steps.number[hit].tolist(), 6)
-    lost = format_ms(lost_us[hit].mean() / 1e3)
-    return f"{len(hit)} of {len(lost_us)} steps ({listed}) lose {lost} each in transfers; the others lose little"
+    return Stalls(replay.table.steps.number[hit].tolist(), len(lost_us), float(lost_us[hit].mean()) / 1e3)
 
 
-def _backlog(table: StepTable, recording: Recording) -> str:
-    wait_ms = table.per_step_ms(table.steps.queue_wait_us)
-    wait = f"collectives wait behind each other for {format_ms(wait_ms)} per step"
+def _backlog(table: StepTable, recording: Recording) -> Backlog:
     labelled = recording.activities.get("QUEUE")
-    if labelled and labelled.busy_ms < recording.steps.queue_wait_us.sum() / 2e3:
-        wait += "; a trace viewer shows this as a gap before QUEUE"
-    return wait
+    is_unlabelled = labelled is not None and labelled.busy_ms < recording.steps.queue_wait_us.sum() / 2e3
+    return Backlog(table.per_step_ms(table.steps.queue_wait_us), bool(is_unlabelled))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_bytes
@@ -10,7 +11,22 @@ from ....recording.collective_kinds import ALLGATHER
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
+from ...job import Job
 from ...pricing import is_large
+
+
+@dataclass(frozen=True)
+class SparseGradients:
+    bytes_per_step: float
+    largest: str
+
+    def words(self, job: Job) -> Words:
+        return Words(
+            summary="Sparse gradients travel by allgather, whose size grows with every rank that is added.",
+            evidence=[f"{format_bytes(self.bytes_per_step)} are gathered in each step", f"the largest: {self.largest}"],
+            advice="If that is more than the dense table's size, "
+            "pass sparse_as_dense=True to Horovod's optimizer or tape.",
+        )
 
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
@@ -20,17 +36,6 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     if not is_large(replay.saved_ms(without(Loss.GATHERS)), replay):
         return
     rows = replay.table.own
-    gathered_bytes = rows.bytes[rows.is_gradient & (rows.operation == ALLGATHER)].sum() / len(replay.table.steps)
-    yield Fault(
-        id=FindingId.SPARSE_ALLGATHER,
-        words=Words(
-            summary="Sparse gradients travel by allgather, whose size grows with every rank that is added.",
-            evidence=[
-                f"{format_bytes(gathered_bytes)} are gathered in each step",
-                f"the largest: {recording.sparse_gradient}",
-            ],
-            advice="If that is more than the dense table's size, "
-            "pass sparse_as_dense=True to Horovod's optimizer or tape.",
-        ),
-        cure=Cure(without(Loss.GATHERS)),
-    )
+    gathered_bytes = float(rows.bytes[rows.is_gradient & (rows.operation == ALLGATHER)].sum())
+    facts = SparseGradients(gathered_bytes / len(replay.table.steps), recording.sparse_gradient)
+    yield Fault(id=FindingId.SPARSE_ALLGATHER, facts=facts, cure=Cure(without(Loss.GATHERS)))

@@ -53,7 +53,7 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.FASTER_INTERFACE,
             severity="note" if replay else "warning",
-            words=words,
+            facts=words,
             cause=None if is_rated else "below-its-rate",
             cure=Cure(faster, is_suspicion=not is_rated) if replay and not is_hidden else None,
             is_hidden=is_hidden,

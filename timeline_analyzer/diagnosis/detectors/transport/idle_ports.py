@@ -42,7 +42,7 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     yield Fault(
         id=FindingId.IDLE_PORTS,
         severity="warning" if factor >= _WARNING_FACTOR and not replay else "note",
-        words=Words(
+        facts=Words(
             summary=f"On {format_names(names)}, the job uses only {len(used)} of {len(alike)} equal RDMA ports.",
             evidence=lines,
             advice=f"Leave out any port that leads to another fabric, such as the storage's. {advice}",

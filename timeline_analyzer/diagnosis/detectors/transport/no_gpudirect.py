@@ -25,7 +25,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
     advice, settings = _cure(facts, is_partial=bool(transport.gpudirect))
     yield Fault(
         id=FindingId.PARTIAL_GPUDIRECT if transport.gpudirect else FindingId.NO_GPUDIRECT,
-        words=Words(
+        facts=Words(
             summary="Only some connections use GPUDirect: the others are RDMA too, but staged through host memory."
             if transport.gpudirect
             else "GPUDirect is off: the gradients travel by RDMA, but are staged through host memory.",

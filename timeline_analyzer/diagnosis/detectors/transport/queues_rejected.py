@@ -18,7 +18,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.QUEUES_REJECTED,
             severity="note" if harmless or transport.carrier == "nccl" else "warning",
-            words=Words(
+            facts=Words(
                 summary="Open MPI rejected its receive queues and switched openib off.",
                 evidence=quotes(lines),
                 advice=QUEUES_ADVICE,

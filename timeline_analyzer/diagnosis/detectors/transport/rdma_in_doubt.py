@@ -22,7 +22,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
             yield Fault(
                 id=FindingId.LIBIBVERBS_MISSING,
                 severity="warning",
-                words=Words(
+                facts=Words(
                     summary="There is an RDMA device, but libibverbs lacks its provider, so no library can use it.",
                     evidence=quotes(lines, 1),
                     advice=PROVIDER_ADVICE,
@@ -34,7 +34,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.RDMA_IN_DOUBT,
             severity="warning" if rdma_expected(facts, context) else "note",
-            words=Words(
+            facts=Words(
                 summary=f"NCCL may not be using RDMA: {cause.clause}. The log does not show what it chose.",
                 evidence=cause.evidence,
                 advice=cause.advice,

@@ -28,7 +28,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.TCP_FALLBACK,
             severity="warning",
-            words=Words(
+            facts=Words(
                 summary="The job may have fallen back from RDMA to TCP. Only its log can prove that.",
                 evidence=transport.evidence,
                 advice=advice,
@@ -55,7 +55,7 @@ def _tcp(evidence: Evidence) -> Fault:
 
     def fault(name: FindingId, severity: Severity, summary: str, advice: str) -> Fault:
         words = Words(summary, lines, advice, cause.settings)
-        return Fault(id=name, severity=severity, words=words, cause=cause.id or None, hosts=cause.hosts)
+        return Fault(id=name, severity=severity, facts=words, cause=cause.id or None, hosts=cause.hosts)
 
     if transport.verdict == "mixed":
         where = format_names(on_tcp) or "some hosts"
@@ -71,7 +71,7 @@ def _tcp(evidence: Evidence) -> Fault:
         return fault(FindingId.TCP_FALLBACK, "warning" if doubts else "critical", summary, advice)
     if transport.fallback is False:
         summary = f"{library} sends the gradients over TCP; these hosts have no RDMA card."
-        return Fault(id=FindingId.TCP_IN_USE, words=Words(summary, lines), cause=cause.id or None)
+        return Fault(id=FindingId.TCP_IN_USE, facts=Words(summary, lines), cause=cause.id or None)
     summary = f"{library} sends the gradients over TCP{because}. Nothing shows whether these hosts have RDMA."
     advice = f"On plain Ethernet this is normal. If they have InfiniBand, RoCE or EFA, it is a fallback. {advice}"
     return fault(FindingId.TCP_IN_USE, "note", summary, advice)

@@ -51,7 +51,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
             f"The {'log' if facts.files else 'timeline'} does not show whether the gradients travel by RDMA or TCP."
         )
         advice, settings = way_to_find_out(evidence)
-    yield Fault(id=FindingId.TRANSPORT_UNKNOWN, words=Words(summary, transport.evidence, advice, settings))
+    yield Fault(id=FindingId.TRANSPORT_UNKNOWN, facts=Words(summary, transport.evidence, advice, settings))
 
 
 def way_to_find_out(evidence: Evidence) -> tuple[str, Settings]:

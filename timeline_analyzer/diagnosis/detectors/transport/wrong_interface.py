@@ -33,7 +33,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
         yield Fault(
             id=FindingId.WRONG_INTERFACE,
             severity="warning" if several or refused else "note",
-            words=Words(
+            facts=Words(
                 summary=f"The job chose {what}, which does not lead to other hosts.",
                 evidence=quotes(chosen + refused),
                 advice=advice,
