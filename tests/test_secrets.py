@@ -46,6 +46,7 @@ def test_a_name_is_judged_by_its_words():
         ("Authorization: Bearer abc.123def", "Authorization: Bearer ${AUTHORIZATION}"),
         ("bad login hf_" + "aB3" * 11, "bad login ${HF_TOKEN}"),
         ("AWS_SECRET_ACCESS_KEY=/" + "aB3+" * 10, "AWS_SECRET_ACCESS_KEY=${AWS_SECRET_ACCESS_KEY}"),
+        ("credentialSecret=abc", "credentialSecret=${CREDENTIAL_SECRET}"),
         ("API_KEY='cut before its end", "API_KEY='${API_KEY} before its end"),
     ],
 )

@@ -15,6 +15,7 @@ _MOST_OPEN_STREAMS = 4096
 # Open MPI's and Gloo's tag. Open MPI 4 writes one for each chunk that it reads, so also in mid-line.
 _TAG = re.compile(r"\[((?:[\w@.-]{1,80},)?\d{1,7})\](?:\[[\w.-]{1,80}:\d{1,10}\])?<std(out|err|diag)>:")
 _TWO_TAGS = re.compile(rb"<std[^\n\r]*<std")
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b"<\n\r"))
 _TIME = (
     r"\[?(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
     r"|[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4})\]?"
@@ -38,7 +39,10 @@ class Splitter:
 
     def may_rejoin(self, block: bytes) -> bool:
         """Whether the block's lines can hold words that its bytes do not, as a tag has cut them in two."""
-        return bool(self._open) or (bool(_TWO_TAGS.search(block)))
+        if self._open or b"<std" not in block:
+            return bool(self._open)
+        has_two_marks = b"<<" in block.translate(None, _ALL_BUT_MARKS)  # far quicker than the pattern
+        return has_two_marks and bool(_TWO_TAGS.search(block))
 
     def lines_of_block(self, block: bytes, first_number: int) -> Iterator[Line]:
         """Lines are numbered as `grep -n` does it."""

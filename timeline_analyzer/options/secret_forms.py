@@ -50,9 +50,11 @@ _BY_SHAPE = re.compile(
     r"|\b(?P<GITHUB_TOKEN>gh[pos]_[A-Za-z\d]{30,}|github_pat_\w{30,})"
 )
 _SIGNS_OF_A_SHAPE = ("://", "bearer ", "wandb login", "hf_", "ghp_", "gho_", "ghs_", "github_pat_")
-# In lower case. A text that has none of these holds no secret that could be found. "tokens" is not among them.
-SIGNS = (*(stem + mark for stem in STEMS for mark in "=: \t'\"\\_-.0123456789"), *_SIGNS_OF_A_SHAPE)
-_ANY_SIGN = re.compile("|".join((*STEMS, *_SIGNS_OF_A_SHAPE)))
+# In lower case. A text that has none of these holds no secret that could be found.
+SIGNS = (*STEMS, *_SIGNS_OF_A_SHAPE)
+_ANY_SIGN = re.compile("|".join(SIGNS))
+# A stem counts only at the end of a word. So "tokens" is no sign.
+WHOLE_SIGN = re.compile(rf"""(?:{"|".join(STEMS)})[=: \t'"\\_.\d-]|{"|".join(_SIGNS_OF_A_SHAPE)}""".encode())
 
 # After one of these, a word is a script or a list, and not one assignment.
 _BEFORE_A_TEXT = re.compile(r"-[a-z]*c|--wrap|--export|mca_base_env_list")

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from .secret_forms import SIGNS, Found, secrets_in_text, secrets_in_words
+from .secret_forms import SIGNS, WHOLE_SIGN, Found, secrets_in_text, secrets_in_words
 from .secret_names import holds_a_secret
 from .secret_values import LONG_VALUE, needles, spans_of, spellings
 
@@ -34,6 +34,7 @@ _FIELDS_OF_SETTINGS = ("env", "mca", "args", "environment")
 
 # Each value slows the search, and a log may hold any number of them.
 _MOST_VALUES_FROM_TEXT = 200
+_LONGEST_SIGN = max(map(len, SIGNS))
 _LARGEST_SCRIPT_BYTES = 1 << 18
 # As in "ms per token 1.2", which some jobs print on every line.
 _WORD_OF_A_SENTENCE = re.compile(rb"(?<= )(?<!mca )(?<!env )(?:token|key|pass) [\w|(]")
@@ -172,9 +173,14 @@ def _is_same_word(stored: str, wanted: str) -> bool:
 
 def lines_with_signs(block: bytes) -> Iterator[tuple[int, int]]:
     """Where each line starts and ends that may name a secret."""
-    end = 0
-    for _, at, _ in _search_for(SIGNS).find_matches_as_indexes(block.lower()):
-        if at >= end and not (_WORD_OF_A_SENTENCE.match(block, at) or _NAME_OF_A_FIGURE.match(block, at)):
+    end, lowered = 0, block.lower()
+    for _, near, after in _search_for(SIGNS).find_matches_as_indexes(lowered):
+        # The search skips a word that overlaps the one before, as in "jwtoken". The pattern finds that too.
+        sign = WHOLE_SIGN.search(lowered, near, after + _LONGEST_SIGN) if near >= end else None
+        if sign is None:
+            continue
+        at = sign.start()
+        if not (_WORD_OF_A_SENTENCE.match(block, at) or _NAME_OF_A_FIGURE.match(block, at)):
             start = max(block.rfind(b"\n", end, at) + 1, end)
             end = block.find(b"\n", at) + 1 or len(block)
             yield start, end
@@ -182,9 +188,10 @@ def lines_with_signs(block: bytes) -> Iterator[tuple[int, int]]:
 
 @lru_cache(maxsize=4)
 def _search_for(words: tuple[str, ...]) -> BytesAhoCorasick:
-    from ahocorasick_rs import BytesAhoCorasick
+    """With a few words, this kind of match lets it search with vector instructions, forty times as fast."""
+    from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
-    return BytesAhoCorasick(list(map(os.fsencode, words)))
+    return BytesAhoCorasick(list(map(os.fsencode, words)), MatchKind.LeftmostLongest)
 
 
 def _are_texts(values: Iterable[object]) -> bool:
