@@ -7,6 +7,7 @@ Only the chosen one is imported. `args.command` is whatever followed `--`, untou
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import signal
@@ -38,6 +39,8 @@ _MPIRUN_HELP = """usage: hvd-mpirun MPIRUN_ARGUMENTS...
 
 Runs mpirun, records the job in a new folder under hvd-runs/, and diagnoses it.
 For options of its own, and for other launchers, see `hvd-timeline run --help`."""
+# Imports and readers make many objects and hardly a cycle. With Python's 700, it searches them again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _TAKE_A_LAUNCHER = {"run", "tune", "sweep", "scale", "doctor"}
 
 
@@ -48,6 +51,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -7,13 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 
 from ...core.context import JobContext
 from ...core.errors import EmptyRecordingError, InputError
-from ...core.frameworks import PYTORCH
 from ...core.transport import CARRIERS, Carrier
 from ...core.units import format_ranks
 from ...recording.collective_kinds import OPERATIONS
@@ -23,9 +21,8 @@ from ...recording.profile import WORK_PHASES, Profile, ProfiledPause, RankProfil
 from ...recording.recording import Activity, Recording
 from ...recording.steps import Steps
 from ...streams import Progress
-from ..reader import PathLike, Reader
+from ..reader import PathLike
 from .choice import choose_traces
-from .files import files_in, recognises
 from .job.division import Division, divide
 from .job.matching import Matching, match_calls
 from .job.numbering import is_of_another_attempt, number_steps
@@ -39,23 +36,7 @@ from .rank.reduction import Rank, read_rank
 _YEAR_2001_US = 10**15
 
 
-class PyTorchTraces(Reader):
-    framework = PYTORCH
-
-    def recognises(self, path: PathLike) -> bool:
-        return recognises(path)
-
-    def files_in(self, folder: Path) -> list[Path]:
-        return files_in(folder)
-
-    def read(self, paths: Sequence[PathLike], context: JobContext, progress: Progress | None) -> Recording:
-        return _read(paths, context, progress)
-
-
-READER = PyTorchTraces()
-
-
-def _read(paths: Sequence[PathLike], context: JobContext, progress: Progress | None) -> Recording:
+def read_traces(paths: Sequence[PathLike], context: JobContext, progress: Progress | None) -> Recording:
     traces = [read_rank(path, context.ranks, progress) for path in paths]
     if all(not trace.end_us for trace in traces):
         name, advice = os.fspath(paths[0]), "profile a few training steps, as `hvd-timeline run` does"
