@@ -77,6 +77,17 @@ def test_without_its_samplers_a_verdict_stays_but_ends_no_job(job):
     assert job.go(120, BLOCKED, is_heard=False) == ("critical", [2]) and job.examination.hung_s == 0
 
 
+def test_another_hosts_wrapper_learns_of_a_stop_before_any_rank_is_ended(tmp_path, monkeypatch):
+    for name in ("host-a", "host-b"):
+        (tmp_path / name).mkdir()
+    hung = Job(tmp_path / "host-b", monkeypatch)
+    other = examination.Examination(SimpleNamespace(folder=tmp_path / "host-a", recorder=None), lambda: False)
+    hung.go(20)
+    assert hung.go(60, BLOCKED) == ("critical", [2]) and not other.was_stopped_elsewhere
+    hung.examination.take_a_last_look(lambda: False, is_hung=True)
+    assert other.was_stopped_elsewhere
+
+
 @pytest.mark.parametrize("has_succeeded", [False, True])
 def test_a_short_standstill_counts_only_if_the_job_fails_in_it(job, has_succeeded):
     assert job.go(8, BLOCKED) is None

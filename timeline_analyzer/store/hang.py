@@ -77,6 +77,13 @@ def read_hang(run: Path) -> SnapshotRecord | None:
     return read_record(run / HANG, SnapshotRecord, FORMAT) if (run / HANG).exists() else None
 
 
+def was_stopped(run: Path) -> bool:
+    """Whether --stop-if-hung has ended its job, or is ending it."""
+    with contextlib.suppress(InputError, OSError):
+        return (record := read_hang(run)) is not None and record.was_stopped
+    return False
+
+
 def write_ranks(run: Path, record: SnapshotRecord) -> None:
     write_record(run / LIVE / RANKS, record)
 

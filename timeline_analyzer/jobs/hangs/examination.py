@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ...core.errors import InputError
 from ...core.snapshot import EarlierPause, Raised, Snapshot, joined
 from ...store import hang as stored
 from ...store.hang import SnapshotRecord
@@ -115,9 +114,12 @@ class Examination:
     @property
     def has_stopped_a_launch(self) -> bool:
         """Whether --stop-if-hung has ended a launcher that the script called."""
-        with contextlib.suppress(InputError, OSError):
-            return any(record and record.was_stopped for record in map(stored.read_hang, launch_folders(self._folder)))
-        return False
+        return any(map(stored.was_stopped, launch_folders(self._folder)))
+
+    @property
+    def was_stopped_elsewhere(self) -> bool:
+        """Our ranks fail when another host's wrapper ends its own. That can be before we have a verdict."""
+        return self._others.have_stopped_the_job()
 
     def take_a_last_look(self, is_hurried: Callable[[], bool], is_hung: bool = False) -> None:
         """Before the job is ended. It waits only if the job stands still, and its ranks have not been seen."""
@@ -125,6 +127,9 @@ class Examination:
         while self._stands_still and not self._snapshot and time.monotonic() < deadline and not is_hurried():
             time.sleep(_POLL_S / 2)
         self._is_over, self._was_stopped = True, is_hung
+        if is_hung and self._record:  # the other hosts' wrappers must see it before their ranks fail
+            with contextlib.suppress(OSError):
+                stored.write_hang(self._folder, replace(self._record, was_stopped=True))
 
     def resume(self) -> None:
         """The job has outlived a signal."""
@@ -255,7 +260,9 @@ class Examination:
         finding, before = word(hang_fault(verdict)), self._record
         is_the_same = before and before.verdict and before.verdict.identity == finding.identity
         if not (before and is_the_same and time.time() - before.time < _STORING_EVERY_S):
-            self._record = SnapshotRecord(time=time.time(), verdict=finding, packed=stored.pack(snapshot))
+            self._record = SnapshotRecord(
+                time=time.time(), verdict=finding, packed=stored.pack(snapshot), was_stopped=self._was_stopped
+            )
             stored.write_hang(self._folder, self._record)
         return verdict
 

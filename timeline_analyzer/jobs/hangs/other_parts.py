@@ -9,7 +9,7 @@ from pathlib import Path
 from ...core.errors import InputError
 from ...core.snapshot import Snapshot
 from ...store.files import read_record
-from ...store.hang import FORMAT, HANG, SnapshotRecord
+from ...store.hang import FORMAT, HANG, SnapshotRecord, was_stopped
 from ...store.live import LIVE, RANKS
 from ...store.run_parts import other_parts
 
@@ -41,6 +41,10 @@ class OtherParts:
             for path in self._paths:
                 self._read(path)
         return [snapshot for _, at, snapshot in self._known.values() if now - at < _FRESH_S and snapshot]
+
+    def have_stopped_the_job(self) -> bool:
+        """By --stop-if-hung. The first wrappers judge a hang first, so only those are asked."""
+        return any(was_stopped(part) for part in sorted(other_parts(self._own))[:_READERS])
 
     def _read(self, path: Path) -> None:
         try:
