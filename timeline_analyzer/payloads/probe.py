@@ -1,21 +1,22 @@
 """Reports what a rank sees of its host.
 
 It only reads, needs no root, and judges nothing: what it cannot read is null. It runs on Python 3.7 and later.
+The job waits until the counters are read, so what only the other facts need is imported where it is used.
+
+    --quick         does not import Horovod
+    --counters      reports the traffic counters alone; --no-counters leaves them out
+    --root FOLDER   says where sys, dev and proc are
+    --name HOST     gives the host's name, and must come last
 """
 
 from __future__ import annotations
 
-import argparse
 import base64
-import ctypes
 import fcntl
-import glob
 import json
 import os
 import re
 import resource
-import socket
-import subprocess
 import sys
 import time
 import zlib
@@ -51,7 +52,7 @@ for name in ("torch", "tensorflow", "mxnet"):
 
 def host_name() -> str:
     """In a container, the real one comes as the last argument."""
-    return sys.argv[-1] if sys.argv[-2:-1] == ["--name"] else socket.gethostname()
+    return sys.argv[-1] if sys.argv[-2:-1] == ["--name"] else os.uname().nodename
 
 
 def read(*parts: str) -> str | None:
@@ -86,18 +87,20 @@ def rdma_ports(sysfs: str) -> list[dict[str, Any]] | None:
 
 def verbs_devices(root: str) -> dict[str, bool]:
     """Whether each device file opens. A container's device rules can refuse what the file's mode allows."""
-    opens = {}
-    for path in sorted(glob.glob(os.path.join(glob.escape(root), "dev", "infiniband", "uverbs*"))):
+    opens, folder = {}, os.path.join(root, "dev", "infiniband")
+    for name in sorted(name for name in listing(folder) or [] if name.startswith("uverbs")):
         try:
-            os.close(os.open(path, os.O_RDWR))
-            opens[os.path.basename(path)] = True
+            os.close(os.open(os.path.join(folder, name), os.O_RDWR))
+            opens[name] = True
         except OSError:
-            opens[os.path.basename(path)] = False
+            opens[name] = False
     return opens
 
 
 def libibverbs_devices() -> list[str] | None:
     """The devices that libibverbs lists, or None if it does not load. It leaves out those that lack a provider."""
+    import ctypes
+
     try:
         verbs = ctypes.CDLL("libibverbs.so.1")
     except OSError:
@@ -145,6 +148,8 @@ def interface_names(sysfs: str) -> list[str] | None:
 
 def address_of(interface: str) -> str | None:
     """Its first IPv4 address, with the netmask."""
+    import socket
+
     request = interface.encode().ljust(256, b"\0")
     try:
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
@@ -219,6 +224,8 @@ def horovod_build() -> Any:
     On a busy host that import can take minutes.
     So it is given up only when it neither uses a core nor waits for one.
     """
+    import subprocess
+
     try:
         child = subprocess.Popen(
             [sys.executable, "-c", _ASK_HOROVOD], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -284,17 +291,12 @@ def emit(report: dict[str, Any], pause_s: float = 0.005) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="do not import Horovod")
-    parser.add_argument("--counters", action="store_true", help="report the traffic counters alone")
-    parser.add_argument("--root", default="/", help="where sys, dev and proc are")
-    parser.add_argument("--no-counters", action="store_true", help="leave the traffic counters out")
-    parser.add_argument("--name", help="the host's name; it must come last")
-    args = parser.parse_args()
-    if not args.no_counters:
-        emit(counters_report(args.root))
-    if not args.counters:
-        emit(host_report(args.root, args.quick))
+    flags = sys.argv[1:]
+    root = flags[flags.index("--root") + 1] if "--root" in flags else "/"
+    if "--no-counters" not in flags:
+        emit(counters_report(root))
+    if "--counters" not in flags:
+        emit(host_report(root, quick="--quick" in flags))
 
 
 if __name__ == "__main__":

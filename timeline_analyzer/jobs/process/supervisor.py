@@ -42,7 +42,7 @@ _LAST_OUTPUT_S = 2.0
 _POLL_S = 0.05
 
 
-def keep(plan: Plan, orders: Orders) -> Ended:
+def supervise(plan: Plan, orders: Orders) -> Ended:
     known_secrets().add(plan.secrets)
     _write(plan, plan.record)
     survey, began = ProbeOutput(), time.monotonic()
@@ -161,6 +161,6 @@ def main(*descriptors: str) -> None:
     while len(content) < size and (part := os.read(order_pipe, size - len(content))):
         content += part
     if content and len(content) == size:
-        ended = keep(decode(content, Plan), orders)
+        ended = supervise(decode(content, Plan), orders)
         with contextlib.suppress(BrokenPipeError), open(result_pipe, "wb") as result:
             result.write(encode(ended))
