@@ -35,3 +35,17 @@ def test_a_true_cycle_is_found_in_a_short_run(tmp_path, cycle_ms):
     job = Job(steps=14, sizes=SMALL_TENSORS, fuse=6, cycle_ms=cycle_ms + OVERSLEEP_MS, **varying)
     cycle = cycle_of(job, tmp_path)
     assert (cycle.source, round(cycle.length_us / 1e3)) == ("period", cycle_ms)
+
+
+@pytest.mark.parametrize(
+    ("name", "cycle_ms"),
+    [
+        ("gan-cycle-busy", 132),  # late wake-ups fit half of the period as well
+        ("by-hand-cycle-steady", 132),  # only the waits show that its steady gaps are no compute
+        ("accumulate-cycle-busy", 120),  # the two ranks poll 22 ms apart
+        ("plain-cycle-two-levels", 125),  # its steps take four cycles at first, and then three
+    ],
+)
+def test_a_real_jobs_setting_is_found_and_no_rank_is_blamed(name, cycle_ms):
+    assert read_recording(recording(name), JobContext()).table.cycle.length_us == pytest.approx(cycle_ms * 1e3, abs=500)
+    assert "negotiation-delay" not in alarms(analyze(recording(name)))

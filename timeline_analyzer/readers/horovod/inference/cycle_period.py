@@ -1,6 +1,7 @@
 """Finds a long cycle that no mark or setting shows, from the period at which collectives start.
 
 Gaps of 200.1, 100.1, 300.2, 108.0 and 192.1 ms have a period of 100 ms. The last two come from one late poll.
+A tensor that one rank lacks at a poll waits for the next, so such waits are multiples of the period too.
 A steady program can fit a period by chance, so a fit alone is never enough.
 """
 
@@ -11,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ....recording.columns import Array, changes
+from ....recording.columns import Array, Columns, changes
 from ....recording.grouped import deviation
 from ....recording.levels import find_changes
 from ....recording.table import DEFAULT_CYCLE_US
@@ -29,9 +30,11 @@ _SETTING_STEP_US, _OVERSLEEP_US = 500, 70
 # A gap is exactly on the period if it is this close to it, with this much more for each cycle in it.
 _TOLERANCE_US, _TOLERANCE_PER_CYCLE_US = 150, 50
 # A busy host wakes Horovod late. This share of the gaps must be exact, or their mean cosine this high.
-_EXACT_SHARE, _ROUGH_FIT = 0.25, 0.6
+_EXACT_SHARE, _LEAST_ODDS = 0.25, 0.5
+# The shares of gaps that are exact, that are off by a late wake-up of about this long, and that are anywhere.
+_EXACT_WEIGHT, _LATE_WEIGHT, _LATE_US, _STRAY_WEIGHT = 0.35, 0.45, 2_500, 0.2
 # Requests also follow the program's own rhythm, so more of them must be exact.
-_EXACT_REQUESTS_SHARE = 0.6
+_EXACT_REQUESTS_SHARE = 0.5
 # Collectives that fill this share of the period make a rough fit worthless.
 _BUSY_SHARE = 0.2
 # Late polls may leave this share of short gaps and short waits, of which a long cycle has none.
@@ -43,13 +46,14 @@ _LARGEST_CHANCE = 0.04
 _FEWEST_HITS, _FEWEST_GAPS, _SAMPLE_GAPS = 4, 8, 400
 
 
-@dataclass(frozen=True)
-class _Gaps:
+@dataclass
+class _Gaps(Columns):
     """From each poll that started a collective to the next."""
 
     length_us: Array
     work_us: Array  # how much of that Horovod spent on collectives
     crosses_step: Array
+    wait_us: Array  # at its end, the first collective had been asked for this long
 
 
 class _Fit:
@@ -73,17 +77,19 @@ def _tolerance_us(cycles: Array) -> Array:
 def find_cycle_period(calls: Calls) -> float | None:
     """Each rank keeps its own period, and a poll ends with the last rank's. So rank 0's requests can be more exact."""
     polls = QueuePolls(calls, DEFAULT_CYCLE_US)
-    requests_us = calls.requested_us[changes(polls.of_collective)]
-    for stamps_us, least_exact_share in ((polls.at_us, 0), (requests_us, _EXACT_REQUESTS_SHARE)):
-        gaps = _gaps(calls, polls, stamps_us)
-        period_us = _best_period(gaps) if len(gaps.length_us) >= _FEWEST_GAPS else None
-        if period_us is None:
-            continue
+    of_polls = _gaps(calls, polls, polls.at_us)
+    period_us = _best_period(of_polls[:_SAMPLE_GAPS]) if len(of_polls) >= _FEWEST_GAPS else None
+    if period_us is None:
+        return None
+    own_stamps_us = calls.requested_us[changes(polls.of_collective)]
+    own_stamps_us[1:] = np.where(_is_own_wait(of_polls), own_stamps_us[1:], polls.at_us[1:])
+    for all_gaps, least_exact_share in ((of_polls, 0), (_gaps(calls, polls, own_stamps_us), _EXACT_REQUESTS_SHARE)):
+        gaps = _of_one_level(all_gaps)
         fit = _Fit(gaps, period_us)
         # Ranks leave a long transfer at different times. That gives a steady job a rough period of its own.
         is_busy = np.median(gaps.work_us) > _BUSY_SHARE * period_us
         is_exact = fit.is_exact.mean() >= max(least_exact_share, _EXACT_SHARE if is_busy else 0)
-        if is_exact and _is_no_chance(gaps, fit, calls, polls):
+        if len(gaps) >= _FEWEST_GAPS and is_exact and _is_no_chance(gaps, fit, calls):
             return period_us
     return None
 
@@ -91,7 +97,7 @@ def find_cycle_period(calls: Calls) -> float | None:
 def longest_possible_cycle_us(calls: Calls) -> float | None:
     """None if the cycle is shown to be short: requests wait briefly, or a step's first poll follows the last end."""
     polls = QueuePolls(calls, DEFAULT_CYCLE_US)
-    gaps = _gaps(calls, polls, polls.at_us)
+    gaps = _of_one_level(_gaps(calls, polls, polls.at_us))
     if _share_of_short_waits(calls) > _STRAY_SHARE or not gaps.crosses_step.any():
         return None
     across_us, work_us = gaps.length_us[gaps.crosses_step], gaps.work_us[gaps.crosses_step]
@@ -101,17 +107,23 @@ def longest_possible_cycle_us(calls: Calls) -> float | None:
 
 
 def _gaps(calls: Calls, polls: QueuePolls, stamps_us: Array) -> _Gaps:
-    """`stamps_us` has a time for each poll. The gaps are of one level, since two step times often share a period."""
-    begins_step = changes(calls.step[changes(polls.of_collective)])
-    firsts = np.flatnonzero(begins_step)[:_SAMPLE_GAPS]
+    """`stamps_us` has a time for each poll."""
+    is_first = changes(polls.of_collective)
+    return _Gaps(
+        length_us=np.diff(stamps_us),
+        work_us=(polls.free_at_us - polls.at_us)[:-1],
+        crosses_step=changes(calls.step[is_first])[1:],
+        wait_us=(polls.at_us - calls.requested_us[is_first])[1:],
+    )
+
+
+def _of_one_level(gaps: _Gaps) -> _Gaps:
+    """Two step times often share a period, so gaps of different levels prove nothing together."""
+    firsts = np.append(0, np.flatnonzero(gaps.crosses_step) + 1)[:_SAMPLE_GAPS]
+    stamps_us = np.append(0, np.cumsum(gaps.length_us))
     edges = [0, *firsts[find_changes(np.diff(stamps_us[firsts]))], len(stamps_us)]
     start, stop = max(pairwise(edges), key=lambda level: min(level[1] - level[0], _SAMPLE_GAPS))
-    sample = slice(start, min(stop, start + _SAMPLE_GAPS))
-    return _Gaps(
-        length_us=np.diff(stamps_us)[sample],
-        work_us=(polls.free_at_us - polls.at_us)[:-1][sample],
-        crosses_step=begins_step[1:][sample],
-    )
+    return gaps[start : min(stop, start + _SAMPLE_GAPS)]
 
 
 def _share_of_short_waits(calls: Calls) -> float:
@@ -126,21 +138,34 @@ def _best_period(gaps: _Gaps) -> float | None:
     if not len(periods_us):
         return None
     column_us = periods_us[:, None]
-    fit = _Fit(gaps, column_us)
-    counted = np.maximum(fit.counts.sum(axis=1), _FEWEST_GAPS)
-    is_gap = fit.counts & (fit.cycles > 0)
-    by_chance = np.minimum(2 * fit.tolerance_us / column_us, 1) * is_gap
-    exact_share = (fit.is_exact - by_chance).sum(axis=1) / counted
-    rough_fit = (np.cos(2 * np.pi * fit.error_us / column_us) * is_gap).sum(axis=1) / counted
-    for score, least in ((exact_share, _EXACT_SHARE), (rough_fit, _ROUGH_FIT)):
-        good_us = periods_us[score >= max(least, 0.8 * score.max())]
-        if len(good_us):
-            # Half of a true period fits too, so the best of the long ones is taken.
-            return float(periods_us[np.argmax(score * (periods_us > 0.7 * good_us[-1]))])
-    return None
+    counts, waits_us = gaps.work_us <= column_us, gaps.wait_us[_is_own_wait(gaps)]
+    gap_odds, wait_odds = _log_odds(gaps.length_us, column_us), _log_odds(waits_us, column_us)
+    # Rank 0 can start a collective at its own poll, before another rank's. The next gap makes up for that.
+    with_previous_us = gaps.length_us[1:] + gaps.length_us[:-1]
+    gap_odds[:, 1:] = np.maximum(gap_odds[:, 1:], _log_odds(with_previous_us, column_us) - 1)
+    # A wait can also be the distance between two ranks' polls. So it can speak for a period, but not against one.
+    wait_odds = np.maximum(wait_odds, 0) * counts[:, _is_own_wait(gaps)]
+    odds = (gap_odds * counts).sum(axis=1) + wait_odds.sum(axis=1)
+    return float(periods_us[odds.argmax()]) if odds.max() > _LEAST_ODDS * len(gaps.length_us) else None
 
 
-def _is_no_chance(gaps: _Gaps, fit: _Fit, calls: Calls, polls: QueuePolls) -> bool:
+def _is_own_wait(gaps: _Gaps) -> Array:
+    """A request that was stamped at the poll before only repeats that gap."""
+    is_own: Array = (gaps.wait_us > SHORT_WAIT_US[1]) & (np.abs(gaps.wait_us - gaps.length_us) > SAME_POLL_US)
+    return is_own
+
+
+def _log_odds(length_us: Array, period_us: Array) -> Array:
+    """How much likelier each length is under the period than by chance. Half of a true period fits half as well."""
+    cycles = np.maximum(np.round(length_us / period_us), 1)
+    error_us, tolerance_us = np.abs(length_us - cycles * period_us), _tolerance_us(cycles)
+    exact = _EXACT_WEIGHT * (error_us <= tolerance_us) / (2 * tolerance_us)
+    late = _LATE_WEIGHT * np.exp(-error_us / _LATE_US) / (2 * _LATE_US)
+    odds: Array = np.log(period_us * (exact + late) + _STRAY_WEIGHT)
+    return odds
+
+
+def _is_no_chance(gaps: _Gaps, fit: _Fit, calls: Calls) -> bool:
     across = fit.counts & gaps.crosses_step
     if across.sum() < _FEWEST_HITS:
         return False
@@ -156,7 +181,7 @@ def _is_no_chance(gaps: _Gaps, fit: _Fit, calls: Calls, polls: QueuePolls) -> bo
         return False
     has_exact_steps = (fit.is_exact & across).sum() >= _FEWEST_HITS / 2
     is_exact_at_several_lengths = has_exact_steps and _chance_of_exact_lengths(fit) <= _LARGEST_CHANCE
-    return bool(is_exact_at_several_lengths or _requests_fall_on_polls(calls, polls))
+    return bool(is_exact_at_several_lengths or _waits_last_one_period(gaps, fit))
 
 
 def _chance_of_exact_lengths(fit: _Fit) -> float:
@@ -183,9 +208,10 @@ def _is_steadier_than_a_steady_program(gaps: _Gaps, fit: _Fit, across: Array) ->
     return variation_us > max(_CLEARLY_STEADIER * error_us, _OVERSLEEP_US)
 
 
-def _requests_fall_on_polls(calls: Calls, polls: QueuePolls) -> bool:
-    """Under a short cycle, an early rank's requests are stamped at any time. Under a long one, only at the polls."""
-    requested_us = calls.requested_us[calls.negotiated_us - calls.requested_us > SHORT_WAIT_US[1]]
-    nearest = np.minimum(np.searchsorted(polls.at_us, requested_us - SAME_POLL_US), len(polls.at_us) - 1)
-    at_poll = np.abs(polls.at_us[nearest] - requested_us) <= SAME_POLL_US
-    return bool(at_poll.sum() >= max(_FEWEST_HITS, len(requested_us) / 2))
+def _waits_last_one_period(gaps: _Gaps, fit: _Fit) -> bool:
+    """A late rank makes the others wait for any time. Under a long cycle, they wait from one poll to the next."""
+    is_long = fit.counts & (gaps.wait_us > fit.period_us * 3 / 4)
+    error_us = np.abs(gaps.wait_us[is_long] - fit.period_us)
+    is_near = error_us <= np.minimum(2 * _LATE_US, fit.period_us / 10)
+    has_exact_gaps = fit.is_exact.sum() >= _FEWEST_HITS
+    return bool(has_exact_gaps and is_near.sum() >= max(_FEWEST_HITS / 2, is_long.sum() * 2 / 3))
