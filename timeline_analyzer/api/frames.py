@@ -68,7 +68,9 @@ def load_timeline(path: PathLike | Sequence[PathLike], *, spans: bool = False) -
     paths = as_list(path)
     inputs = find_inputs(paths)
     if not inputs.reader or not inputs.files:
-        raise InputError(f"{paths[0]} holds no timeline and no profiler trace")
+        if os.path.isdir(paths[0]):
+            raise InputError(f"{paths[0]} holds no timeline and no profiler trace")
+        raise InputError(f"{paths[0]} is a log or a dump, and not a Horovod timeline or a profiler trace")
     return inputs.reader.frames(inputs.files, inputs.context, spans)
 
 

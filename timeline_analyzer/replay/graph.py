@@ -108,7 +108,7 @@ class Graph:
 
         called = place[calls.collective]
         next_needed = number[called]
-        leads_on = np.append(queue[needed_rows], -1)[next_needed] == queue[calls.collective]
+        leads_on = np.concatenate([queue[needed_rows], [-1]])[next_needed] == queue[calls.collective]
         call_target = np.where(is_needed[called], first_ready + next_needed, first_end + next_needed)
         self._left_from = called
         self._left_until = np.where(is_needed[called] | ~leads_on, called, np.append(self._needed, 0)[next_needed] + 1)
