@@ -5,7 +5,7 @@ export PYTHON
 unexport PYTHONDONTWRITEBYTECODE
 
 # Real tests mostly wait, so more of them run at once than there are cores. A file's tests share their jobs.
-AT_ONCE := -n 5 --dist loadfile
+AT_ONCE := -n 5 --dist loadfile --no-loadscope-reorder
 EVERYDAY := (everyday and not launchers)
 REAL_TESTS ?= $(EVERYDAY)
 
@@ -37,7 +37,7 @@ test-timing: .venv/dev-installed
 # Boots two QEMU guests with Soft-RoCE, makes each fault there, and pastes its cure.
 test-rdma: .venv/dev-installed
 	tools/setup-stack rdma
-	$(BIN)/pytest -m rdma
+	$(BIN)/pytest tests/test_rdma.py
 
 test-versions:
 	tools/test-versions

@@ -58,6 +58,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.wrapping)
         if item.get_closest_marker("launchers") or item.get_closest_marker("rdma") or item.get_closest_marker("timing"):
             item.add_marker(pytest.mark.real)
+    # A hung job mostly waits. Started last, such a test would leave the cores idle at the end of the pass.
+    items.sort(key=lambda item: not item.path.name.startswith("test_hangs_"))
 
 
 @pytest.hookimpl(hookwrapper=True)
