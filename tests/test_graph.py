@@ -139,8 +139,8 @@ def test_a_rank_that_only_waits_in_another_group_costs_nothing():
     assert list(map(replay.saved_ms, cures)) == approx([0, 0, 0, 0.8])
 
 
-@given(calls=st.lists(st.tuples(TIMES, TIMES, st.booleans()), min_size=1, max_size=12))
-def test_collectives_that_nobody_waits_for_still_take_the_link(calls):
+@given(calls=st.lists(st.tuples(TIMES, TIMES, st.booleans()), min_size=1, max_size=12), is_traced=st.booleans())
+def test_collectives_that_nobody_waits_for_still_take_the_link(calls, is_traced):
     """Each call has its rank's work before it, its time on the link, and whether the rank then waits for it."""
     now, link_free, since_stop = 0, 0, 0
     call_us, after, needed = [], [], []
@@ -155,7 +155,7 @@ def test_collectives_that_nobody_waits_for_still_take_the_link(calls):
 
     stops = columns(Events, len(needed) + 1, after=range(-1, len(needed)), collective=[*needed, -1])
     called = columns(Events, len(calls), after=after, collective=range(len(calls)))
-    graph = Graph(Programs(np.zeros((1, 1)), called, stops), columns(Collectives, len(calls)), called.cell)
+    graph = Graph(Programs(np.zeros((1, 1)), called, stops, is_traced), columns(Collectives, len(calls)), called.cell)
     lengths = Lengths(np.array(call_us), np.array([0] * len(needed) + [since_stop]), np.array(calls)[:, 1])
     assert graph.step_lengths_us(lengths).tolist() == [now]
 

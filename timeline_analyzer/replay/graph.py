@@ -45,6 +45,7 @@ class Programs:
     begin_at_us: Array  # of each cell
     calls: Events
     stops: Events  # the needs come first, and then the end of each cell
+    may_leave_early: bool = False  # a rank can go on before a collective that it needs has ended
 
     @property
     def needs(self) -> Events:
@@ -77,7 +78,9 @@ class PathPart:
 
 
 class Graph:
-    """The nodes are the cells' beginnings, the stops, and the ready time and the end of each needed collective.
+    """The nodes are the cells' beginnings, the stops, and the end of each needed collective.
+
+    Where a rank may leave early, it must still wait until the collective is ready. Then that moment is a node too.
 
     A collective that no rank needs gets no node. Its calls lead straight to the next needed one of its queue,
     with all transfers that are left until then. Here only the third is needed, and it ends at 210:
@@ -101,34 +104,36 @@ class Graph:
         is_needed[place[needs.collective]] = True
         self._needed = np.flatnonzero(is_needed)
 
+        self._ready = np.arange(len(self._needed) if programs.may_leave_early else 0)
         first_ready = cells + len(stops)
-        first_end, nowhere = first_ready + len(self._needed), first_ready + 2 * len(self._needed)
-        needed_rows, number = self._order[self._needed], np.cumsum(is_needed) - is_needed
+        self._first_end = first_end = first_ready + len(self._ready)
+        nowhere = first_end + len(self._needed)
+        needed_rows, next_needed = self._order[self._needed], np.cumsum(is_needed) - is_needed
         self._follows = np.flatnonzero(~changes(queue[needed_rows]))
 
-        called = place[calls.collective]
-        next_needed = number[called]
-        leads_on = np.concatenate([queue[needed_rows], [-1]])[next_needed] == queue[calls.collective]
-        call_target = np.where(is_needed[called], first_ready + next_needed, first_end + next_needed)
-        self._left_from = called
-        self._left_until = np.where(is_needed[called] | ~leads_on, called, np.append(self._needed, 0)[next_needed] + 1)
+        self._left_from = place[calls.collective]
+        reached = next_needed[self._left_from]
+        leads_on = np.concatenate([queue[needed_rows], [-1]])[reached] == queue[calls.collective]
+        to_ready = is_needed[self._left_from] & programs.may_leave_early
+        self._left_until = np.where(leads_on & ~to_ready, np.append(self._needed, 0)[reached] + 1, self._left_from)
+        call_target = np.where(leads_on, np.where(to_ready, first_ready, first_end) + reached, nowhere)
 
-        every, of_need = np.arange(len(self._needed)), number[place[needs.collective]]
-        need_nodes = cells + np.arange(len(needs))
+        of_need = next_needed[place[needs.collective]]
+        early_needs = np.arange(len(needs) if programs.may_leave_early else 0)
         edges = [
-            (_counted_from(calls, cells), np.where(leads_on, call_target, nowhere)),
+            (_counted_from(calls, cells), call_target),
             (_counted_from(stops, cells), cells + np.arange(len(stops))),
-            (first_ready + every, first_end + every),
             (first_end + self._follows - 1, first_end + self._follows),
-            (first_end + of_need, need_nodes),
-            (first_ready + of_need, need_nodes),
+            (first_end + of_need, cells + np.arange(len(needs))),
+            (first_ready + self._ready, first_end + self._ready),
+            (first_ready + of_need[early_needs], cells + early_needs),
         ]
-        self._source, self._target = (np.concatenate(nodes) for nodes in zip(*edges, strict=True))
-        recorded = [rows.ready_at_us[needed_rows], rows.end_at_us[needed_rows], [np.iinfo(np.int64).max]]
+        source, target = (np.concatenate(nodes, dtype=np.int32) for nodes in zip(*edges, strict=True))
+        del edges
+        recorded = [rows.ready_at_us[needed_rows[self._ready]], rows.end_at_us[needed_rows], [np.iinfo(np.int64).max]]
         self._at_us = np.concatenate([programs.begin_at_us.ravel(), stops.at_us, *recorded])
-        self._paths = LongestPaths(self._source, self._target, self._at_us)
-        self._last_stops = (first_ready - cells + np.arange(cells)).reshape(programs.begin_at_us.shape)
-        self._first_end = first_end
+        self._paths = LongestPaths(source, target, self._at_us)
+        self._last_stops = (len(stops) + np.arange(cells)).reshape(programs.begin_at_us.shape)
 
     def step_lengths_us(self, lengths: Lengths) -> Array:
         """From the last rank's beginning of each step to the last rank's end.
@@ -161,13 +166,14 @@ class Graph:
         events = Events.join([programs.calls, programs.stops])
         owner = int(times_us[self._last_stops[:, step]].argmax())
         parts = []
-        for edge in reversed(self._paths.path_to(int(self._last_stops[owner, step]), edge_us, times_us)):
-            from_us, until_us = (int(self._at_us[nodes[edge]]) for nodes in (self._source, self._target))
+        path = self._paths.path_to(int(self._last_stops[owner, step]), edge_us, times_us)
+        for edge, source, target in reversed(path):
+            from_us, until_us = int(self._at_us[source]), int(self._at_us[target])
             if edge >= len(events):
                 parts.append(PathPart(owner, from_us, until_us, is_transfer=True))
                 continue
             worked_until_us = int(events.at_us[edge])
-            if self._target[edge] >= self._first_end:
+            if target >= self._first_end:
                 parts.append(PathPart(owner, worked_until_us, until_us, is_transfer=True))
             owner = int(events.cell[edge]) // programs.begin_at_us.shape[1]
             parts.append(PathPart(owner, from_us, worked_until_us, is_transfer=False))
@@ -177,16 +183,15 @@ class Graph:
         before_us = np.append(0, np.cumsum(lengths.collective_us[self._order], dtype=np.float64))
         ended_us = before_us[self._needed + 1]
         is_free = np.broadcast_to(lengths.is_free, len(self._programs.needs))
-        return np.concatenate(
-            [
-                lengths.call_us + (before_us[self._left_until] - before_us[self._left_from]),
-                lengths.stop_us,
-                ended_us - before_us[self._needed],
-                ended_us[self._follows] - ended_us[self._follows - 1],
-                np.where(is_free, _NEVER_US, -lengths.lead_us),
-                np.where(is_free, _NEVER_US, 0),
-            ]
-        )
+        edge_us = [
+            lengths.call_us + (before_us[self._left_until] - before_us[self._left_from]),
+            lengths.stop_us,
+            np.diff(ended_us)[self._follows - 1],
+            np.where(is_free, _NEVER_US, -lengths.lead_us),
+        ]
+        if self._programs.may_leave_early:
+            edge_us += [ended_us - before_us[self._needed], np.where(is_free, _NEVER_US, 0)]
+        return np.concatenate(edge_us)
 
 
 def _counted_from(events: Events, cells: int) -> Array:

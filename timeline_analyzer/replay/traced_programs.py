@@ -24,6 +24,7 @@ class TracedPrograms:
             begin_at_us=work.begin_at_us,
             calls=Events(operations.cell, after[:calls], operations.collective, operations.ready_at_us),
             stops=Events(stop_cell, after[calls:], np.append(self.needed, np.full(cells, -1)), stop_at_us),
+            may_leave_early=True,
         )
 
         # The cells' beginnings and the stops are the points from which work is counted.
