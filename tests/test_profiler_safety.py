@@ -20,6 +20,12 @@ def test_a_receive_that_is_open_when_the_profiler_must_end(hosts, tmp_path, reas
     assert ["still open" in problem for problem in done.counted.problems] == [True]
 
 
+def test_no_thread_of_ours_is_left_when_a_job_ends_inside_the_window(hosts, tmp_path):
+    """With a thread that still wants the GIL then, Python 3.9 hangs for ever."""
+    done = record(hosts, tmp_path, TRAIN, "steps=9", "threads", ranks=1)
+    assert (done.printed("threads-before"), done.printed("threads-after")) == ("1", "0")
+
+
 def test_a_span_that_ends_under_the_scripts_own_profiler(hosts, tmp_path):
     done = record(hosts, tmp_path, JOBS / "open_at_the_end.py", "span", ranks=1)
     assert (done.printed("changed"), len(done.traces)) == ("0", 1)

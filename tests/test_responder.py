@@ -48,6 +48,13 @@ def still_s_after_a_while(responder):
     return responder.status["still_s"]
 
 
+def test_its_thread_has_ended_before_python_does(as_a_rank):
+    """With a thread that still wants the GIL then, Python 3.9 hangs for ever."""
+    count = "print(len(os.listdir('/proc/self/task')))"
+    code = f"import atexit, os; {count}; atexit._run_exitfuncs(); {count}"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, **as_a_rank).stdout == b"2\n1\n"
+
+
 def test_one_long_call_is_told_from_many_short_ones(as_a_rank):
     with responding("import time; print(flush=True); time.sleep(600)", as_a_rank) as (_, responder):
         wait_until(lambda: still_s_after_a_while(responder) > 0.5)

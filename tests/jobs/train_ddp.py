@@ -1,5 +1,6 @@
 """A small real DDP job over Gloo. Its arguments name what else it does. Rank 0 prints its last loss."""
 
+import atexit
 import os
 import resource
 import signal
@@ -77,6 +78,14 @@ def train(rank, world):
     dist.barrier()
     dist.destroy_process_group()
     time.sleep(0.3)  # a Gloo thread that frees its last tensors while Python exits aborts the process
+    if "threads" in OPTIONS:
+        print("threads-before", count_our_threads())
+        atexit._run_exitfuncs()
+        print("threads-after", count_our_threads())
+
+
+def count_our_threads():
+    return sum(thread.name == "hvd-timeline" for thread in threading.enumerate())
 
 
 def peak_kb():

@@ -233,6 +233,10 @@ class Profiling:
         if problem or self._is_over_budget:
             self._report((problem or _CUT_SHORT).format(budget=self._budget_bytes // 10**6))
 
+    def end_threads(self) -> None:
+        if self._watchdog:
+            self._watchdog.end()
+
     def _stop_watching(self) -> None:
         if self._watchdog:
             self._watchdog.stop()

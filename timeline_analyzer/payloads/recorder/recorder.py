@@ -53,6 +53,7 @@ class Recorder:
                 follow_transfers(torch, self._profiling.after_transfer)
         self._captured.install(torch.cuda.CUDAGraph)
         self._count_skipped_updates(is_compiling)
+        atexit.register(self._end_threads)  # this runs second, and also after the recorder has turned itself off
         atexit.register(self._safely, self._finish)
         os.register_at_fork(after_in_child=self._leave_the_child_alone)
         register(after_update)
@@ -165,6 +166,10 @@ class Recorder:
                 self._torch.autograd._enable_record_function(False)
         if self._log:
             self._is_off = True
+
+    def _end_threads(self) -> None:
+        if self._profiling:
+            self._profiling.end_threads()
 
     def _finish(self) -> None:
         if self._profiling:

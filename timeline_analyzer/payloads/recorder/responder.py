@@ -43,6 +43,7 @@ class Responder:
         self.count_steps: Callable[[], int] = lambda: 0
         self._exit_frames: list[tuple[str, int, str]] = []
         self._is_open = False
+        self._task: str | None = None  # the thread's folder in /proc, which goes when the thread has ended
 
     def install(self) -> None:
         # When Python ends, faulthandler puts the earlier action back. That must not be the default, which kills.
@@ -98,9 +99,10 @@ class Responder:
             try:
                 with open("/proc/thread-self/comm", "wb") as name:
                     name.write(_THREAD_NAME)
+                self._task = "/proc/" + os.readlink("/proc/thread-self")
             finally:
                 has_its_name.release()
-            while self._has_its_files():
+            while self._is_open and self._has_its_files():
                 connection = _socket.socket(fileno=self._socket._accept()[0])  # type: ignore[attr-defined]
                 try:
                     self._answer(connection)
@@ -185,14 +187,23 @@ class Responder:
             return
 
     def _at_exit(self) -> None:
-        """A thread that is inside PyTorch when Python ends would abort the process. So an answer is awaited."""
-        if self._is_open:
-            self._write_end(None, self._exit_frames)
+        """The thread must have ended before Python does.
+
+        If it is inside PyTorch then, it aborts the process.
+        If it waits for the GIL then, older Pythons wait for it for ever (python/cpython#96387).
+        """
+        if not self._is_open:
+            return
+        self._write_end(None, self._exit_frames)
+        self._is_open = False
+        if self._has_its_files():
+            self._socket.shutdown(_socket.SHUT_RDWR)  # this wakes the thread
+            deadline = time.monotonic() + 2 * _PATIENCE_S
+            while self._task and os.path.exists(self._task) and time.monotonic() < deadline:
+                time.sleep(0.001)
+        else:  # the thread sleeps for good, unless it is answering
             self._answering.acquire(timeout=_PATIENCE_S)
-            self._is_open = False
-            if self._has_its_files():
-                self._socket.shutdown(_socket.SHUT_RDWR)  # this ends the thread
-            self._socket.detach()
+        self._socket.detach()
 
 
 def _frames_of_a_traceback(traceback: TracebackType | None) -> list[tuple[str, int, str]]:
