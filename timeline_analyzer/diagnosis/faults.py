@@ -23,7 +23,7 @@ class Facts(Protocol):
 
 @dataclass(frozen=True)
 class Words:
-    """A fault that only quotes a log or a host has no figures to word. It gives these as its facts."""
+    """A fault with no cost, such as one that quotes a log, may give these as its facts."""
 
     summary: str
     evidence: Sequence[str] = ()

@@ -3,19 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ....core.finding_ids import FindingId
+from ....core.settings import Settings
 from ....core.units import format_gbit_s
 from ....hosts.networks import Network, shared_networks
 from ....replay.scenario import Scenario
 from ...checks.links import FASTER_FACTOR
 from ...evidence import Evidence
 from ...faults import Cure, Fault, Words
+from ...job import Job
 from ...pricing import is_large
 from ...transport.paths import interface_advice, interface_settings, interfaces_in_use
 
 # A virtual or throttled interface is rated far above its speed. Under both of these, its rating is not believed.
 _BELIEVED_SHARE, _BELIEVED_GBIT_S = 0.1, 1.0
+
+
+@dataclass(frozen=True)
+class FasterInterface:
+    used: Network
+    idle: Network
+    used_gbit_s: float
+    is_rated: bool  # otherwise that rate is the best that the job reached
+    settings: Settings  # that move the job to the idle one
+
+    def words(self, job: Job) -> Words:
+        advice = interface_advice(self.idle, self.settings, job.context)
+        is_faster, runs_at = ("is faster", "is rated at") if self.is_rated else ("may be faster", "reaches only")
+        return Words(
+            summary=f"The job uses {self.used}, but its hosts also share {self.idle}, which {is_faster}.",
+            evidence=[
+                f"{self.used} {runs_at} {format_gbit_s(self.used_gbit_s)}",
+                f"{self.idle} is rated at {format_gbit_s(_rated_gbit_s(self.idle))}",
+            ],
+            advice=advice if self.is_rated else f"{job.context.framework.link_meter} measures both. {advice}",
+            settings=self.settings,
+        )
 
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
@@ -36,24 +61,13 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         return
 
     settings = interface_settings(fastest, transport.carrier, facts, context)
-    advice = interface_advice(fastest, settings, context)
-    is_faster, runs_at = ("is faster", "is rated at") if is_rated else ("may be faster", "reaches only")
-    words = Words(
-        summary=f"The job uses {slowest}, but its hosts also share {fastest}, which {is_faster}.",
-        evidence=[
-            f"{slowest} {runs_at} {format_gbit_s(slow_gbit_s)}",
-            f"{fastest} is rated at {format_gbit_s(_rated_gbit_s(fastest))}",
-        ],
-        advice=advice if is_rated else f"{context.framework.link_meter} measures both. {advice}",
-        settings=settings,
-    )
     faster = Scenario(bandwidth_factor=_rated_gbit_s(fastest) / slow_gbit_s)
     is_hidden = replay is not None and not is_large(replay.saved_ms(faster), replay)
     if is_rated or not is_hidden:
         yield Fault(
             id=FindingId.FASTER_INTERFACE,
             severity="note" if replay else "warning",
-            facts=words,
+            facts=FasterInterface(slowest, fastest, slow_gbit_s, is_rated, settings),
             cause=None if is_rated else "below-its-rate",
             cure=Cure(faster, is_suspicion=not is_rated) if replay and not is_hidden else None,
             is_hidden=is_hidden,
