@@ -77,6 +77,23 @@ class PathPart:
     is_transfer: bool
 
 
+class _Queues:
+    """The collectives, sorted by their queues. A place is an index into that order."""
+
+    def __init__(self, queue: Array, needed_rows: Array) -> None:
+        self.rows = np.argsort(queue, kind="stable")
+        self.place = np.empty(len(queue), np.int64)
+        self.place[self.rows] = np.arange(len(queue))
+        self.is_needed = np.zeros(len(queue), bool)
+        self.is_needed[self.place[needed_rows]] = True
+        self.needed = np.flatnonzero(self.is_needed)
+        # For each place: which needed collective comes next, counting its own, and whether that is in its queue.
+        self.next_needed = np.cumsum(self.is_needed) - self.is_needed
+        queue_of_needed = queue[self.rows[self.needed]]
+        self.leads_on = np.concatenate([queue_of_needed, [-1]])[self.next_needed] == queue[self.rows]
+        self.followers = np.flatnonzero(~changes(queue_of_needed))  # needed ones that come after another
+
+
 class Graph:
     """The nodes are the cells' beginnings, the stops, and the end of each needed collective.
 
@@ -96,41 +113,37 @@ class Graph:
     def __init__(self, programs: Programs, rows: Collectives, queue: Array) -> None:
         """`queue` is equal for collectives that run one after the other, within one step."""
         self._programs, calls, stops, needs = programs, programs.calls, programs.stops, programs.needs
-        cells = programs.begin_at_us.size
-        self._order = np.argsort(queue, kind="stable")
-        place = np.empty(len(rows), np.int64)  # in that order
-        place[self._order] = np.arange(len(rows))
-        is_needed = np.zeros(len(rows), bool)
-        is_needed[place[needs.collective]] = True
-        self._needed = np.flatnonzero(is_needed)
-
-        self._ready = np.arange(len(self._needed) if programs.may_leave_early else 0)
+        queues, cells = _Queues(queue, needs.collective), programs.begin_at_us.size
+        self._order, self._needed, self._followers = queues.rows, queues.needed, queues.followers
+        with_ready_node = np.arange(len(queues.needed) if programs.may_leave_early else 0)
         first_ready = cells + len(stops)
-        self._first_end = first_end = first_ready + len(self._ready)
-        nowhere = first_end + len(self._needed)
-        needed_rows, next_needed = self._order[self._needed], np.cumsum(is_needed) - is_needed
-        self._follows = np.flatnonzero(~changes(queue[needed_rows]))
+        self._first_end = first_end = first_ready + len(with_ready_node)
+        nowhere = first_end + len(queues.needed)
 
-        self._left_from = place[calls.collective]
-        reached = next_needed[self._left_from]
-        leads_on = np.concatenate([queue[needed_rows], [-1]])[reached] == queue[calls.collective]
-        to_ready = is_needed[self._left_from] & programs.may_leave_early
-        self._left_until = np.where(leads_on & ~to_ready, np.append(self._needed, 0)[reached] + 1, self._left_from)
+        # A call's edge holds the transfers from its own place up to the node that it leads to.
+        place = queues.place[calls.collective]
+        reached, leads_on = queues.next_needed[place], queues.leads_on[place]
+        to_ready = queues.is_needed[place] & programs.may_leave_early
+        self._left_from = place
+        self._left_until = np.where(leads_on & ~to_ready, np.append(queues.needed, 0)[reached] + 1, place)
         call_target = np.where(leads_on, np.where(to_ready, first_ready, first_end) + reached, nowhere)
 
-        of_need = next_needed[place[needs.collective]]
+        of_need = queues.next_needed[queues.place[needs.collective]]
         early_needs = np.arange(len(needs) if programs.may_leave_early else 0)
-        edges = [
+        source, target = _joined(
             (_counted_from(calls, cells), call_target),
             (_counted_from(stops, cells), cells + np.arange(len(stops))),
-            (first_end + self._follows - 1, first_end + self._follows),
+            (first_end + queues.followers - 1, first_end + queues.followers),
             (first_end + of_need, cells + np.arange(len(needs))),
-            (first_ready + self._ready, first_end + self._ready),
+            (first_ready + with_ready_node, first_end + with_ready_node),
             (first_ready + of_need[early_needs], cells + early_needs),
+        )
+        needed_rows = queues.rows[queues.needed]
+        recorded = [
+            rows.ready_at_us[needed_rows[with_ready_node]],
+            rows.end_at_us[needed_rows],
+            [np.iinfo(np.int64).max],
         ]
-        source, target = (np.concatenate(nodes, dtype=np.int32) for nodes in zip(*edges, strict=True))
-        del edges
-        recorded = [rows.ready_at_us[needed_rows[self._ready]], rows.end_at_us[needed_rows], [np.iinfo(np.int64).max]]
         self._at_us = np.concatenate([programs.begin_at_us.ravel(), stops.at_us, *recorded])
         self._paths = LongestPaths(source, target, self._at_us)
         self._last_stops = (len(stops) + np.arange(cells)).reshape(programs.begin_at_us.shape)
@@ -180,18 +193,24 @@ class Graph:
         return parts[::-1]
 
     def _edges_us(self, lengths: Lengths) -> Array:
+        """In the order in which the edges were made."""
         before_us = np.append(0, np.cumsum(lengths.collective_us[self._order], dtype=np.float64))
         ended_us = before_us[self._needed + 1]
         is_free = np.broadcast_to(lengths.is_free, len(self._programs.needs))
         edge_us = [
             lengths.call_us + (before_us[self._left_until] - before_us[self._left_from]),
             lengths.stop_us,
-            np.diff(ended_us)[self._follows - 1],
+            np.diff(ended_us)[self._followers - 1],
             np.where(is_free, _NEVER_US, -lengths.lead_us),
         ]
         if self._programs.may_leave_early:
             edge_us += [ended_us - before_us[self._needed], np.where(is_free, _NEVER_US, 0)]
         return np.concatenate(edge_us)
+
+
+def _joined(*edges: tuple[Array, Array]) -> tuple[Array, Array]:
+    sources, targets = zip(*edges, strict=True)
+    return np.concatenate(sources, dtype=np.int32), np.concatenate(targets, dtype=np.int32)
 
 
 def _counted_from(events: Events, cells: int) -> Array:

@@ -29,8 +29,10 @@ _MOST_EMPTY_POLLS = 6
 _SETTING_STEP_US, _OVERSLEEP_US = 500, 70
 # A gap is exactly on the period if it is this close to it, with this much more for each cycle in it.
 _TOLERANCE_US, _TOLERANCE_PER_CYCLE_US = 150, 50
-# A busy host wakes Horovod late. This share of the gaps must be exact, or their mean cosine this high.
-_EXACT_SHARE, _LEAST_ODDS = 0.25, 0.5
+# A busy host wakes Horovod late, so this share of exact gaps is enough.
+_EXACT_SHARE = 0.25
+# A period is tested further only if the gaps' mean logarithm of its odds is this high.
+_LEAST_ODDS = 0.5
 # The shares of gaps that are exact, that are off by a late wake-up of about this long, and that are anywhere.
 _EXACT_WEIGHT, _LATE_WEIGHT, _LATE_US, _STRAY_WEIGHT = 0.35, 0.45, 2_500, 0.2
 # Requests also follow the program's own rhythm, so more of them must be exact.
@@ -57,9 +59,9 @@ class _Gaps(Columns):
 
 
 class _Fit:
-    """How the gaps lie against one period, or against a column of periods."""
+    """How the gaps lie against one period."""
 
-    def __init__(self, gaps: _Gaps, period_us: Array | float) -> None:
+    def __init__(self, gaps: _Gaps, period_us: float) -> None:
         self.period_us = period_us
         self.cycles: Array = np.round(gaps.length_us / period_us)
         self.error_us: Array = np.abs(gaps.length_us - self.cycles * period_us)
@@ -141,12 +143,13 @@ def _best_period(gaps: _Gaps) -> float | None:
     counts, waits_us = gaps.work_us <= column_us, gaps.wait_us[_is_own_wait(gaps)]
     gap_odds, wait_odds = _log_odds(gaps.length_us, column_us), _log_odds(waits_us, column_us)
     # Rank 0 can start a collective at its own poll, before another rank's. The next gap makes up for that.
+    # Two gaps together are a second chance to fit, so their odds count for less.
     with_previous_us = gaps.length_us[1:] + gaps.length_us[:-1]
     gap_odds[:, 1:] = np.maximum(gap_odds[:, 1:], _log_odds(with_previous_us, column_us) - 1)
     # A wait can also be the distance between two ranks' polls. So it can speak for a period, but not against one.
     wait_odds = np.maximum(wait_odds, 0) * counts[:, _is_own_wait(gaps)]
     odds = (gap_odds * counts).sum(axis=1) + wait_odds.sum(axis=1)
-    return float(periods_us[odds.argmax()]) if odds.max() > _LEAST_ODDS * len(gaps.length_us) else None
+    return float(periods_us[odds.argmax()]) if odds.max() > _LEAST_ODDS * len(gaps) else None
 
 
 def _is_own_wait(gaps: _Gaps) -> Array:
