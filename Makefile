@@ -8,6 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 AT_ONCE := -n 5 --dist loadfile --no-loadscope-reorder
 EVERYDAY := (everyday and not launchers)
 REAL_TESTS ?= $(EVERYDAY)
+CASES ?= real
 
 .PHONY: demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy pipelines
 
@@ -17,7 +18,7 @@ demo: .venv/installed
 # Installs Open MPI and builds Horovod where it can; the tests that need what is missing skip, and say why.
 test: test-quick
 	tools/setup-stack base
-	$(BIN)/pytest $(AT_ONCE) -m "$(REAL_TESTS)"
+	$(BIN)/pytest $(AT_ONCE) -m "$(REAL_TESTS) and $(CASES)"
 
 # It fails under the coverage floor in pyproject.toml.
 test-quick: .venv/dev-installed
@@ -32,12 +33,12 @@ test-more: .venv/dev-installed
 # These compare a cost with the job's own clock, so nothing else may run meanwhile.
 test-timing: .venv/dev-installed
 	tools/setup-stack all
-	$(BIN)/pytest -m timing
+	$(BIN)/pytest -m "timing and $(CASES)"
 
 # Boots two QEMU guests with Soft-RoCE, makes each fault there, and pastes its cure.
 test-rdma: .venv/dev-installed
 	tools/setup-stack rdma
-	$(BIN)/pytest tests/test_rdma.py
+	$(BIN)/pytest tests/test_rdma.py -m "$(CASES)"
 
 test-versions:
 	tools/test-versions

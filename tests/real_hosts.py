@@ -52,6 +52,11 @@ def need(condition, reason):
         pytest.skip(reason)
 
 
+def further(*values):
+    """A case that CI leaves to `make test-all`."""
+    return pytest.param(*values, marks=pytest.mark.further)
+
+
 def need_open_mpi():
     need(shutil.which("mpirun"), "Open MPI is not installed (tools/setup-stack needs root for that)")
 

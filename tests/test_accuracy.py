@@ -52,6 +52,7 @@ def test_a_fresh_pair(hosts, tmp_path, twin, fault, change):
 
 
 @pytest.mark.timing
+@pytest.mark.further
 def test_a_fresh_gan_on_tensorflow_with_a_slow_link(hosts, tmp_path):
     """On this link its steps differ by up to 70%, so test_loops.py checks a GAN's cost on a stored recording."""
     twin = replace(SMALL, loop="gan", framework="tensorflow")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from .hanging_jobs import LIMIT_S, findings_of, hangs_in, marked_line, own_line, wait_for_a_verdict
-from .real_hosts import JOBS, STACK, TOOL, TORCH, need_torch, wait_until
+from .real_hosts import JOBS, STACK, TOOL, TORCH, further, need_torch, wait_until
 
 pytestmark = pytest.mark.real
 
@@ -22,7 +22,7 @@ def on_both(hosts, program, fault, *flags, options=()):
     return hosts.start(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
-@pytest.mark.parametrize("cause", ["blocked", "spinning", "different-tensors"])
+@pytest.mark.parametrize("cause", ["blocked", further("spinning"), "different-tensors"])
 def test_horovods_last_rank_hangs_on_the_second_host(hosts, stack, cause):
     assert on_both(hosts, "hang_horovod.py", cause, "--stop-if-hung", "1s").wait() == 124
     [found] = hangs_in(findings_of("run"))

@@ -106,6 +106,7 @@ def test_ucx_over_tcp_is_tcp(hosts):
     assert transport.verdict == "tcp" and "UCX" in transport.evidence[0]
 
 
+@pytest.mark.further
 def test_a_sweep_recommends_the_fast_link(hosts):
     hosts.limit("50mbit")
     flags = ["--mca", "btl_tcp_if_include=fast0", "--repeats", "3", "--format", "json", "--html", "r.html"]

@@ -8,7 +8,7 @@ import sysconfig
 
 import pytest
 
-from .real_hosts import ROOT
+from .real_hosts import ROOT, further
 from .synthetic import SAMPLES
 
 pytestmark = pytest.mark.real
@@ -20,7 +20,7 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", further("git")])
 def test_installed_outside_the_checkout(tmp_path, way):
     source, tools = tmp_path / "source", tmp_path / "venv" / "bin"
     source.mkdir()

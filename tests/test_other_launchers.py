@@ -22,6 +22,7 @@ from .real_hosts import (
     TRAIN,
     conda,
     found_all,
+    further,
     need,
     need_torch,
     profiled_steps,
@@ -167,10 +168,12 @@ def test_the_batch_script_runs_the_benchmark(hosts, slurm, stack):
     assert hosts.leftover_files() == []
 
 
-@pytest.mark.parametrize("before", [["salloc", "-N2"], []], ids=["in-an-allocation", "outside-one"])
-@pytest.mark.parametrize("through_torchrun", [True, False])
-def test_srun_starting_pytorch(hosts, slurm, before, through_torchrun):
+@pytest.mark.parametrize(
+    ("in_an_allocation", "through_torchrun"), [(True, True), (False, False), further(True, False), further(False, True)]
+)
+def test_srun_starting_pytorch(hosts, slurm, in_an_allocation, through_torchrun):
     need_torch()
+    before = ["salloc", "-N2"] if in_an_allocation else []
     torchrun = [TORCH / "torchrun", "--nnodes=2", "--rdzv-backend=c10d", f"--rdzv-endpoint={hosts.a}:29555"]
     program = [*(torchrun if through_torchrun else [TORCH / "python"]), JOBS / "train_ddp.py", f"master={hosts.a}"]
     wrapped(hosts, "srun", "--mpi=none", "-N2", *program, before=before, env=slurm | {"GLOO_SOCKET_IFNAME": "fast0"})

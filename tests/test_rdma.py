@@ -17,7 +17,7 @@ from timeline_analyzer.hosts.samples import read_samples
 from timeline_analyzer.store.sweep_file import read_sweep_file
 
 from .rdma_hosts import BUILT, NAMES, booted
-from .real_hosts import JOBS, STACK, TOOL, need, need_horovod, wait_until
+from .real_hosts import JOBS, STACK, TOOL, further, need, need_horovod, wait_until
 from .synthetic import alarms, finding
 
 pytestmark = [pytest.mark.rdma, pytest.mark.timeout(1800)]
@@ -96,7 +96,7 @@ WRONG_SETTINGS = {
 WRAPPED_AFTER_THE_CURE = ("debians-file", "roce-with-threads", "openib-not-allowed")
 
 
-@pytest.mark.parametrize("case", WRONG_SETTINGS)
+@pytest.mark.parametrize("case", [further(case) if case == "roce-without-rdmacm" else case for case in WRONG_SETTINGS])
 def test_a_pasted_cure(guests, case):
     set_up, settings, cause, words = WRONG_SETTINGS[case]
     guests.set_faults(set_up, set_up)
@@ -130,7 +130,8 @@ HOST_FAULTS = {
 }
 # Under UCX, these have tests of their own below: of `tune`, of `doctor`, and of the hang.
 ONLY_OPENIB = ("no-device", "no-provider", "memlock=64")
-CASES = [(name, "openib") for name in HOST_FAULTS] + [(name, "ucx") for name in HOST_FAULTS if name not in ONLY_OPENIB]
+CASES = [(name, "openib") for name in HOST_FAULTS] + [("port-down", "ucx")]
+CASES += [further(name, "ucx") for name in HOST_FAULTS if name not in (*ONLY_OPENIB, "port-down")]
 
 
 @pytest.mark.parametrize(("name", "library"), CASES)
@@ -195,6 +196,7 @@ def test_the_openib_sweep_says_first_that_debians_build_cannot_connect_on_roce(g
     assert json.loads(done.stdout)["configurations"][0]["value"] > 0
 
 
+@pytest.mark.further
 def test_the_ucx_sweep(guests):
     guests.set_faults()
     found = transports(sweep(guests, "ucx", Settings({"pml": "ucx"})))

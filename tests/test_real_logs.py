@@ -9,7 +9,7 @@ import pytest
 
 from timeline_analyzer import analyze
 
-from .real_hosts import EXCHANGE, JOBS, STACK, TOOL, conda, wait_until
+from .real_hosts import EXCHANGE, JOBS, STACK, TOOL, conda, further, wait_until
 from .synthetic import alarms, finding
 
 pytestmark = pytest.mark.real
@@ -24,7 +24,7 @@ def keras_job(fault):
     [
         ("exception", None, "KeyError: 'label'"),
         ("SIGKILL", "killed", "signal 9"),
-        ("SIGSEGV", "crash", "Segmentation fault"),
+        further("SIGSEGV", "crash", "Segmentation fault"),
     ],
 )
 def test_a_horovod_rank_that_dies_is_named(hosts, stack, fault, cause, words):
@@ -74,7 +74,7 @@ def test_the_cm_pml_on_libfabrics_tcp_provider(hosts, stack):
         ("SIGKILL", "fast0", "killed", [1]),
         ("hang", "fast0", "collective-timeout", []),
         ("none", "lo", "cannot-connect", None),
-        ("none", "eth9", "gloo-interface", None),
+        further("none", "eth9", "gloo-interface", None),
         ("none", "fast0", None, None),
     ],
 )

@@ -14,7 +14,7 @@ from benchmarks.accuracy.record import folder_of, own_step_ms, record
 from timeline_analyzer import analyze
 
 from .long_job import watching
-from .real_hosts import JOBS, TOOL, TORCH, need, need_torch, profiled_steps
+from .real_hosts import JOBS, TOOL, TORCH, further, need, need_torch, profiled_steps
 from .synthetic import alarms, finding
 
 pytestmark = pytest.mark.real
@@ -57,8 +57,8 @@ def test_a_healthy_job_gets_no_alarm(cli, root, hosts):
     [
         ("slow-link", {"link_mbit_s": 20}),
         ("late-input", {"late_rank": 1, "late_ms": 240}),
-        ("late-backward", {"late_rank": 1, "late_in": "backward", "slowdown": 2.3}),
-        ("slow-input", {"loader_ms": 240}),
+        further("late-backward", {"late_rank": 1, "late_in": "backward", "slowdown": 2.3}),
+        further("slow-input", {"loader_ms": 240}),
     ],
 )
 def test_a_fault_gets_its_cause_and_its_cost(hosts, root, fault, change):
