@@ -1,17 +1,21 @@
 """The wrapper's examination of a job over time. Its clock and its samplers' messages are synthetic."""
 
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from timeline_analyzer.core.snapshot import Snapshot
 from timeline_analyzer.jobs.hangs import channel, examination, motion
+from timeline_analyzer.readers.inputs import Inputs
+from timeline_analyzer.readers.standstill import read_standstill
 from timeline_analyzer.store.hang import pack, read_hang
 
 from .test_hang_verdicts import own, process, waiting_for
 
 BLOCKED, WRITES = process(own("load")), process(own("dump"), bytes_per_s=1e7)
+ENDED = replace(BLOCKED, state="ended")
 
 
 class Job:
@@ -77,15 +81,39 @@ def test_without_its_samplers_a_verdict_stays_but_ends_no_job(job):
     assert job.go(120, BLOCKED, is_heard=False) == ("critical", [2]) and job.examination.hung_s == 0
 
 
-def test_another_hosts_wrapper_learns_of_a_stop_before_any_rank_is_ended(tmp_path, monkeypatch):
+@pytest.fixture
+def two_parts(tmp_path, monkeypatch):
+    """The second host's wrapper has a verdict, and the first one's has none yet."""
     for name in ("host-a", "host-b"):
         (tmp_path / name).mkdir()
     hung = Job(tmp_path / "host-b", monkeypatch)
-    other = examination.Examination(SimpleNamespace(folder=tmp_path / "host-a", recorder=None), lambda: False)
     hung.go(20)
-    assert hung.go(60, BLOCKED) == ("critical", [2]) and not other.was_stopped_elsewhere
+    assert hung.go(60, BLOCKED) == ("critical", [2])
+    other = Job(tmp_path / "host-a", monkeypatch)
+    other.now = hung.now
+    assert other.go(20) is None
+    return other, hung
+
+
+def test_another_hosts_wrapper_learns_of_a_stop_before_any_rank_is_ended(two_parts):
+    other, hung = two_parts
+    assert not other.examination.was_stopped_elsewhere
     hung.examination.take_a_last_look(lambda: False, is_hung=True)
-    assert other.was_stopped_elsewhere
+    assert other.examination.was_stopped_elsewhere
+
+
+def test_ranks_that_fail_of_another_wrappers_stop_are_not_blamed(two_parts):
+    other, hung = two_parts
+    hung.examination.take_a_last_look(lambda: False, is_hung=True)
+    assert other.go(60, ENDED) is None and other.examination.has_seen_a_stop
+
+
+def test_the_view_of_the_wrapper_that_ended_the_job_counts(two_parts):
+    other, hung = two_parts
+    assert other.go(60, ENDED) == ("critical", [2])
+    hung.examination.take_a_last_look(lambda: False, is_hung=True)
+    snapshot = read_standstill(Inputs(run_folders=[other.folder, hung.folder])).snapshot
+    assert snapshot.ranks[2].process.state == BLOCKED.state
 
 
 @pytest.mark.parametrize("has_succeeded", [False, True])

@@ -26,7 +26,9 @@ def read_standstill(inputs: Inputs) -> Standstill:
         records = [record for record in map(read_hang, inputs.run_folders) if record and record.verdict]
         raised = [one for folder in inputs.run_folders for one in read_raised(folder)]
         # Each host's wrapper has joined the others' ranks, as far as it could see them.
-        snapshots = [record.snapshot() for record in sorted(records, key=lambda record: -record.time)]
+        # One that ended the job comes first, since the others may have seen their ranks fail of that.
+        records.sort(key=lambda record: (record.was_stopped, record.time), reverse=True)
+        snapshots = [record.snapshot() for record in records]
         if not snapshots and inputs.dumps and not (inputs.record and inputs.record.outcome.succeeded):
             snapshots = [read_dumps(inputs.dumps)]
     except InputError as error:

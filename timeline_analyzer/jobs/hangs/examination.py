@@ -67,6 +67,7 @@ class Examination:
         self._log_bytes, self._printed_at = 0, -_OUTPUT_S
         self._is_over = self._has_judged_the_end = self._was_stopped = False
         self.last_hung_s = 0.0  # it stays when the ranks fail
+        self.has_seen_a_stop = False  # by another host's wrapper
         self._answered_at = -math.inf
         self.problem: str | None = None  # of a sampler that could not look at its ranks
 
@@ -216,6 +217,9 @@ class Examination:
         )
 
     def _examine(self, own: Snapshot) -> None:
+        if _count_ended(own) and self.was_stopped_elsewhere:  # their end is that wrapper's doing, and no cause
+            self.has_seen_a_stop = True
+            return
         others = [other for other in self._others.snapshots() if other.quiet_s is None or other.quiet_s >= _QUIET_S]
         if not self._stands_still:
             own = replace(own, quiet_s=max((other.quiet_s or 0 for other in others), default=0))

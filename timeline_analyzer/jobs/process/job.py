@@ -105,7 +105,8 @@ class Job:
         limit_s, now = self._plan.stop_if_hung_s, time.monotonic()
         if limit_s is None:
             return None
-        if has_ended and self._process.returncode and examination.was_stopped_elsewhere:
+        has_failed = has_ended and self._process.returncode != 0
+        if examination.has_seen_a_stop or (has_failed and examination.was_stopped_elsewhere):
             self._is_hung = True
         elif self._plan.script and (has_ended or now - self._launches_read_at > _READING_LAUNCHES_S):
             self._launches_read_at, self._is_hung = now, examination.has_stopped_a_launch
