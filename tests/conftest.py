@@ -18,6 +18,7 @@ from .synthetic import Job
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("few", settings.get_profile("seeded"), max_examples=8)
 settings.load_profile("seeded")
 # Started in the background, the tests would ignore Ctrl-C, and so would every program that they start.
 signal.signal(signal.SIGINT, signal.default_int_handler)

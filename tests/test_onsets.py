@@ -12,6 +12,7 @@ from timeline_analyzer.recording.steps import Steps
 from .synthetic import Job, alarms, finding, jitter
 
 
+@pytest.mark.simulation
 def test_under_one_steady_run_in_100_gets_an_onset():
     runs = 100
     assert sum(false_onsets(noise, runs, seed=7) for noise in STEADY.values()) < len(STEADY) * runs / 100

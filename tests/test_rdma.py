@@ -130,7 +130,8 @@ HOST_FAULTS = {
 }
 # Under UCX, these have tests of their own below: of `tune`, of `doctor`, and of the hang.
 ONLY_OPENIB = ("no-device", "no-provider", "memlock=64")
-CASES = [(name, "openib") for name in HOST_FAULTS] + [("port-down", "ucx")]
+CASES = [(name, "openib") for name in HOST_FAULTS if name != "dev-files-closed"]
+CASES += [further("dev-files-closed", "openib"), ("port-down", "ucx")]
 CASES += [further(name, "ucx") for name in HOST_FAULTS if name not in (*ONLY_OPENIB, "port-down")]
 
 
@@ -204,6 +205,7 @@ def test_the_ucx_sweep(guests):
     assert set(found.values()) == {"rdma", "skipped"}
 
 
+@pytest.mark.further
 def test_the_sweep_of_rdma_against_tcp(guests):
     guests.set_faults(INFINIBAND, INFINIBAND)
     assert transports(sweep(guests, "rdma_vs_tcp", ALLOWED)) == {

@@ -20,10 +20,12 @@ from .mock_launcher import HERE, program, run
 pytestmark = pytest.mark.usefixtures("mock_launcher")
 
 
+@pytest.mark.simulation
 def test_the_pick_is_within_two_percent_of_the_best():
     assert fmean(picks_well(seed)[0] for seed in range(80)) >= 0.95
 
 
+@pytest.mark.simulation
 def test_with_no_real_difference_little_is_recommended_whatever_the_drift():
     runs = [simulate(seed, lambda _: 0, drift, 24, "ABC") for seed, drift in enumerate([*DRIFTS] * 100)]
     assert fmean(map(is_recommended, runs)) <= 0.05
