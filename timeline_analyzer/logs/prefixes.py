@@ -39,8 +39,10 @@ class Splitter:
 
     def may_rejoin(self, block: bytes) -> bool:
         """Whether the block's lines can hold words that its bytes do not, as a tag has cut them in two."""
-        if self._open or b"<std" not in block:
-            return bool(self._open)
+        if self._open:
+            return True
+        if b"<std" not in block:
+            return False
         has_two_marks = b"<<" in block.translate(None, _ALL_BUT_MARKS)  # far quicker than the pattern
         return has_two_marks and bool(_TWO_TAGS.search(block))
 

@@ -61,8 +61,8 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     factor, _, used, alike = max(short)
     names = [name for _, name, _, _ in short]
     faster, gain_ms = Scenario(bandwidth_factor=factor), None
-    if replay and replay.link.rate_is_known and is_large(replay.saved_ms(faster), replay):
-        gain_ms = replay.saved_ms(faster)
+    if replay and replay.link.rate_is_known and is_large(saved_ms := replay.saved_ms(faster), replay):
+        gain_ms = saved_ms
     yield Fault(
         id=FindingId.IDLE_PORTS,
         severity="warning" if factor >= _WARNING_FACTOR and not replay else "note",

@@ -140,14 +140,14 @@ def _best_period(gaps: _Gaps) -> float | None:
     if not len(periods_us):
         return None
     column_us = periods_us[:, None]
-    counts, waits_us = gaps.work_us <= column_us, gaps.wait_us[_is_own_wait(gaps)]
-    gap_odds, wait_odds = _log_odds(gaps.length_us, column_us), _log_odds(waits_us, column_us)
+    counts, is_own = gaps.work_us <= column_us, _is_own_wait(gaps)
+    gap_odds, wait_odds = _log_odds(gaps.length_us, column_us), _log_odds(gaps.wait_us[is_own], column_us)
     # Rank 0 can start a collective at its own poll, before another rank's. The next gap makes up for that.
     # Two gaps together are a second chance to fit, so their odds count for less.
     with_previous_us = gaps.length_us[1:] + gaps.length_us[:-1]
     gap_odds[:, 1:] = np.maximum(gap_odds[:, 1:], _log_odds(with_previous_us, column_us) - 1)
     # A wait can also be the distance between two ranks' polls. So it can speak for a period, but not against one.
-    wait_odds = np.maximum(wait_odds, 0) * counts[:, _is_own_wait(gaps)]
+    wait_odds = np.maximum(wait_odds, 0) * counts[:, is_own]
     odds = (gap_odds * counts).sum(axis=1) + wait_odds.sum(axis=1)
     return float(periods_us[odds.argmax()]) if odds.max() > _LEAST_ODDS * len(gaps) else None
 
