@@ -107,7 +107,7 @@ def test_each_replay_of_a_graph_that_holds_the_update_is_a_step(tmp_path, monkey
     forward.capture_begin()
     whole_step.capture_begin()
     torch.cuda.is_current_stream_capturing = lambda: True
-    hooks[0](optimizer := object())
+    hooks[0](optimizer := SimpleNamespace(param_groups=[]))
     hooks[0](optimizer)
     torch.cuda.is_current_stream_capturing = lambda: False
     assert recorder.count_steps() == 0

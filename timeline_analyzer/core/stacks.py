@@ -13,7 +13,7 @@ _STANDARD_LIBRARY = re.compile(r"^<|/lib(?:64)?/python3[.\d]*t?/(?!.*(?:site|dis
 # py-spy prints a path from its package on, and a source checkout lies outside site-packages.
 _FRAMEWORK = re.compile(
     r"(?:^|-packages/|/pytorch/)(?:torch|tensorflow|keras|tf_keras|horovod|mpi4py|numpy|deepspeed|jax|triton)/"
-    r"|/__autograph_generated_\w+\.py$"
+    r"|/__autograph_generated_\w+\.py$|(?:^|/)hvd_timeline_recorder/"
 )
 _SHORT_STANDARD_NAME = re.compile(
     r"(?:threading|queue|selectors|socket|subprocess|contextlib|runpy|ssl)\.py$|(?:multiprocessing|concurrent|asyncio)/"

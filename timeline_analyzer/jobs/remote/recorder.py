@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import gzip
 import json
 import os
 import re
@@ -33,7 +35,8 @@ _SIGNS_OF_TORCH = re.compile(r"torch\.distributed|DistributedDataParallel|\b(?:a
 _IMPORTS = re.compile(r"\b(?:import|from) +(horovod|mpi4py|tensorflow|torch)\b")
 _NO_PYTHON_SCRIPT = re.compile(r"\A\x7fELF|\bhvd-timeline\s+bench\b")
 
-# The arguments are the private folder, its subfolders, pairs of a name and a text up to --, and a further program.
+# The arguments are the private folder, its subfolders, pairs of a name and a packed text up to --, and a further
+# program. Over ssh all of them become one argument, which may have 128 KiB.
 # A container's root must not make __pycache__, which we could not remove.
 _INSTALL = rf"""
 to=
@@ -43,7 +46,7 @@ for name in $2; do
 done
 shift 2
 while [ "$1" != -- ]; do
-  [ -z "$to" ] || {{ printf %s "$2" >"$to/.$$" && mv -- "$to/.$$" "$to/$1"; }}
+  [ -z "$to" ] || {{ printf %s "$2" | base64 -d | gzip -d >"$to/.$$" && mv -- "$to/.$$" "$to/$1"; }}
   shift 2
 done
 shift
@@ -122,5 +125,6 @@ def install_here(order: RecorderOrder) -> None:
 
 
 def install_program(order: RecorderOrder, also: Sequence[str]) -> list[str]:
-    pairs = [word for pair in order.files().items() for word in pair]
+    packed = {name: base64.b64encode(gzip.compress(text.encode())).decode() for name, text in order.files().items()}
+    pairs = [word for pair in packed.items() for word in pair]
     return shell_script(_INSTALL, os.path.dirname(order.folder), " ".join(order.subfolders), *pairs, "--", *also)

@@ -17,6 +17,12 @@ _DETACHES_FROM = (12, 6)
 _DETACH = "TEARDOWN_CUPTI"
 
 
+def gpu_of(optimizer: Any) -> Any:
+    """The job's GPU is that of its parameters. The current one is GPU 0 if the script never chose one."""
+    devices = (parameter.device for group in optimizer.param_groups for parameter in group["params"])
+    return next((device for device in devices if device.type == "cuda"), None)
+
+
 class Gpu:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
@@ -36,9 +42,7 @@ class Gpu:
         graph_class.capture_begin = note_and_capture
 
     def follow(self, optimizer: Any) -> None:
-        """The job's GPU is that of its parameters. The current one is GPU 0 if the script never chose one."""
-        devices = (parameter.device for group in optimizer.param_groups for parameter in group["params"])
-        self._device = next((device for device in devices if device.type == "cuda"), None)
+        self._device = gpu_of(optimizer)
 
     @property
     def is_used(self) -> bool:

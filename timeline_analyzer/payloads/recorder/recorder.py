@@ -13,11 +13,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .gpu import Gpu
+from .gpu import Gpu, gpu_of
 from .graphs import CapturedUpdates
+from .hooks import Hooks
 from .profiling import OWN_PROFILER, UNKNOWN_RELEASE, Profiling
 from .step_log import StepLog
 from .transfers import follow_transfers
+from .wrapping import is_compiling_of
 
 # Another optimizer is followed once it has made this many updates, and the first one none.
 _UPDATES_WITHOUT_THE_FIRST = 20
@@ -30,6 +32,7 @@ class Recorder:
             order = json.load(file)
         self._profiling = None if order["first"] is None else Profiling(torch, order, self._unless_busy)
         self._captured = CapturedUpdates(lambda optimizer: self._safely(self._count, optimizer, True))
+        self._gpu, self._hooks = Gpu(torch), Hooks(torch)
         self._log: StepLog | None = None
         self._is_off = False
         self._busy_threads: set[int] = set()
@@ -39,7 +42,7 @@ class Recorder:
     def install(self) -> None:
         torch = self._torch
         register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
-        is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
+        is_compiling = is_compiling_of(torch)
 
         def after_update(optimizer: Any, *_: Any) -> None:
             if not is_compiling():  # torch.compile would trace this hook, and may refuse to compile it
@@ -53,6 +56,7 @@ class Recorder:
                 follow_transfers(torch, self._profiling.after_transfer)
         self._captured.install(torch.cuda.CUDAGraph)
         self._count_skipped_updates(is_compiling)
+        self._hooks.install()
         atexit.register(self._end_threads)  # this runs second, and also after the recorder has turned itself off
         atexit.register(self._safely, self._finish)
         os.register_at_fork(after_in_child=self._leave_the_child_alone)
@@ -69,6 +73,7 @@ class Recorder:
             action(*arguments)
         except Exception as error:
             self._is_off = True
+            self._hooks.stop()
             problem = f"The recorder turned itself off after an error of its own: {error!r}."
             with contextlib.suppress(Exception):
                 if self._profiling:
@@ -87,22 +92,28 @@ class Recorder:
     def _count(self, optimizer: Any, is_replayed: bool = False) -> None:
         ended = time.perf_counter()
         self._updates += 1
-        if Gpu(self._torch).is_capturing():
+        if self._gpu.is_capturing():
             self._captured.note(optimizer)
             return
+        state = self._profiling.step_state if self._profiling else "plain"
         if not self._ends_a_step(optimizer, is_replayed):
+            self._hooks.after_update(None, state)
             return
-        if self._log is None:
-            if "horovod.torch" in sys.modules and not self._torch.distributed.is_initialized():
-                self._is_off = True
-                return
-            self._log = StepLog(self._torch, os.path.join(self._folder, "out"))
         self._steps += 1
-        seconds = ended - self._step_began if self._steps > 1 else 0.0
-        if self._steps > 1:
-            self._log.step(self._steps, seconds, self._profiling.step_state if self._profiling else "plain")
+        if self._log:
+            seconds = ended - self._step_began
+            self._hooks.after_update(self._steps, state)
+            self._log.step(self._steps, seconds, state, has_phases=self._hooks.is_on)
+        elif "horovod.torch" in sys.modules and not self._torch.distributed.is_initialized():
+            self._is_off, self._steps = True, 0
+            return
+        else:
+            seconds, self._log = 0.0, StepLog(self._torch, os.path.join(self._folder, "out"))
+            self._hooks.begin(self._log, gpu_of(optimizer))
         if self._profiling:
             self._profiling.after_step(self._log, self._steps, seconds, optimizer)
+            if self._profiling.step_state != "plain":
+                self._hooks.leave_out_our_time()
         self._step_began = time.perf_counter()
 
     def _ends_a_step(self, optimizer: Any, is_replayed: bool) -> bool:
@@ -166,6 +177,7 @@ class Recorder:
                 self._torch.autograd._enable_record_function(False)
         if self._log:
             self._is_off = True
+            self._hooks.stop()
 
     def _end_threads(self) -> None:
         if self._profiling:
@@ -174,6 +186,7 @@ class Recorder:
     def _finish(self) -> None:
         if self._profiling:
             self._profiling.end_now()
+        self._hooks.finish()
         if self._log:
             self._log.flush(self._steps)
             self._log.close()

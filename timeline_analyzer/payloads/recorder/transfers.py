@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from .wrapping import never_compile
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -33,20 +35,8 @@ def follow_waits(torch: Any, note: Callable[[], None]) -> Callable[[], None]:
 
 
 def _never_compiled(torch: Any, function: Any) -> Any:
-    """A compiled function may call ours. To compile that too takes time, and ends a job that forbids recompilation.
-
-    torch.compiler.disable is not used. It imports the compiler, which takes seconds.
-    """
     function._torchdynamo_disable = True
-    try:
-        frames = torch._C._dynamo.eval_frame
-        if hasattr(frames, "set_code_exec_strategy"):
-            skip = frames._FrameAction.SKIP
-            frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-        else:  # before PyTorch 2.7
-            frames.skip_code(function.__code__)
-    except AttributeError:  # this build has no compiler
-        pass
+    never_compile(torch, function)
     return function
 
 
