@@ -6,6 +6,7 @@ import errno
 import os
 import time
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ FORMAT = 1
 RECORD, LOG, TIMELINE, HOSTS = "run.json", "job.log", "timeline.json", "hosts.json"
 SCRIPT_LOG = "script.log"  # the output of a script, beside that of its launcher
 TRACES, STEP_LOG = "traces", ".steps"  # the folder of a PyTorch job's files, and the ending of its ranks' step times
+PHASE_ROWS, RECENT_ROWS = ".phases", ".recent"  # there, the endings of their phase times: all, and the latest
 NCCL_DUMP = "rank-dump-"  # in that folder, the start of the name of each of Flight Recorder's dumps
 LAUNCH_FOLDER = "launch-{}"  # the run folder of each launcher that a script calls
 ATTEMPT_FOLDER = "attempt-{}"  # the timeline of each hvd.init() but the last
@@ -47,6 +49,7 @@ class RunRecord:
     started: str
     command: list[str]  # as the user gave it
     launched: str = ""  # as it ran, in shell syntax
+    launched_at: float | None = None  # the time of day, in seconds
     launcher: str
     settings: Settings = field(default_factory=Settings)  # the job's own, as far as they bear on communication
     environment: dict[str, str] = field(default_factory=dict)  # such settings that the user's shell had
@@ -66,6 +69,16 @@ class RunRecord:
     def __post_init__(self) -> None:
         if self.ranks is not None and not 0 <= self.ranks < _MOST_RANKS:
             raise ValueError(f"a job cannot have {self.ranks} ranks")
+
+    @property
+    def began_s(self) -> float | None:
+        """The time of day at which the job was started."""
+        if self.launched_at:
+            return self.launched_at
+        try:
+            return datetime.fromisoformat(self.started).timestamp()
+        except (ValueError, OverflowError):  # a damaged record
+            return None
 
 
 @dataclass(frozen=True)

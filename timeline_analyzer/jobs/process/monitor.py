@@ -132,6 +132,7 @@ class Monitor:
             "timeline": plan.timeline,
             "not_before": self.shipper.timeline and self.shipper.timeline.not_before,
             "recorder": plan.out_folder,
+            "sends_rows": plan.is_live,
             "answers": self.examination.channel.ranks_folder,
             "py_spy": shutil.which("py-spy", path=os.path.dirname(sys.executable)),
             "unheard": os.fspath(self.examination.channel.unheard_folder),
@@ -173,6 +174,8 @@ class Monitor:
 
     def _take_sample(self, sample: dict[str, Any]) -> None:
         del sample["kind"]
+        if rows := sample.pop("rows", None):
+            self.shipper.live_rows.take(rows)
         has_files = sample.pop("has_step_times", False) or sample.get("has_timeline")
         if self._follower and has_files and (not self._follower.host or "0" in sample["ranks"]):
             self._follower.host = sample["host"]

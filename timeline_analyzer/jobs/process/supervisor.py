@@ -59,6 +59,7 @@ def supervise(plan: Plan, orders: Orders) -> Ended:
     ended = time.monotonic()
     record = replace(
         plan.record,
+        launched_at=round(started, 3),
         outcome=replace(outcome, seconds=round(time.time() - started, 3)),
         silent_s=monitor.progress.silent_s((job and job.stopped_at) or ended),
         was_examined=monitor.examination.ranks_answer,

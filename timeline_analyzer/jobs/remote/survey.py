@@ -39,7 +39,7 @@ def links_program(launch: Launch) -> list[str]:
 
 
 def sampler_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:
-    of_the_load = ["processes", "activity", "limit", "cores", "network", "gpus", "step_logs"]
+    of_the_load = ["processes", "activity", "limit", "cores", "network", "gpus", "step_logs", "recent_rows"]
     of_the_ranks = ["dumps", "flight", "source", "sockets", "observation", "responders", "examiner"]
     return _beside_the_job(launch, [*of_the_load, *of_the_ranks, "main"], order, is_local)
 

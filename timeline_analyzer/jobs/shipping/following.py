@@ -47,7 +47,7 @@ class Follower:
         self.host: str | None = None  # where a sampler has seen the files
         self.has_profiled = threading.Event()  # rank 0 has written its trace
         self._step_bytes: dict[str, int] = {}  # that have arrived, by file
-        self._pauses = 0
+        self._pauses, self._stepped_at = 0, 0.0
         self._ending: tuple[bytes, float] | None = None
         self._write_error: str | None = None
         self._punch_error: str | None = None
@@ -136,7 +136,8 @@ class Follower:
 
     def _take(self, report: dict[str, Any]) -> None:
         data = report["text"].encode("latin-1")
-        has_steps = any('"steps"' in text for text in report["steps"].values())
+        has_a_row, self._stepped_at = 0 < self._stepped_at != report["stepped_at"], report["stepped_at"]
+        has_steps = has_a_row or any('"steps"' in text for text in report["steps"].values())
         self._progress.hear(has_grown=bool(data) or has_steps, has_moved=has_steps or b'"ph": "E"' in data)
         self._punch_error = report["problem"] or self._punch_error
         if self._needs_a_new_shipper or report["number"] < self._next_report:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import gzip
 import shutil
 from pathlib import Path
 
+from ...payloads.recorder.rows import ROW
 from ...store.files import new_file
 from ...store.live import LIVE
-from ...store.run import STEP_LOG, TRACES
+from ...store.live_rows import LiveRows, live_row_files
+from ...store.run import RECENT_ROWS, STEP_LOG, TRACES
 
 _BLOCK_BYTES = 1 << 20
 
@@ -32,3 +36,34 @@ def file_live_steps(run: Path) -> None:
 def _unpacked_bytes(path: Path) -> int:
     with gzip.open(path) as file:
         return sum(map(len, iter(lambda: file.read(_BLOCK_BYTES), b"")))
+
+
+class ArrivingRows:
+    """The rows of phase times that the samplers send."""
+
+    def __init__(self, run: Path) -> None:
+        self._run, self._rows = run, LiveRows(run)
+        self._latest: dict[tuple[int, int], int] = {}  # the step, by rank and process
+
+    def take(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # a full disk
+            rows = base64.b64decode(text)
+            self._latest |= {(rank, process): step for rank, process, step, *_ in ROW.iter_unpack(rows)}
+            self._rows.add(rows)
+
+    @property
+    def latest_step(self) -> int | None:
+        """Counted from 0."""
+        return max(self._latest.copy().values(), default=1) - 1 or None
+
+    def file(self, may_lack_files: bool) -> None:
+        """They are kept only if some rank's own files have not come. Raises OSError."""
+        names = [path.name.split(".") for path in (self._run / TRACES).glob(f"rank-*{RECENT_ROWS}.gz")]
+        fetched = {(parts[0], parts[-3]) for parts in names}
+        is_needed = may_lack_files or any((f"rank-{rank}", str(pid)) not in fetched for rank, pid in self._latest)
+        for path in live_row_files(self._run):
+            if is_needed:
+                (self._run / TRACES).mkdir(exist_ok=True)
+                path.replace(self._run / TRACES / path.name)
+            else:
+                path.unlink()

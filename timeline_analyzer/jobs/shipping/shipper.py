@@ -20,7 +20,7 @@ from ..remote.helpers import Remote
 from ..remote.scratch import remove_scratch
 from .copying import RANK_FILES, TIMELINE_NAME, Wanted, copies_of
 from .following import Follower
-from .live_steps import file_live_steps
+from .live_steps import ArrivingRows, file_live_steps
 from .progress import Progress
 from .source import TimelineSource
 
@@ -41,6 +41,7 @@ class Shipper:
         self._plan, self._folder = plan, Path(plan.folder)
         self._target, self._traces = self._folder / TIMELINE, self._folder / TRACES
         self.timeline = TimelineSource.of(plan, started)
+        self.live_rows = ArrivingRows(self._folder)
         self._rank_folder = plan.out_folder or ""
         is_users_in_place = self.timeline and not self.timeline.is_ours and self.timeline.is_at(self._target)
         followed = self.timeline if plan.is_live and not is_users_in_place else None
@@ -62,6 +63,7 @@ class Shipper:
         if plan.recorder:
             with contextlib.suppress(OSError, EOFError):  # then they stay in live/, where they are read too
                 file_live_steps(self._folder)
+                self.live_rows.file(may_lack_files=bool(left.rank_files))
         notes, is_all_here = self._notes(left, remote), not left.timeline and not left.rank_files
         if plan.recorder and not plan.scratch and not left.rank_files:
             shutil.rmtree(plan.recorder.folder, ignore_errors=True)

@@ -23,6 +23,7 @@ from .examiner import Examiner
 from .gpus import Gpus
 from .network import Interfaces, rated_gbit_s, sample_ports
 from .processes import JobProcesses
+from .recent_rows import RecentRows
 from .step_logs import StepLogs
 
 _INTERVAL_S, _POLL_S = 1.0, 0.2
@@ -78,7 +79,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     job, logs = JobProcesses(order["marker"], order["run"]), StepLogs(order["recorder"])
     cores, interfaces, gpus = Cores(), Interfaces(), Gpus()
-    activity, rates = Activity(), rated_gbit_s()
+    activity, rates, rows = Activity(), rated_gbit_s(), RecentRows()
     examiner = _examiner(order)
     with contextlib.closing(gpus):
         for elapsed_s in _ticks(job):
@@ -103,6 +104,7 @@ def main() -> None:
                 "gpu_of_rank": {str(rank): owners[pid] for rank, own in ranks.items() for pid in own if pid in owners},
                 **_files(order),
                 "has_step_times": 0 in logs.ranks.values(),
+                "rows": rows.new_rows(logs.stems.values()) if order["sends_rows"] else "",
                 "is_idle": is_idle and not gpus.is_loaded,
                 "motion": examiner.motion if examiner else {},
                 "own_s": time.process_time(),

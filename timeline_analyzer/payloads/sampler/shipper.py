@@ -56,7 +56,8 @@ def main() -> None:
         if is_due:
             logs.refresh()
         if piece["text"] or is_due:
-            emit({"number": count, **piece, "steps": logs.read_on(order["step_bytes"])}, pause_s=0)
+            steps = {"steps": logs.read_on(order["step_bytes"]), "stepped_at": logs.stepped_at()}
+            emit({"number": count, **piece, **steps}, pause_s=0)
             count += 1
         if is_due:
             spoke = time.monotonic()

@@ -19,14 +19,24 @@ class StepLogs:
         self._name = re.compile(rf"rank-(\d+)\.{host}\.(\d+)\.steps$")
         self._of_rank_0: dict[str, str] = {}
         self.ranks: dict[int, int] = {}  # by process
+        self.stems: dict[int, str] = {}  # each process's files without their endings
 
     def refresh(self) -> None:
         for path in glob.glob(self._pattern) if self._pattern else []:
             found = self._name.search(path)
             if found:
                 self.ranks[int(found[2])] = int(found[1])
+                self.stems[int(found[2])] = os.path.splitext(path)[0]
             if found and found[1] == "0":
                 self._of_rank_0[found[0]] = path
+
+    def stepped_at(self) -> float:
+        """When rank 0 last wrote a row of phases. In an old job, its step times come much less often."""
+        times = [0.0]
+        for path in self._of_rank_0.values():
+            with contextlib.suppress(OSError):
+                times.append(os.path.getmtime(os.path.splitext(path)[0] + ".recent"))
+        return max(times)
 
     def read_on(self, offsets: dict[str, int]) -> dict[str, str]:
         """What rank 0's files have gained, by name. It moves the offsets on."""
