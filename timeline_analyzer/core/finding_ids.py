@@ -13,6 +13,7 @@ class FindingId(str, Enum):
     SLOW_PEER = "slow-peer"
     NEGOTIATION_DELAY = "negotiation-delay"
     UNEVEN_WORK = "uneven-work"
+    GC_PAUSES = "gc-pauses"
     UNBALANCED_PIPELINE = "unbalanced-pipeline"
     PIPELINE_BUBBLE = "pipeline-bubble"
     TENSOR_ACROSS_HOSTS = "tensor-across-hosts"

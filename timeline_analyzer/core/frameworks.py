@@ -24,7 +24,19 @@ class Framework:
 
     # Each completes "With ..., a step would be shorter."
     compression: str
-    accumulation: str
+    accumulation: str | None  # None where it sends no less
+
+    # Only PyTorch's sources show these faults. `libraries.py` has what its libraries change.
+    loader_workers: str = "num_workers"
+    bucket_setting: str = "DistributedDataParallel's bucket_cap_mb"
+    reducing_once: str = "Run each pass but the last under `with model.no_sync():`, its forward pass too."
+    sending_less: str = ""
+    cheaper_checkpoints: str = (
+        "Write checkpoints in the background, as torch.distributed.checkpoint.async_save does, or less often."
+    )
+    cheaper_evaluation: str = "Evaluate less often, or on a part of the data."
+    when_to_freeze: str = "once the model and the data are built"
+    knows_sharding: bool = False  # the advice is for the library that shards the weights
 
 
 HOROVOD = Framework(

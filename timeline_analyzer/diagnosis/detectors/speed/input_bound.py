@@ -30,11 +30,11 @@ class InputWait:
                 "tokenising, logging. Fetch the next batch in the background. Network options will not help.",
             )
         device = "the GPU stands idle" if self.on_gpu else "a rank waits"
-        pinning = " and pin_memory=True" if self.on_gpu else ""
+        pinning = " Pin its memory too." if self.on_gpu else ""
         return Words(
             summary="The ranks wait for their DataLoader.",
             evidence=[f"{job.in_each_step}, {device} for {wait} while the next batch is fetched"],
-            advice=f"Raise the DataLoader's num_workers, and set persistent_workers=True{pinning}. "
+            advice=f"Give the DataLoader more workers ({job.context.framework.loader_workers}).{pinning} "
             "If the hosts' cores are all busy, prepare the data beforehand. If they are not, move it to a faster disk. "
             "Network options will not help.",
         )

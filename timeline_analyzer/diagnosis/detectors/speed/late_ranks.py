@@ -136,7 +136,7 @@ def _late_work(
         facts=facts,
         cause=phase or (reason.cause if reason else None),
         ranks=ranks,
-        hosts=late.hosts if late else [],
+        hosts=evidence.job.hosts_of(late.ranks) if late else [],
         explanation=explanation if reason or not cure.after.ranks else None,
         cure=replace(cure, is_suspicion=replay.table.lacks_ranks),
     )

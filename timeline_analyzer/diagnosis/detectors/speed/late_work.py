@@ -1,4 +1,4 @@
-"""A late rank in profiler traces: its host, and the phase in which it loses the time."""
+"""A late rank whose own work is known, and the phase in which it loses the time."""
 
 from __future__ import annotations
 
@@ -24,9 +24,6 @@ _WHERE = {
     "backward": "in the backward pass",
     "optimizer": "in the optimizer",
 }
-_LOADER_ADVICE = (
-    "Give its DataLoader more workers (num_workers), and compare its host's disk and load with the others'."
-)
 _BETWEEN_STEPS_ADVICE = (
     "Look at what that rank does between the optimizer and the next forward pass: reading data, logging, checkpoints."
 )
@@ -40,7 +37,6 @@ _GPU_CLOCKS = ", GPU clocks (`nvidia-smi -q -d PERFORMANCE`)"
 @dataclass(frozen=True, kw_only=True)
 class LateWork:
     ranks: list[int]
-    hosts: list[str]
     own_ms: dict[str, float]  # for each phase
     usual_ms: dict[str, float]  # the same of the other ranks of their stage
     more_loader_ms: float
@@ -55,7 +51,8 @@ class LateWork:
         return phase if self.shows_forward or phase != "input" else None
 
     def words(self, job: Job) -> Words:
-        subject = format_ranks(self.ranks).capitalize() + (f", on {format_names(self.hosts)}," if self.hosts else "")
+        hosts = job.hosts_of(self.ranks)
+        subject = format_ranks(self.ranks).capitalize() + (f", on {format_names(hosts)}," if hosts else "")
         delay = format_ms(sum(self.own_ms.values()) - sum(self.usual_ms.values()))
         when = "in the measured step" if job.is_one_step else "for each step"
         whom = "the other ranks of that stage" if self.is_pipeline else "the other ranks"
@@ -64,7 +61,7 @@ class LateWork:
             summary=f"{subject} {verb} {delay} more {when} than {whom}, which wait. "
             f"{pronoun} the time {self._where()}.",
             evidence=[self._line(phase) for phase in self._phases[: 1 if self._one_phase else 2]],
-            advice=f"{self._advice()} Network options will not help.",
+            advice=f"{self._advice(job)} Network options will not help.",
         )
 
     def _extra_ms(self, phase: str) -> float:
@@ -95,10 +92,13 @@ class LateWork:
         name = "input and forward together" if phase == "input" and not self.shows_forward else phase
         return f"{name} takes {format_ms(self.own_ms[phase])} there, and {format_ms(self.usual_ms[phase])} elsewhere"
 
-    def _advice(self) -> str:
+    def _advice(self, job: Job) -> str:
         if self.phase != "input":
             return _COMPUTE_ADVICE.format(_GPU_CLOCKS if self.on_gpu else "")
-        return _LOADER_ADVICE if self.more_loader_ms >= self._extra_ms("input") / 2 else _BETWEEN_STEPS_ADVICE
+        if self.more_loader_ms < self._extra_ms("input") / 2:
+            return _BETWEEN_STEPS_ADVICE
+        workers = job.context.framework.loader_workers
+        return f"Give its DataLoader more workers ({workers}), and compare its host's disk and load with the others'."
 
 
 def compare_with_peers(ranks: list[int], profile: Profile, work: Work) -> LateWork:
@@ -108,7 +108,6 @@ def compare_with_peers(ranks: list[int], profile: Profile, work: Work) -> LateWo
     usual_loader_ms = median_low(entry.loader_ms or 0 for entry in others)
     return LateWork(
         ranks=ranks,
-        hosts=list(dict.fromkeys(entry.host for entry in late if entry.host)),
         own_ms={phase: fmean(_phase_ms(entry, phase) for entry in late) for phase in WORK_PHASES},
         usual_ms={phase: median_low(_phase_ms(entry, phase) for entry in others) for phase in WORK_PHASES},
         more_loader_ms=fmean(entry.loader_ms or 0 for entry in late) - usual_loader_ms,

@@ -38,7 +38,7 @@ class LargeBucket:
         return Words(
             summary="The gradients' buckets are too large, so their transfers hardly run beside the backward pass.",
             evidence=[f"{bucket} takes {fills} to fill, and only then travels for {travels}"],
-            advice=f"Lower DistributedDataParallel's bucket_cap_mb{cap}. A single tensor is never split.",
+            advice=f"Lower {job.context.framework.bucket_setting}{cap}. A single tensor is never split.",
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ....core.finding_ids import FindingId
+from ....core.libraries import when_sharded
 from ....core.units import format_bytes
 from ....replay.scenario import Loss, without
 from ...evidence import Evidence
@@ -14,12 +15,6 @@ from ...job import Job
 from ...pricing import is_large
 
 NOT_REPEATED = without(Loss.REPEATS)
-
-_DDP_ADVICE = "Run each pass but the last under `with model.no_sync():`, its forward pass too."
-_SHARDED_ADVICE = (
-    "In each pass but the last, use FSDP2's set_requires_gradient_sync(False) or FSDP's no_sync(). Each rank then "
-    "holds whole gradients, so check that they fit its memory. DeepSpeed allows that only with ZeRO stage 1."
-)
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Repeats:
             summary=f"The same {gradients} are reduced {self.times} times for one update, after every pass. "
             "Once is enough.",
             evidence=[f"{self.times} backward passes send collectives of the same sizes, with no update between them"],
-            advice=_SHARDED_ADVICE if self.is_sharded else _DDP_ADVICE,
+            advice=when_sharded(job.context.framework, self.is_sharded).reducing_once,
         )
 
 

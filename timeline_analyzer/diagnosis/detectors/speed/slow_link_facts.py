@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ....core.libraries import when_sharded
 from ....core.transport import Carrier
 from ....core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_ranks
 from ....recording.collective_kinds import OPERATIONS
@@ -16,9 +17,6 @@ from ...link_place import LinkPlace
 from ...load.link_state import FULL_SHARE, Judged
 
 _CARGO = {DATA: "gradients", PIPELINE: "activations", TENSOR: "activations", EXPERT: "tokens"}
-# Where the weights are sharded, these take the place of the framework's words.
-_SHARDED_COMPRESSION = "16-bit gradients (FSDP's reduce_dtype, or DeepSpeed's communication_data_type)"
-_SHARDED_ACCUMULATION = "two passes for each update, the first with FSDP's gradient sync off"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,14 +73,15 @@ class Gains:
     buckets_ms: float | None = None
 
     def sentences(self, job: Job, is_sharded: bool) -> Iterator[str]:
+        framework = when_sharded(job.context.framework, is_sharded)
         if self.fp16_ms:
-            compression = _SHARDED_COMPRESSION if is_sharded else job.context.framework.compression
-            yield f"With {compression}, a step would be about {format_ms(self.fp16_ms)} shorter."
-        if self.accumulation_share:
-            accumulation = _SHARDED_ACCUMULATION if is_sharded else job.context.framework.accumulation
-            yield f"With {accumulation}, throughput would rise by about {self.accumulation_share:.0%}."
+            yield f"With {framework.compression}, a step would be about {format_ms(self.fp16_ms)} shorter."
+        if self.accumulation_share and framework.accumulation:
+            yield f"With {framework.accumulation}, throughput would rise by about {self.accumulation_share:.0%}."
         if self.buckets_ms:
-            yield f"With a smaller bucket_cap_mb, a step would be up to {format_ms(self.buckets_ms)} shorter."
+            yield f"Lower {framework.bucket_setting}, and a step would be up to {format_ms(self.buckets_ms)} shorter."
+        if framework.sending_less:
+            yield framework.sending_less
 
 
 @dataclass(frozen=True, kw_only=True)

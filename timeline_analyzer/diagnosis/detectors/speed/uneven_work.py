@@ -19,11 +19,11 @@ from ...faults import Cure, Fault, Words
 from ...job import Job
 
 # The inputs' sizes, or else the two passes, must account for this share of the differences between the ranks.
-_MOST_SHARE = 0.6
+MOST_SHARE = 0.6
 # Fewer steps do not show that the slowest rank changes.
 _FEWEST_STEPS = 3
 
-_EVEN_BATCHES = (
+EVEN_BATCHES = (
     "Give the ranks equal work in each step. Group samples of like length, or pack them to a fixed number of tokens."
 )
 _EVEN_EXPERTS = (
@@ -62,10 +62,10 @@ class UnevenWork:
             advice = _EVEN_EXPERTS if self.has_experts else _EQUAL_INPUTS
         elif self.is_by_inputs:
             summary = "The ranks get inputs of different sizes, and all wait for the one with the largest."
-            advice = _EVEN_BATCHES
+            advice = EVEN_BATCHES
         else:
             summary = "The ranks compute for different times, and the slowest one changes from step to step."
-            advice = _EQUAL_INPUTS if self.has_shapes else f"{_EVEN_BATCHES} {_NO_SHAPES}"
+            advice = _EQUAL_INPUTS if self.has_shapes else f"{EVEN_BATCHES} {_NO_SHAPES}"
         return Words(summary, list(self._evidence()), f"{advice} Network options will not help.")
 
     def _evidence(self) -> Iterator[str]:
@@ -93,9 +93,9 @@ def uneven_work(replay: Replay, work: Work, fair: FairWork, cure: Cure) -> Fault
     def share_of(part_us: Array) -> float:
         return float((work.from_stage_mean(part_us, is_usual)[is_usual] * own_us).sum() / max((own_us**2).sum(), 1))
 
-    is_by_inputs = share_of(fair.by_inputs_us) >= _MOST_SHARE
+    is_by_inputs = share_of(fair.by_inputs_us) >= MOST_SHARE
     takes_turns = len(replay.table.steps) >= _FEWEST_STEPS and _count_slowest(own_us) > 1
-    if not is_by_inputs and not (takes_turns and share_of(work.compute_us) >= _MOST_SHARE):
+    if not is_by_inputs and not (takes_turns and share_of(work.compute_us) >= MOST_SHARE):
         return None
     return Fault(
         id=FindingId.UNEVEN_WORK,
