@@ -20,7 +20,7 @@ from ..store import run as run_folder
 from ..store.live import Heartbeat
 from ..store.run import RunRecord
 from ..store.run_parts import joined_record, parts_in
-from ..streams import plain_or_compressed
+from ..streams import plain_name, plain_or_compressed
 from .flight_recorder import dumps_in, is_dump
 from .horovod.source import READER as HOROVOD_READER
 from .pytorch.source import READER as PYTORCH_READER
@@ -37,6 +37,7 @@ class Inputs:
     files: list[PathLike] = field(default_factory=list)  # for that reader
     logs: list[PathLike] = field(default_factory=list)
     step_logs: list[Path] = field(default_factory=list)
+    phase_rows: list[Path] = field(default_factory=list)  # the light recorder's files
     record: RunRecord | None = None
     hosts: list[HostFacts] = field(default_factory=list)
     samples: list[Path] = field(default_factory=list)
@@ -63,7 +64,7 @@ class Inputs:
         if self.reader and self.files:
             return self.reader.framework
         if self.record is None:
-            return PYTORCH if self.dumps else HOROVOD
+            return PYTORCH if self.dumps or self.step_logs else HOROVOD
         return PYTORCH if self.step_logs or self.record.launcher in TORCH_LAUNCHERS else HOROVOD
 
     @property
@@ -171,6 +172,7 @@ def _of_folder(folder: Path) -> Inputs:
             inputs.reader, inputs.files = PYTORCH_READER, [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
             for place in (run_folder.TRACES, live.LIVE):  # of two copies, the later one counts
                 inputs.step_logs += sorted(folder.glob(f"{place}/[!.]*{run_folder.STEP_LOG}*"))
+                inputs.phase_rows += _phase_rows_in(folder / place)
     elif parts := parts_in(folder):
         return _joined(parts)
     elif timeline and (reader := reader_of(timeline)) and reader.has_one_file:
@@ -181,7 +183,7 @@ def _of_folder(folder: Path) -> Inputs:
         inputs.reader, files = _traces_beside_logs(folder)
         inputs.files = [*files]
         inputs.step_logs = sorted(folder.glob(f"[!.]*{run_folder.STEP_LOG}*"))
-        inputs.dumps = dumps_in(folder)
+        inputs.phase_rows, inputs.dumps = _phase_rows_in(folder), dumps_in(folder)
         if not log and (logs := logs_in(str(folder))):
             others = set(logs) - set(map(str, inputs.dumps))
             named = [name for name in logs if name in others and _NAMED_LIKE_A_LOG.search(name)]
@@ -189,6 +191,11 @@ def _of_folder(folder: Path) -> Inputs:
         if not inputs.traces and not inputs.logs and not inputs.dumps:
             raise InputError(f"{_lacks(folder)}, and no trace or other log; give a run folder, a timeline or a log")
     return inputs
+
+
+def _phase_rows_in(folder: Path) -> list[Path]:
+    endings = (run_folder.PHASE_ROWS, run_folder.RECENT_ROWS)
+    return sorted(path for path in folder.glob("r*") if plain_name(path).endswith(endings))
 
 
 def _traces_beside_logs(folder: Path) -> tuple[Reader | None, list[Path]]:
@@ -220,6 +227,7 @@ def _joined(paths: Sequence[PathLike]) -> Inputs:
         reader=next(iter(readers), None),
         files=[path for part in parts for path in part.files],
         step_logs=[log for part in parts for log in part.step_logs],
+        phase_rows=[path for part in parts for path in part.phase_rows],
         record=joined_record(list(records.values()), list(records)) if records else None,
         hosts=[hosts[name] for name in sorted(hosts)],
         samples=[path for part in parts for path in part.samples],

@@ -10,18 +10,22 @@ from ..core.context import JobContext
 from ..core.errors import EmptyRecordingError, InputError
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding, plain_note
+from ..core.libraries import under_libraries
 from ..core.units import format_names
 from ..hosts.facts import with_host_facts
 from ..hosts.samples import Samples, read_samples
 from ..logs.facts import LogFacts
 from ..recording.history import StepHistory
+from ..recording.phases import PhaseRecord
 from ..recording.recording import Recording
-from ..recording.step_times import StepTimes
+from ..recording.step_times import Starts, StepTimes
 from ..recording.summary import read_summary, with_summary
 from ..store.run import RunRecord
 from ..streams import Progress
 from .inputs import Inputs
-from .pytorch.step_logs import read_step_logs
+from .pytorch.light_record import read_light_record
+from .pytorch.step_logs import read_step_logs, starts_of
+from .pytorch.windows import one_window
 from .reader import PathLike
 
 
@@ -30,19 +34,29 @@ class RecordedJob:
     recording: Recording | None  # the steps that are there in detail
     history: StepHistory | None  # all steps
     step_times: StepTimes | None
+    phases: PhaseRecord | None
+    starts: Starts | None
     samples: Samples
     context: JobContext  # with the ranks and hosts that the files show
     notes: list[Finding]  # on what could not be read
 
 
 def read_job(
-    inputs: Inputs, context: JobContext, facts: LogFacts, ranks: int | None, progress: Progress | None
+    inputs: Inputs,
+    context: JobContext,
+    facts: LogFacts,
+    ranks: int | None,
+    progress: Progress | None,
+    steps: tuple[int, int | None] | None = None,
 ) -> RecordedJob:
-    """`ranks` is the user's own word on the size of the job."""
-    step_times, history, other_traces = read_step_logs(inputs.step_logs, inputs.traces)
-    inputs.files = [path for path in inputs.files if path not in other_traces]
+    """`ranks` is the user's own word on the size of the job. Of several profiles, `steps` choose one."""
+    attempt = read_step_logs(inputs.step_logs, inputs.traces)
+    step_times, other_traces = attempt.step_times, attempt.other_traces
+    phases, history = read_light_record(attempt, inputs.phase_rows)
+    inputs.files = one_window([path for path in inputs.files if path not in other_traces], steps)
     if step_times:  # a launcher's count can be one of agents, each of which starts several ranks
-        context = replace(context, ranks=step_times.ranks)
+        framework = under_libraries(context.framework, step_times.libraries)
+        context = replace(context, ranks=step_times.ranks, framework=framework)
     hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
     recording, notes = _read_recording(inputs, hints, progress)
     if inputs.step_logs and not step_times and not inputs.heartbeat:
@@ -68,7 +82,7 @@ def read_job(
     if recording and not recording.is_window:
         history = _history_of(recording, inputs, samples, notes)
         recording.job_bytes = float(history.steps.bytes.sum())
-    return RecordedJob(recording, history, step_times, samples, context, notes)
+    return RecordedJob(recording, history, step_times, phases, starts_of(attempt), samples, context, notes)
 
 
 def _read_recording(

@@ -12,7 +12,7 @@ import numpy as np
 from .bursts import SMALLEST_FACTOR
 from .columns import Array
 from .levels import find_changes
-from .steps import Steps
+from .steps import PHASES, Steps
 
 # With more stretches than this, those of about one level are judged together.
 _MOST_STRETCHES = 12
@@ -44,8 +44,24 @@ class StepHistory:
     is_counted: bool = False  # only whole steps were timed, on the CPU, and a row may stand for several
 
     def between(self, first: int, stop: float) -> StepHistory:
-        steps, profiled = (part[(part.number >= first) & (part.number < stop)] for part in (self.steps, self.profiled))
+        """With each row that holds one of these steps. The row before them stays too, unmeasured, if it dates them."""
+        steps, counts = self.steps, self.counts_of(self.steps)
+        is_chosen = (steps.number >= first) & (steps.number - counts + 1 < stop)
+        is_before = np.append(is_chosen[1:] & (counts[1:] > 1), False)[: len(steps)] & ~is_chosen
+        steps = replace(steps, measured=steps.measured & is_chosen)[is_chosen | is_before]
+        profiled = self.profiled[(self.profiled.number >= first) & (self.profiled.number < stop)]
         return replace(self, steps=steps, profiled=profiled)
+
+    def within(self, coarser: StepHistory) -> StepHistory:
+        """With the rows of a coarser history wherever this one has none: before it, after it, or in a long gap."""
+        numbers, others = self.steps.number, coarser.steps.number
+        own_before = np.searchsorted(numbers, others, "right")
+        # A coarser row is needed if none of our rows lies between its neighbours.
+        bounds = np.concatenate([[0], own_before, [len(numbers)]])
+        is_outside = (others < numbers[0]) | (others > numbers[-1])
+        needed = coarser.steps[is_outside | (bounds[:-2] == bounds[2:]) & (coarser.counts_of(coarser.steps) == 1)]
+        steps = Steps.join([self.steps, needed[~np.isin(needed.number, numbers)]])
+        return replace(self, steps=steps[np.argsort(steps.number, kind="stable")], profiled=coarser.profiled)
 
     def counts_of(self, some: Steps) -> Array:
         """How many steps each of these rows stands for. Where steps are counted, all since the row before it."""
@@ -94,6 +110,15 @@ class StepHistory:
     def end_time(self) -> str | None:
         is_known = self.epoch_us is not None and len(self.steps)
         return time_of_day(((self.epoch_us or 0) + int(self.steps.end_us[-1])) / 1e6) if is_known else None
+
+
+def counted_steps(number: Array, end_s: Array, mean_s: Array, measured: Array) -> Steps:
+    """Steps of which only the length is known. Where a row stands for several, it is the last, at their mean length."""
+    end_us = (np.asarray(end_s, float) * 1e6).astype(np.int64)
+    length_us = np.maximum(1e6 * np.asarray(mean_s, float), 1).astype(np.int64)
+    phase_us, zeros = np.zeros((len(number), len(PHASES)), np.int64), np.zeros(len(number), np.int64)
+    phase_us[:, PHASES.index("outside")] = length_us
+    return Steps(number, end_us - length_us, end_us, zeros, measured, zeros.astype(bool), phase_us, zeros)
 
 
 def time_of_day(epoch_s: float) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..core.transport import CARRIERS, Carrier
 
@@ -25,8 +25,17 @@ class StepTimes:
     before_window_ms: float | None = None  # the median of the steps just before the profiled ones
     after_window_ms: float | None = None
     is_slower_after_window: bool = False  # beyond the steps' noise
+    libraries: list[str] = field(default_factory=list)  # those that wrap the model or run the loop, such as "ddp"
 
     @property
     def carrier(self) -> Carrier | None:
         """None for a job with a backend for each kind of device."""
         return CARRIERS.get(self.backend or "")
+
+
+@dataclass(frozen=True)
+class Starts:
+    """The times of day at which a job's first step ended. A job that was restarted has several."""
+
+    own_s: float  # of the attempt that is read
+    others_s: list[tuple[float, float]]  # of each other one, with the end of its last step

@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -16,16 +16,15 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from ...core.stacks import Frame
 from ...core.units import format_ranks
-from ...recording.history import StepHistory
-from ...recording.step_times import StepTimes
-from ...recording.steps import PHASES, Steps
+from ...recording.history import StepHistory, counted_steps
+from ...recording.step_times import Starts, StepTimes
 from ...streams import Source
 from ..reader import PathLike
 from .attempts import group_by_attempt
+from .phase_rows import WARM_UP_STEPS
 
-# DDP rebuilds its buckets in the second step, and libraries choose their kernels.
-_WARM_UP_STEPS = 3
 # With fewer steps of either kind than this, their difference would be mostly noise.
 _FEWEST_COMPARED = 3
 # Larger figures come from damage.
@@ -41,7 +40,7 @@ _WHOLE_SHARE = 0.9
 _UNTIMED_SWITCH_S = 1
 # A killed rank can leave half a line, so its last step may be in an earlier one.
 _LAST_PLAIN_LINES = 3
-_ENDING = re.compile(r"\.(?:steps|json)(?:\.[a-z0-9]+)?$")
+_ENDING = re.compile(r"(?:\.from-\d+)?\.(?:steps|json|phases|recent)(?:\.[a-z0-9]+)?$")
 
 
 class _Header(msgspec.Struct, tag="header", tag_field="is"):
@@ -71,11 +70,30 @@ class _Problem(msgspec.Struct, tag="problem", tag_field="is"):
     text: str
 
 
-_decode = msgspec.json.Decoder(_Header | _Steps | _Pause | _Problem).decode
+class _Libraries(msgspec.Struct, tag="libraries", tag_field="is"):
+    names: list[str]
+
+
+class _Place(msgspec.Struct, tag="place", tag_field="is"):
+    """A line of the user's at which a checkpoint or an evaluation began."""
+
+    of: str
+    file: str
+    line: int
+
+
+class _Group(msgspec.Struct, tag="group", tag_field="is"):
+    """They come in the order of the waits in a row of phases."""
+
+    name: str
+
+
+_Entry = _Header | _Steps | _Pause | _Problem | _Libraries | _Place | _Group
+_decode = msgspec.json.Decoder(_Entry).decode
 
 
 @dataclass
-class _Log:
+class RankLog:
     """What is kept of every rank's log. It does not grow with the job's steps."""
 
     path: Path
@@ -84,17 +102,23 @@ class _Log:
     states: dict[int, str] = field(default_factory=dict)  # of the steps that are not plain
     pause_s: float = 0
     problems: list[str] = field(default_factory=list)
+    libraries: list[str] = field(default_factory=list)
+    places: dict[str, Frame] = field(default_factory=dict)  # the first of each kind
+    groups: list[str] = field(default_factory=list)
+    ended: float | None = None  # the time of day of its last step's end
 
     @property
     def stem(self) -> str:
         """The name of its file, and of its trace's, without their endings."""
-        return _stem(self.path)
+        return stem_of(self.path)
 
 
 class Attempt(NamedTuple):
     step_times: StepTimes | None
     history: StepHistory | None
     other_traces: list[PathLike]  # those that other attempts, or other jobs, wrote
+    logs: Mapping[int, RankLog] = {}  # by rank
+    others: Sequence[RankLog] = ()  # one for each other attempt
 
 
 def read_step_logs(paths: Sequence[Path], traces: Sequence[PathLike] = ()) -> Attempt:
@@ -103,33 +127,44 @@ def read_step_logs(paths: Sequence[Path], traces: Sequence[PathLike] = ()) -> At
     logs = list({(log.stem, log.header.time): log for log in filter(None, map(_read, paths))}.values())
     if not logs:
         return Attempt(None, None, [])
-    by_rank = _chosen_attempt(logs, {_stem(trace) for trace in traces})
+    attempts = _attempts(logs)
+    by_rank = _chosen_attempt(attempts, {stem_of(trace) for trace in traces})
     other_stems = {log.stem for log in logs} - {log.stem for log in by_rank.values()}
-    other_traces = [trace for trace in traces if _stem(trace) in other_stems]
+    other_traces = [trace for trace in traces if stem_of(trace) in other_stems]
 
     most_steps = max(log.last for log in by_rank.values())
     first = next(log for log in by_rank.values() if log.last >= _WHOLE_SHARE * most_steps)
     entries = _with_states_of_all(first, list(by_rank.values()))
     step_times = _counted(first, entries, by_rank)
     history = _history([_with_the_jobs_own_pause(entry, step_times) for entry in entries])
-    return Attempt(step_times, history, other_traces)
+    others = [max(attempt.values(), key=lambda log: log.last) for attempt in attempts if attempt is not by_rank]
+    return Attempt(step_times, history, other_traces, by_rank, others)
 
 
-def _stem(path: PathLike) -> str:
+def starts_of(attempt: Attempt) -> Starts | None:
+    own = next(iter(attempt.logs.values()), None)
+    others_s = [(log.header.time, log.ended or log.header.time) for log in attempt.others]
+    return Starts(own.header.time, others_s) if own else None
+
+
+def stem_of(path: PathLike) -> str:
     return _ENDING.sub("", os.path.basename(path))
 
 
-def _chosen_attempt(logs: list[_Log], traced: set[str]) -> dict[int, _Log]:
-    """The last one. But one that died early, with no trace, gives way to the last that has a trace."""
+def _attempts(logs: list[RankLog]) -> list[dict[int, RankLog]]:
     world = max(log.header.world for log in logs)
     of_the_job = [log for log in logs if log.header.world == world]
-    attempts = group_by_attempt(of_the_job, lambda log: log.header.rank, lambda log: log.header.time)
+    return group_by_attempt(of_the_job, lambda log: log.header.rank, lambda log: log.header.time)
+
+
+def _chosen_attempt(attempts: list[dict[int, RankLog]], traced: set[str]) -> dict[int, RankLog]:
+    """The last one. But one that died early, with no trace, gives way to the last that has a trace."""
     with_traces = [attempt for attempt in attempts if any(log.stem in traced for log in attempt.values())]
     candidates = [*with_traces[-1:], attempts[-1]]
     return max(candidates, key=lambda attempt: max(log.last for log in attempt.values()))
 
 
-def _with_states_of_all(first: _Log, logs: list[_Log]) -> list[_Steps]:
+def _with_states_of_all(first: RankLog, logs: list[RankLog]) -> list[_Steps]:
     """Ranks wait for each other. So one rank's profiler also changes the steps of a rank that has none."""
     profiled, disturbed = (
         {step for log in logs for step, its_state in log.states.items() if its_state == state}
@@ -153,8 +188,8 @@ def _with_the_jobs_own_pause(entry: _Steps, step_times: StepTimes) -> _Steps:
     return entry
 
 
-def _counted(first: _Log, entries: list[_Steps], by_rank: dict[int, _Log]) -> StepTimes:
-    warm = [entry for entry in entries if entry.last > _WARM_UP_STEPS]
+def _counted(first: RankLog, entries: list[_Steps], by_rank: dict[int, RankLog]) -> StepTimes:
+    warm = [entry for entry in entries if entry.last > WARM_UP_STEPS]
     plain, profiled = ([entry for entry in warm if entry.state == state] for state in ("plain", "profiled"))
     opened = next((entry.last for entry in entries if entry.state != "plain"), None)
     before = [entry for entry in plain if opened and entry.last < opened][-_NEAR_STEPS:]
@@ -177,6 +212,7 @@ def _counted(first: _Log, entries: list[_Steps], by_rank: dict[int, _Log]) -> St
         before_window_ms=1e3 * _median_s(before) if before else None,
         after_window_ms=1e3 * _median_s(after) if after else None,
         is_slower_after_window=is_slower_after,
+        libraries=first.libraries,
     )
 
 
@@ -189,7 +225,7 @@ def _is_clearly_slower(after: list[_Steps], before: list[_Steps]) -> bool:
     return after_s >= _SLOWER_FACTOR * before_s and after_s - before_s >= _SLOWER_DEVIATIONS * deviation_s
 
 
-def _problems(by_rank: dict[int, _Log]) -> list[str]:
+def _problems(by_rank: dict[int, RankLog]) -> list[str]:
     """A problem that only some ranks have names them."""
     ranks_of: dict[str, list[int]] = {}
     for rank, log in by_rank.items():
@@ -210,21 +246,13 @@ def _history(entries: list[_Steps]) -> StepHistory:
     """A row for each line. Where a line stands for several steps, its row is the last of them, at their mean length."""
     has_times = all(entry.time for entry in entries)
     ends_s = [entry.time for entry in entries] if has_times else np.cumsum([entry.seconds for entry in entries])
-    end_us = (np.array(ends_s, float) * 1e6).astype(np.int64)
-    length_us = np.array([max(1e6 * entry.seconds / entry.count, 1) for entry in entries], np.int64)
-    phase_us, zeros = np.zeros((len(entries), len(PHASES)), np.int64), np.zeros(len(entries), np.int64)
-    phase_us[:, PHASES.index("outside")] = length_us
-    steps = Steps(
+    steps = counted_steps(
         number=np.maximum.accumulate(np.array([entry.last - 1 for entry in entries], np.int64)),
-        begin_us=end_us - length_us,
-        end_us=end_us,
-        bytes=zeros,
-        measured=np.array([entry.state == "plain" and entry.last > _WARM_UP_STEPS for entry in entries], bool),
-        interrupted=zeros.astype(bool),
-        phase_us=phase_us,
-        queue_wait_us=zeros,
+        end_s=np.array(ends_s, float),
+        mean_s=np.array([entry.seconds / entry.count for entry in entries]),
+        measured=np.array([entry.state == "plain" and entry.last > WARM_UP_STEPS for entry in entries], bool),
     )
-    is_profiled = np.array([entry.state == "profiled" and entry.last > _WARM_UP_STEPS for entry in entries], bool)
+    is_profiled = np.array([entry.state == "profiled" and entry.last > WARM_UP_STEPS for entry in entries], bool)
     return StepHistory(steps, 0 if has_times else None, steps[is_profiled], is_counted=True)
 
 
@@ -232,7 +260,7 @@ def _median_s(steps: list[_Steps]) -> float:
     return median(entry.seconds / entry.count for entry in steps)
 
 
-def _entries(lines: Iterable[bytes]) -> Iterator[_Header | _Steps | _Pause | _Problem]:
+def _entries(lines: Iterable[bytes]) -> Iterator[_Entry]:
     for line in lines:
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):  # a killed rank can leave half a line
             entry = _decode(line)
@@ -245,7 +273,7 @@ def _is_valid(header: _Header) -> bool:
     return 0 <= header.rank < header.world
 
 
-def _all_steps(log: _Log) -> list[_Steps]:
+def _all_steps(log: RankLog) -> list[_Steps]:
     steps: list[_Steps] = []
     for entry in _entries(Source(log.path).lines()):
         if isinstance(entry, _Steps):
@@ -268,18 +296,24 @@ def _without_plain_runs(lines: Iterable[bytes]) -> Iterator[bytes]:
     yield from latest
 
 
-def _read(path: Path) -> _Log | None:
+def _read(path: Path) -> RankLog | None:
     log = None
     for entry in _entries(_without_plain_runs(Source(path).lines())):
         match entry:
             case _Header() as header if _is_valid(header):
-                log = _Log(path, header)
+                log = RankLog(path, header)
             case _Steps() as steps if log:
-                log.last = max(log.last, steps.last)
+                log.last, log.ended = max(log.last, steps.last), steps.time
                 if steps.state != "plain":
                     log.states[steps.last] = steps.state
             case _Pause(seconds) if log:
                 log.pause_s += seconds
             case _Problem(text) if log:
                 log.problems.append(text)
+            case _Libraries(names) if log:
+                log.libraries = names
+            case _Place(of, file, line) if log:
+                log.places.setdefault(of, Frame(file, line, ""))
+            case _Group(name) if log:
+                log.groups.append(name)
     return log
