@@ -17,22 +17,26 @@ from ..hosts.facts import HostFacts
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
 from ..recording.history import StepHistory, Stretch
+from ..recording.phases import PhaseRecord
 from ..recording.recording import Recording
 from ..recording.step_times import StepTimes
 from .accounting import Account, settle_account
 from .detectors import RUN_DETECTORS, STRETCH_DETECTORS, Detector
 from .evidence import Evidence
 from .faults import Fault
-from .gathering import during, gather, with_table
+from .gathering import during, gather, with_lockstep, with_table
 from .history.between_steps import work_between_steps
+from .history.named_pauses import NamedPauses, find_named_pauses, named_pause_faults, without_named_pauses
 from .history.onsets import StretchResult, with_onsets
 from .history.pauses import pause_fault, time_the_run
 from .history.slowdown import find_slowdown
 from .history.whole_run import with_whole_run, without_pauses
+from .history.window import with_all_steps
 from .level import Level, level_of
 from .load.starvation import with_starvation
 from .merge import merge_faults
 from .ordering import by_importance, finding_groups, in_order
+from .phase_accounting import account_for_the_waits
 from .pricing import FEW_STEPS, WARNING_SHARE, price_all, priced
 from .wording import word
 
@@ -44,6 +48,8 @@ class Diagnosis:
     account: Account | None
     level: Level | None = None  # of all steps together
     stretches: Sequence[Judgement] = ()  # where there are several
+    pauses: Sequence[NamedPauses] = ()
+    faults: Sequence[Fault] = ()  # the findings, before they were worded
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ def diagnose(
     step_times: StepTimes | None = None,
     *,
     history: StepHistory | None = None,
+    phases: PhaseRecord | None = None,
     samples: Samples | None = None,
     as_one_stretch: bool = False,
     usual: Level | None = None,
@@ -73,16 +80,19 @@ def diagnose(
     recorded = StepHistory(recording.steps, recording.epoch_us) if recording else None
     if history is None and not evidence.is_window:
         history = recorded
-    evidence = gather(replace(evidence, history=history, snapshot=snapshot, raised=raised))
+    evidence = gather(replace(evidence, history=history, phases=phases, snapshot=snapshot, raised=raised))
     lasting = _detect(RUN_DETECTORS, evidence)
     if between_steps := work_between_steps(evidence):
         lasting.append(between_steps)
 
+    named_pauses = find_named_pauses(phases)
+    if history and named_pauses:
+        history = without_named_pauses(history, named_pauses)
     detailed = recorded if evidence.is_window else history
     stretch = detailed.whole() if detailed else None
     evidence = during(evidence, detailed, stretch)
     stretches = _stretches_of(history, as_one_stretch)
-    timed = time_the_run(evidence, stretches, follows_a_level=usual is not None)
+    timed = time_the_run(replace(evidence, history=history), stretches, follows_a_level=usual is not None)
     pauses = pause_fault(timed, evidence) if timed else None
     if timed and pauses:
         stretches = without_pauses(stretches, timed, evidence)
@@ -99,30 +109,39 @@ def diagnose(
         else:
             judged = _judge(times_only, [], stretches[0], usual)
             added, level = judged.faults, judged.level
-        faults, evidence = _with_added(faults, added), replace(evidence, load=times_only.load)
+        faults, evidence = (
+            with_all_steps(faults, added, evidence, named_pauses),
+            replace(evidence, load=times_only.load),
+        )
     elif history and len(stretches) > 1:
         faults, judgements = _by_stretch(evidence, lasting, whole.faults, history, stretches)
     elif recording and recording.dropped_bytes and evidence.replay and level:
         faults = _of_the_kept_steps(faults, evidence.replay.table.mean_ms, level.step_ms)
     if between_steps and not as_one_stretch:  # a part of a run does not show the share of rare work
         faults = _with_long_work_as_a_pause(faults, evidence)
-    faults = with_whole_run(faults, pauses, timed, evidence, whole.account)
+    of_the_run = [*filter(None, [pauses]), *(named_pause_faults(named_pauses, phases) if phases else [])]
+    faults = with_whole_run(faults, of_the_run, timed, evidence, whole.account)
 
     job = evidence.job
-    return Diagnosis(evidence, [word(fault, job) for fault in faults], whole.account, level, judgements)
+    return Diagnosis(
+        evidence, [word(fault, job) for fault in faults], whole.account, level, judgements, named_pauses, faults
+    )
 
 
 def _judge(evidence: Evidence, lasting: list[Fault], stretch: Stretch | None, usual: Level | None) -> Judgement:
     """The faults of one stretch, together with those of the whole run. `evidence` has the hosts' load during it."""
-    replay, account, level = evidence.replay, None, None
+    evidence = with_lockstep(evidence, stretch, usual)
+    replay, lockstep, account, level = evidence.replay, evidence.lockstep, None, None
     faults = _joined(_detect(STRETCH_DETECTORS, evidence), lasting)
     if replay:
         account, of_the_rest = settle_account(evidence, replay, faults)
         faults += [of_the_rest] if of_the_rest else []
     if stretch:
-        level = level_of(stretch, account.lost.ms if account else None, evidence.load)
+        level = level_of(stretch, account.lost.ms if account else None, evidence.load, lockstep)
         if usual and (slowdown := find_slowdown(level, usual, evidence)):
             faults = [fault for fault in faults if fault.id is not FindingId.COMPUTE_BOUND] + [slowdown]
+        elif lockstep and (of_the_rest := account_for_the_waits(evidence, lockstep, faults)):
+            faults.append(of_the_rest)
         before, faults = faults, with_starvation(faults, evidence, level, usual)
         if account and FindingId.UNEXPLAINED_WAIT in _ids(before) - _ids(faults):  # the samples have explained it
             account = replace(account, unexplained_ms=0)
@@ -185,10 +204,3 @@ def _by_stretch(
         judgements.append(_judge(own, lasting, stretch, min(earlier, key=lambda level: level.step_ms, default=None)))
         results.append(StretchResult(stretch, judgements[-1].faults, own.replay))
     return with_onsets(results, whole, _ids(lasting), history), judgements
-
-
-def _with_added(faults: list[Fault], added: list[Fault]) -> list[Fault]:
-    added = [fault for fault in added if fault.onset.from_step or fault.id not in _ids(faults)]
-    if any(fault.severity != "note" and fault.cost_ms_per_step for fault in added):
-        faults = [fault for fault in faults if fault.id != FindingId.COMPUTE_BOUND]
-    return by_importance(finding_groups(faults) + finding_groups(added))

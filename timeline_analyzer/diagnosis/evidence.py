@@ -14,9 +14,11 @@ from ..hosts.load import HostLoad
 from ..hosts.samples import Samples
 from ..logs.facts import LogFacts
 from ..recording.history import StepHistory
+from ..recording.phases import PhaseRecord
 from ..recording.profile import Profile
 from ..recording.recording import Recording
 from ..recording.step_times import StepTimes
+from ..replay.lockstep import Lockstep
 from ..replay.model import Replay
 from .bandwidth import Bandwidth
 from .job import Job
@@ -39,6 +41,9 @@ class Evidence:
     load: Sequence[HostLoad] = ()  # during the steps that are being judged
     snapshot: Snapshot | None = None  # where the ranks were when the job stood still
     raised: Sequence[Raised] = ()
+    phases: PhaseRecord | None = None  # of the whole run
+    lockstep: Lockstep | None = None  # the replay of those, for steps that are being judged and were not profiled
+    level_ms: float = 0  # the mean of those steps
 
     @cached_property
     def host_of_rank(self) -> dict[int, str]:

@@ -13,10 +13,13 @@ from ..recording.history import StepHistory, Stretch
 from ..recording.recording import Recording
 from ..recording.step_times import StepTimes
 from ..recording.table import StepTable
+from ..replay.lockstep import Lockstep
 from ..replay.model import Replay
 from ..replay.unseen import unseen_cost
 from .bandwidth import measure_bandwidth
 from .evidence import Evidence
+from .level import Level
+from .pricing import FEW_STEPS
 from .transfer_faults import find_transfer_faults
 from .transport.counters import judge_counters
 from .transport.suspicion import suspect_tcp
@@ -36,6 +39,22 @@ def during(evidence: Evidence, history: StepHistory | None, stretch: Stretch | N
         margin_s = max(_PROFILE_SPAN_S - (last_s - first_s), 0) / 2
         spans = [(first_s - margin_s, last_s + margin_s)]
     return replace(evidence, load=evidence.samples.load(spans) if spans else [])
+
+
+def with_lockstep(evidence: Evidence, stretch: Stretch | None, usual: Level | None) -> Evidence:
+    """With the replay of that stretch's light record, unless its steps are there in detail."""
+    record, history = evidence.phases, evidence.history
+    if not record or not history or not stretch or evidence.recording:
+        return evidence
+    # A row of the history can stand for two rows of the record.
+    places = np.minimum(np.searchsorted(history.steps.number, record.rows.number), len(history.steps) - 1)
+    is_chosen = np.isin(history.steps.number[places], stretch.steps.number) & record.rows.is_plain
+    is_chosen &= record.rows.number <= history.steps.number[-1]
+    if record.rows.count[is_chosen].sum() < FEW_STEPS:
+        return evidence
+    earlier_ms = usual.lockstep.work_ms if usual and usual.lockstep else None
+    step_ms = float(np.average(stretch.steps.length_us, weights=history.counts_of(stretch.steps))) / 1e3
+    return replace(evidence, lockstep=Lockstep(record.of_rows(is_chosen), earlier_ms), level_ms=step_ms)
 
 
 def gather(evidence: Evidence) -> Evidence:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..hosts.load import HostLoad
 from ..recording.columns import Array
 from ..recording.history import Stretch
+from ..replay.lockstep import Lockstep
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,10 @@ class Level:
     bytes: float
     lost_ms: float | None  # to communication; None where no step of it is there in detail
     load: Sequence[HostLoad]
+    lockstep: Lockstep | None = None
 
 
-def level_of(stretch: Stretch, lost_ms: float | None, load: Sequence[HostLoad]) -> Level:
+def level_of(stretch: Stretch, lost_ms: float | None, load: Sequence[HostLoad], lockstep: Lockstep | None) -> Level:
     steps = stretch.steps
     first, stop, phase_ms = int(stretch.firsts[0]), int(stretch.stops[-1]), steps.phase_us.mean(axis=0) / 1e3
-    return Level(first, stop, stretch.mean_ms, phase_ms, float(steps.bytes.mean()), lost_ms, load)
+    return Level(first, stop, stretch.mean_ms, phase_ms, float(steps.bytes.mean()), lost_ms, load, lockstep)

@@ -38,6 +38,13 @@ def may_be_large(cost: Estimate, replay: Replay) -> bool:
     return is_large(cost.ms, replay) or cost.high_ms >= WARNING_SHARE * replay.table.mean_ms
 
 
+def in_lockstep(saved_ms: float, step_ms: float, gravest: Severity = "critical") -> Measured | None:
+    """What the replay of the light record saves. None if that is too small to be mentioned."""
+    if saved_ms < NOTE_SHARE * step_ms:
+        return None
+    return Measured(step_ms, max(step_ms - saved_ms, 0), gravest=gravest, has_own_steps=True)
+
+
 def price_all(faults: list[Fault], replay: Replay, lost_ms: float) -> list[Fault]:
     """`lost_ms` is what the step loses to all faults together."""
     faults = [priced(fault, replay) for fault in faults]

@@ -11,6 +11,7 @@ import numpy as np
 from ...core.finding_ids import FindingId
 from ...recording.bursts import SMALLEST_FACTOR
 from ...recording.history import StepHistory, Stretch
+from ...recording.phases import WORK
 from ...replay.model import Replay
 from ...replay.scenario import without
 from ..faults import Elsewhere, Fault, Found, Onset, Price
@@ -45,7 +46,8 @@ def key_of(group: Sequence[Found]) -> GroupKey:
     # Ranks imply their hosts, and those may become known only later.
     place: Sequence[object] = root.ranks or sorted(root.hosts)
     words = root.summary if root.id in _TOLD_APART_BY_WORDS and not root.ranks else None
-    return root.id, root.link_state, words, *place
+    kind_of_pause = root.cause if root.id == FindingId.SLOW_STEPS and root.cause in WORK else None
+    return root.id, root.link_state, words, kind_of_pause, *place
 
 
 def with_onsets(

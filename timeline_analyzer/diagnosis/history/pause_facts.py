@@ -109,4 +109,4 @@ def _in_the_profile(pause: ProfiledPause) -> str:
     if pause.ranks and pause.phase:
         verb = "spends" if len(pause.ranks) == 1 else "spend"
         return f"in step {pause.step}, {format_ranks(pause.ranks)} {verb} that time {_WHERE[pause.phase]}"
-    return f"in step {pause.step}, the profiled ranks wait in a collective"
+    return f"in step {pause.step}, the recorded ranks wait in a collective"

@@ -12,13 +12,14 @@ from ...core.findings import Severity
 from ...recording.bursts import SMALLEST_FACTOR
 from ...recording.columns import Array, Columns
 from ...recording.history import StepHistory, Stretch
-from ...recording.profile import MOST_RARE_PAUSES, Profile, ProfiledPause
+from ...recording.profile import MOST_RARE_PAUSES, ProfiledPause
 from ...recording.steps import PHASES, Steps, find_pauses
 from ..evidence import Evidence
 from ..faults import Fault, Measured
 from ..pricing import NOTE_SHARE
 from ..rhythm import period_of, rough_period_of
 from .pause_facts import Pauses, Period, Place
+from .pause_places import is_another_fault, locate_pauses
 
 # Fewer steps than this have no usual length.
 _FEWEST_STEPS = 3
@@ -26,6 +27,7 @@ _FEWEST_STEPS = 3
 _ALIKE_FACTOR = 2
 # A stretch is a burst if it has this many pauses, and they come this many times as often as in an earlier stretch.
 _FEWEST_IN_A_BURST, _BURST_FACTOR = 4, 3
+_LOCATED_SHOWN = 2
 _OUTSIDE = PHASES.index("outside")
 
 
@@ -76,7 +78,10 @@ def time_the_run(evidence: Evidence, stretches: Sequence[Stretch], follows_a_lev
     if not _period(_in_order(parts + profiled).pauses):
         parts = _without_bursts(parts, follows_a_level)
     timed = _in_order(parts + profiled)
-    return timed.without_pauses(_is_priced_in_detail(timed, evidence))
+    timed = timed.without_pauses(_is_priced_in_detail(timed, evidence))
+    if evidence.phases:
+        return timed.without_pauses(is_another_fault(evidence.phases, timed.number, timed.count, timed.pause_us))
+    return timed
 
 
 def _of_the_profile_alone(evidence: Evidence) -> Timed | None:
@@ -111,7 +116,7 @@ def _timed(steps: Steps, history: StepHistory, evidence: Evidence) -> Timed:
 
 def _may_run_ahead(evidence: Evidence) -> bool:
     """Steps are timed on the CPU, which does not wait for its GPU."""
-    return evidence.times_whole_steps and evidence.may_use_gpus
+    return evidence.times_whole_steps and evidence.may_use_gpus and not evidence.phases
 
 
 def _gpu_step_us(evidence: Evidence) -> float:
@@ -186,8 +191,12 @@ def pause_fault(timed: Timed, evidence: Evidence) -> Fault | None:
     place: Place | None = None
     ranks: list[int] = []
     # A profiled pause speaks for the others only if they have one cause.
-    if evidence.profile and profiled and (period or len(profiled) == len(main)):
-        place, ranks = _profiled_place(profiled, evidence.profile)
+    located = evidence.phases and locate_pauses(evidence.phases, main.number[main.count == 1])
+    if evidence.phases and located and 2 * len(located) > len(main):
+        place, ranks = _place_of(located, len(evidence.phases.ranks), evidence.phases.lacks_ranks)
+        profiled = located[:_LOCATED_SHOWN]
+    elif evidence.profile and profiled and (period or len(profiled) == len(main)):
+        place, ranks = _place_of(profiled, len(evidence.profile.ranks), bool(evidence.profile.missing_ranks))
     elif not evidence.times_whole_steps and main.is_outside.mean() < 1 / 2:
         place = "transfers"
     facts = Pauses(
@@ -216,14 +225,14 @@ def pause_fault(timed: Timed, evidence: Evidence) -> Fault | None:
     )
 
 
-def _profiled_place(profiled: list[ProfiledPause], profile: Profile) -> tuple[Place | None, list[int]]:
+def _place_of(profiled: list[ProfiledPause], known_ranks: int, lacks_ranks: bool) -> tuple[Place | None, list[int]]:
     """Also the ranks that the others wait for."""
-    if profile.missing_ranks:  # a wait for a rank with no trace looks like a transfer
+    if lacks_ranks:  # a wait for a rank with no trace looks like a transfer
         return "untraced", []
     if all(pause.phase == "transfer" for pause in profiled):
         return "transfers", []
     if not all(pause.ranks for pause in profiled):
         return None, []
     ranks = profiled[0].ranks
-    are_named = all(pause.ranks == ranks for pause in profiled) and 2 * len(ranks) <= len(profile.ranks)
+    are_named = all(pause.ranks == ranks for pause in profiled) and 2 * len(ranks) <= known_ranks
     return "work", ranks if are_named else []

@@ -10,7 +10,9 @@ import numpy as np
 from ...core.finding_ids import FindingId
 from ...core.units import format_bytes, format_gbit_s, format_ms
 from ...hosts.load import HostLoad
+from ...recording.phases import BACKWARD, FORWARD, OPTIMIZER, WORK
 from ...recording.steps import PHASES
+from ...replay.lockstep import Lockstep
 from ..evidence import Evidence
 from ..faults import Explanation, Fault, Measured, Words
 from ..job import Job
@@ -34,7 +36,10 @@ _OUTSIDE_ADVICE = (
     "Look at what changed then on all ranks: longer samples, a new phase of training, data that is no longer cached, "
     "memory that fills up. Network options will not help."
 )
-_PROFILE_ADVICE = "These steps were not profiled. If it happens again, profile them: `run --profile-steps {}:{}`."
+_PROFILE_ADVICE = (
+    "No profile explains it. While the job runs, take one: `hvd-timeline profile RUN`. "
+    "In a new run, profile these steps: `run --profile-steps {}:{}`."
+)
 _DROPPED_ADVICE = "Only a summary of these steps was kept. To keep more, raise `run --max-timeline`."
 
 
@@ -48,6 +53,8 @@ class Slowdown:
         now, usual = self.now, self.usual
         lines = [f"steps {usual.first_step:,} to {usual.stop_step - 1:,} took {format_ms(usual.step_ms)} each"]
         advice = _PROFILE_ADVICE.format(now.first_step, now.first_step + 12)
+        if now.lockstep and usual.lockstep:
+            lines.append(_growth(now.lockstep, usual.lockstep))
         if self.phase:
             lines.append(f"most of this time is spent {_PHASE_WORDS[self.phase]}")
             advice = _OUTSIDE_ADVICE if self.phase == "outside" else _DROPPED_ADVICE
@@ -58,6 +65,8 @@ class Slowdown:
 
 def find_slowdown(now: Level, usual: Level, evidence: Evidence) -> Fault | None:
     explained_ms = max(now.lost_ms - (usual.lost_ms or 0), 0) if now.lost_ms is not None else 0
+    if now.lockstep and usual.lockstep:
+        explained_ms = max(_priced_ms(now.lockstep) - _priced_ms(usual.lockstep), 0)
     rise_ms = now.step_ms - usual.step_ms - explained_ms
     if rise_ms < WARNING_SHARE * usual.step_ms or rise_ms < WARNING_SHARE * explained_ms:
         return None
@@ -69,6 +78,22 @@ def find_slowdown(now: Level, usual: Level, evidence: Evidence) -> Fault | None:
         measured=Measured(now.step_ms, usual.step_ms + explained_ms, gravest="warning"),
     )
     return next(_by_the_samples(fault, now, usual, rise_ms / now.step_ms, evidence), fault)
+
+
+def _priced_ms(lockstep: Lockstep) -> float:
+    """Ranks that take turns outside their compute have no finding."""
+    return lockstep.faults_ms - (0 if lockstep.uneven.compute_share > 1 / 2 else lockstep.uneven.ms)
+
+
+def _growth(now: Lockstep, usual: Lockstep) -> str:
+    """Where the light record shows the added time."""
+    if now.work_ms.shape != usual.work_ms.shape:
+        return "the two stretches have different ranks"
+    now_ms, usual_ms = (np.append(np.median(one.work_ms, axis=0), one.least_wait_ms) for one in (now, usual))
+    places = {FORWARD: "the forward pass takes", BACKWARD: "the backward pass takes", OPTIMIZER: "the optimizer takes"}
+    places[len(WORK)] = "even the rank that comes last waits for"
+    place = max(places, key=lambda place: now_ms[place] - usual_ms[place])
+    return f"{places[place]} {format_ms(now_ms[place])}, up from {format_ms(usual_ms[place])}"
 
 
 def _by_the_samples(fault: Fault, now: Level, usual: Level, share: float, evidence: Evidence) -> Iterator[Fault]:

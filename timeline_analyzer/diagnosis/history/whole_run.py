@@ -54,14 +54,16 @@ def without_pauses(stretches: Sequence[Stretch], timed: Timed, evidence: Evidenc
 
 
 def with_whole_run(
-    faults: list[Fault], pauses: Fault | None, timed: Timed | None, evidence: Evidence, account: Account | None
+    faults: list[Fault], pauses: list[Fault], timed: Timed | None, evidence: Evidence, account: Account | None
 ) -> list[Fault]:
     """Adds what only the times of all steps show, and then takes back an all-clear that they do not carry."""
-    added = []
-    if pauses:
-        added.append(priced(pauses, None))
-        faults = [fault for fault in faults if not _is_a_sample_of(pauses, fault, evidence)]
-    has_slowed = any(fault.id == FindingId.SLOWDOWN and fault.severity != "note" for fault in faults)
+    added = [priced(fault, None) for fault in pauses]
+    faults = [fault for fault in faults if not any(_is_a_sample_of(kind, fault, evidence) for kind in pauses)]
+    # A fault with steps of its own is of all steps, and not of the profiled ones.
+    has_slowed = any(
+        (fault.id == FindingId.SLOWDOWN and fault.severity != "note") or (evidence.phases and _has_own_steps(fault))
+        for fault in faults
+    )
     if timed and evidence.is_window and not has_slowed and (slower := _slower_than_profiled(timed, evidence)):
         added.append(priced(slower, None))
     stayed_attached = any(fault.id == FindingId.PROFILER_ATTACHED and fault.severity != "note" for fault in faults)
@@ -71,9 +73,13 @@ def with_whole_run(
     return by_importance(finding_groups([*faults, *added])) if added else faults
 
 
+def _has_own_steps(fault: Fault) -> bool:
+    return bool(fault.price and (fault.price.step_ms or fault.onset.step_ms))
+
+
 def _is_a_sample_of(pauses: Fault, fault: Fault, evidence: Evidence) -> bool:
     """The steps in detail held a few of the same pauses. Frequent ones in a profile are another fault."""
-    is_alike = fault.id == pauses.id and fault.cause == pauses.cause and not (fault.price and fault.price.step_ms)
+    is_alike = fault.id == pauses.id and fault.cause == pauses.cause and not _has_own_steps(fault)
     return is_alike and not profile_shows_frequent_pauses(evidence)
 
 

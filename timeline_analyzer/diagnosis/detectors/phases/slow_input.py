@@ -1,0 +1,42 @@
+"""All ranks wait for their input, from a DataLoader or from any other source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ....core.finding_ids import FindingId
+from ....core.units import format_ms
+from ...evidence import Evidence
+from ...faults import Fault, Words
+from ...job import Job
+from ...pricing import in_lockstep
+from ..speed.input_bound import InputWait
+
+
+@dataclass(frozen=True)
+class BeforeTheForwardPass:
+    least_ms: float
+
+    def words(self, job: Job) -> Words:
+        return Words(
+            summary="Before each forward pass, the ranks fetch input or do other work outside the model.",
+            evidence=[f"in each step, that takes {format_ms(self.least_ms)} or more, mostly outside any DataLoader"],
+            advice="Look at what the script does between the optimizer and the next forward pass. If it reads or "
+            "prepares data, fetch the next batch in the background. Logging, or a frozen model that runs first, "
+            "looks the same. Network options will not help.",
+        )
+
+
+def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
+    lockstep = evidence.lockstep
+    if lockstep is None:
+        return
+    loader_ms, between_ms = lockstep.input_work_ms.T
+    if loader_ms.sum() >= between_ms.sum():
+        facts = InputWait(float(loader_ms.min()), is_in_loader=True, on_gpu=lockstep.record.on_gpu)
+        if measured := in_lockstep(lockstep.input_ms, evidence.level_ms):
+            yield Fault(id=FindingId.INPUT_BOUND, facts=facts, measured=measured)
+    # A GPU may be busy in that time, which only a profile shows.
+    elif measured := in_lockstep(lockstep.input_ms, evidence.level_ms, "note" if lockstep.record.on_gpu else "warning"):
+        yield Fault(id=FindingId.INPUT_BOUND, facts=BeforeTheForwardPass(float(between_ms.min())), measured=measured)
