@@ -30,18 +30,21 @@ from .diagnosis.figures import (
 )
 from .diagnosis.groups import GroupFigures, group_figures
 from .diagnosis.history.attempts import EarlierAttempt, about_earlier_attempts
+from .diagnosis.phase_figures import PhaseFigures, phase_figures
+from .diagnosis.wall_time import WallTime, wall_time
 from .hosts.facts import HostFacts
 from .hosts.load import HostLoad
 from .logs.facts import Damage, LogFacts
 from .logs.reader import read_logs
-from .readers.inputs import find_inputs
+from .readers.inputs import Inputs, find_inputs
 from .readers.job import read_job
 from .readers.reader import PathLike
 from .readers.standstill import read_standstill
 from .recording.history import StepHistory
+from .recording.phases import PhaseRecord
 from .recording.profile import Profile
 from .recording.recording import Activity, Recording, TensorCost
-from .recording.step_times import StepTimes
+from .recording.step_times import Starts, StepTimes
 from .store.live import Heartbeat
 from .store.run import RunRecord
 from .streams import Progress
@@ -66,6 +69,8 @@ class Analysis:
     stretches: list[StretchFigures] | None = None
     host_load: list[HostLoad] | None = None
     groups: list[GroupFigures] | None = None
+    phases: PhaseFigures | None = None
+    wall_time: WallTime | None = None
 
 
 @dataclass(frozen=True)
@@ -99,12 +104,13 @@ def study(
     if not (inputs.files or inputs.record or inputs.dumps):
         _require_a_readable_log(facts)
     context = replace(inputs.context, link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
-    job = read_job(inputs, context, facts, ranks, progress)
+    job = read_job(inputs, context, facts, ranks, progress, steps)
     recording, history, step_times, context, notes = job.recording, job.history, job.step_times, job.context, job.notes
     standstill = read_standstill(inputs)
     notes += standstill.notes
+    phases = job.phases
     if steps:
-        recording, history = _chosen_steps(steps, recording, history)
+        recording, history, phases = _chosen_steps(steps, recording, history, phases)
     diagnosis = diagnose(
         recording,
         facts,
@@ -112,6 +118,7 @@ def study(
         inputs.hosts,
         step_times,
         history=history,
+        phases=phases,
         samples=job.samples,
         as_one_stretch=bool(steps),
         snapshot=standstill.snapshot,
@@ -143,9 +150,20 @@ def study(
         stretches=stretch_figures(diagnosis) or None,
         host_load=list(diagnosis.evidence.load) or None,
         groups=group_figures(replay.table, context.ranks) if replay else None,
+        phases=phase_figures(phases, diagnosis.evidence),
+        wall_time=None if steps else _wall_time(diagnosis, inputs, job.starts),
     )
     name = format_names([os.fspath(name) for name in paths] or facts.files)
     return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.heartbeat)
+
+
+def _wall_time(diagnosis: Diagnosis, inputs: Inputs, starts: Starts | None) -> WallTime | None:
+    record, heartbeat = inputs.record, inputs.heartbeat
+    began_s = record.began_s if record else None
+    if record is None or began_s is None:
+        return None
+    seconds = heartbeat.time - began_s if heartbeat else record.outcome.seconds
+    return wall_time(diagnosis, began_s, seconds, starts, bool(inputs.earlier_attempts)) if seconds else None
 
 
 def _earlier_attempt(folder: Path, link_gbit_s: float | None) -> EarlierAttempt:
@@ -157,8 +175,8 @@ def _earlier_attempt(folder: Path, link_gbit_s: float | None) -> EarlierAttempt:
 
 
 def _chosen_steps(
-    steps: tuple[int, int | None], recording: Recording | None, history: StepHistory | None
-) -> tuple[Recording | None, StepHistory | None]:
+    steps: tuple[int, int | None], recording: Recording | None, history: StepHistory | None, phases: PhaseRecord | None
+) -> tuple[Recording | None, StepHistory | None, PhaseRecord | None]:
     first, stop = steps[0], math.inf if steps[1] is None else steps[1]
     known = [source.steps for source in (history, recording) if source and len(source.steps)]
     if not known:
@@ -170,7 +188,10 @@ def _chosen_steps(
             f"--steps chooses no step that could be measured: the recording has steps {numbers[0]} to {numbers[-1]}, "
             "and its first few are warm-up"
         )
-    return recording, history
+    if recording and recording.is_window and not recording.table:
+        recording = None  # the profile is of other steps
+    phases = phases and phases.between(first, stop)
+    return recording, history, phases if phases and len(phases.rows) else None
 
 
 def as_list(names: PathLike | Sequence[PathLike] | None) -> list[PathLike]:

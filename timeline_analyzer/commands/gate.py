@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ..core.finding_ids import FindingId
 from ..core.findings import Severity
 from .arguments import fails
 from .printing.output import say
@@ -33,7 +34,7 @@ def gate_status(result: Study | None, fail_on: Severity | None) -> int:
 def _missing_evidence(result: Study) -> str | None:
     """Why a lack of findings does not show that the job is healthy."""
     evidence = result.diagnosis.evidence
-    if evidence.replay:
+    if evidence.replay or any(finding.id == FindingId.COMPUTE_BOUND for finding in result.analysis.findings):
         return None
     if evidence.recording:
         holder = "the traces hold" if evidence.profile else "the timeline holds"

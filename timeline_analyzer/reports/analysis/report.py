@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -11,7 +12,9 @@ from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.transport import Transport
 from ...core.units import counted, format_bytes, format_gbit_s, format_ms, format_names, format_range_ms
+from ...diagnosis.kinds import kind_of
 from ...diagnosis.ordering import finding_groups
+from ...diagnosis.phase_figures import phase_figures
 from ...diagnosis.pricing import FEW_STEPS, NOTE_SHARE, WARNING_SHARE
 from ...diagnosis.transport.libraries import library_name
 from ...logs.facts import Kind
@@ -23,11 +26,13 @@ from .findings import cost_in_words, group_callout, headline, of_step
 from .history import load_table, running_in_words, stretches_table
 from .profile import phases_table, recorder_in_words
 from .traffic import paths_in_words, traffic_table
+from .whole_run import light_phases_table, wall_time_in_words
 
 SCHEMA = 1
 _LATEST_RANKS_SHOWN, _HOSTS_SHOWN = 8, 64
 _NAME_THE_TRANSPORT = (FindingId.TCP_FALLBACK, FindingId.TCP_IN_USE, FindingId.TRANSPORT_UNKNOWN)
 _ABOUT_OWN_WORK = (FindingId.NEGOTIATION_DELAY, FindingId.UNBALANCED_PIPELINE)
+_IN_THE_PHASES = (FindingId.NEGOTIATION_DELAY, FindingId.INPUT_BOUND, FindingId.GC_PAUSES, FindingId.SLOWDOWN)
 _ONLY_TIMED = "No diagnosis: the steps were timed, but no trace shows where their time goes."
 _VERDICTS = {
     "rdma": "RDMA",
@@ -56,8 +61,12 @@ def analysis_document(study: Study, detailed: bool = False) -> Document:
     blocks: list[Block] = [*alarms] if alarms else [Paragraph(_without_alarm(analysis), strong=True)]
     if alarms:
         blocks += _total_loss(analysis)
-    blocks += _stacks(analysis, detailed)
-    blocks += _lateness(analysis, detailed)
+    account = wall_time_in_words(analysis.wall_time, is_running=study.heartbeat is not None)
+    has_ended_badly = any(kind_of(finding).is_fatal for finding in analysis.findings)
+    blocks = [*blocks, *_stacks(analysis, detailed), *account] if has_ended_badly else [*account, *blocks]
+    if not has_ended_badly:
+        blocks += _stacks(analysis, detailed)
+    blocks += _light_phases(study, detailed) or _lateness(analysis, detailed)
     blocks += map(Paragraph, _facts(study))
     if not detailed:
         blocks += [*breakdown(analysis, detailed), *groups_table(analysis, detailed)]
@@ -131,7 +140,10 @@ def verdict(analysis: Analysis) -> str:
 def _without_alarm(analysis: Analysis) -> str:
     steps = analysis.steps
     ids = {finding.id for finding in analysis.findings}
-    if any(finding.step_ms and finding.cost_ms_per_step for finding in analysis.findings):
+    of_all_steps = [finding for finding in analysis.findings if finding.step_ms and finding.cost_ms_per_step]
+    if analysis.phases and of_all_steps and not any(found.from_step or found.until_step for found in of_all_steps):
+        return "There is no large fault, but the job loses some time."
+    if of_all_steps:
         return "No fault costs much of the whole run, but some stretches of it were slower."
     if FindingId.COMPUTE_BOUND in ids and analysis.profile and not analysis.recorder:
         return "No communication fault lengthens the profiled steps much. The job's other steps were not timed."
@@ -149,6 +161,8 @@ def _without_alarm(analysis: Analysis) -> str:
         return _small_losses(analysis, steps.lost_ms, steps.mean_ms)
     if FindingId.NO_PROGRESS in ids:
         return "This does not show whether the job hangs, but it shows where to look."
+    if analysis.phases and analysis.phases.steps >= FEW_STEPS:
+        return "The ranks' own work shows no large fault. Only a profile shows what communication costs."
     if analysis.timeline:
         return _ONLY_TIMED if analysis.recorder else "No diagnosis: the timeline holds too few steps."
     if any(finding.id == FindingId.DAMAGED_LOG for finding in analysis.findings):
@@ -219,6 +233,9 @@ def _the_job(study: Study) -> Iterator[str]:
     else:
         if ranks:
             yield f"The job has {counted(ranks, 'rank')}."
+        if phases := analysis.phases:
+            which = f"From step {phases.from_step:,} to step {phases.until_step - 1:,}"
+            yield f"{which}, a step takes {format_ms(phases.step_ms)} on average."
         if analysis.timeline:
             yield f"The {source} has {counted(analysis.timeline.collectives, 'collective')}."
     if throughput:
@@ -240,6 +257,17 @@ def _facts(study: Study) -> Iterator[str]:
         yield running_in_words(study.heartbeat)
     elif study.record and not study.record.outcome.succeeded:
         yield f"The run failed or was stopped: {study.record.outcome.reason}."
+
+
+def _light_phases(study: Study, detailed: bool) -> list[Block]:
+    """For the steps of the first fault in the ranks' own work, if the profile does not show that fault."""
+    analysis, evidence = study.analysis, study.diagnosis.evidence
+    found = next((finding for finding in analysis.findings if finding.id in _IN_THE_PHASES and finding.step_ms), None)
+    if not evidence.phases or not (found or not analysis.profile):
+        return []
+    first, stop = (found.from_step or 0, found.until_step or math.inf) if found else (0, math.inf)
+    figures = phase_figures(evidence.phases.between(first, stop), evidence)
+    return list(light_phases_table(figures, _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN)) if figures else []
 
 
 def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
