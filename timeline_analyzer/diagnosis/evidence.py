@@ -54,7 +54,7 @@ class Evidence:
     def job(self) -> Job:
         is_one_step = self.replay is not None and len(self.replay.table.steps) == 1
         first_unknown_step = self.recording.first_unknown_step if self.recording else None
-        return Job(self.context, self.host_of_rank, is_one_step, first_unknown_step)
+        return Job(self.context, self.host_of_rank, is_one_step, first_unknown_step, self.phases is not None)
 
     @property
     def is_window(self) -> bool:

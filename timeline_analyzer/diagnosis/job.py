@@ -15,6 +15,7 @@ class Job:
     host_of_rank: Mapping[int, str] = field(default_factory=dict)
     is_one_step: bool = False  # only one step was measured
     first_unknown_step: int | None = None  # from it on, steps have no known numbers, so times of day stand for them
+    shows_collections: bool = False  # Python's garbage collection was timed
 
     @property
     def in_each_step(self) -> str:

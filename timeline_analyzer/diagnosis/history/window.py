@@ -33,6 +33,7 @@ def with_all_steps(
         numbers = evidence.replay.table.steps.number
         record = evidence.phases and evidence.phases.of_steps(numbers)
         window = Lockstep(record) if record and len(record.rows) else None
+        profiled = [_with_the_runs_cost(fault, timed, evidence) for fault in profiled]
         timed = [fault for fault in timed if _adds_to_the_profile(fault, window)]
         if window:
             profiled = _without_look_alikes(profiled, window, pauses)
@@ -55,6 +56,14 @@ def _has(faults: list[Fault], name: FindingId) -> bool:
 
 def _is_dated(fault: Fault) -> bool:
     return bool(fault.onset.from_step or fault.onset.until_step) and fault.price is not None
+
+
+def _with_the_runs_cost(fault: Fault, timed: list[Fault], evidence: Evidence) -> Fault:
+    """Uneven work differs much from step to step, so a few steps price it badly."""
+    same = next((other for other in timed if other.id is FindingId.UNEVEN_WORK and not _is_dated(other)), None)
+    if fault.id is not FindingId.UNEVEN_WORK or not same or not (evidence.phases and evidence.phases.shows_all_waits):
+        return fault
+    return replace(fault, price=same.price, severity=same.severity)
 
 
 def _adds_to_the_profile(fault: Fault, window: Lockstep | None) -> bool:

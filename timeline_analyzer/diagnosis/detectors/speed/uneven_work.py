@@ -30,10 +30,7 @@ _EVEN_EXPERTS = (
     "Balance the experts' load: a load-balancing loss, a capacity limit, or another placement of the experts."
 )
 _NO_SHAPES = "To compare the ranks' inputs, profile with record_shapes=True."
-_EQUAL_INPUTS = (
-    "Look for work that depends on the data, such as experts' routing or the attention in packed sequences. "
-    "Garbage collection and busy cores look the same."
-)
+_EQUAL_INPUTS = "Look for work that depends on the data, such as experts' routing or the attention in packed sequences."
 
 
 @dataclass(frozen=True)
@@ -66,6 +63,8 @@ class UnevenWork:
         else:
             summary = "The ranks compute for different times, and the slowest one changes from step to step."
             advice = _EQUAL_INPUTS if self.has_shapes else f"{EVEN_BATCHES} {_NO_SHAPES}"
+        if advice is _EQUAL_INPUTS:
+            advice += f" {'Busy' if job.shows_collections else 'Garbage collection and busy'} cores look the same."
         return Words(summary, list(self._evidence()), f"{advice} Network options will not help.")
 
     def _evidence(self) -> Iterator[str]:
