@@ -19,9 +19,9 @@ from .printing.progress import reading_progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="TIMELINE", help="a timeline, a run folder, or - for standard input")
+    parser.add_argument("paths", nargs="+", metavar="TIMELINE|TRACES|RUN_DIR", help="- is a timeline on standard input")
     parser.add_argument(
-        "--steps", required=True, metavar="A:B", help="from step A up to but not including B; the first is 0"
+        "--steps", default="0:", metavar="A:B", help="from step A up to but not including B (default: all)"
     )
     parser.add_argument(
         "-o", "--out", required=True, type=Path, metavar="OUT.json", help="a file that does not exist yet"
@@ -30,15 +30,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from ..readers.inputs import find_inputs
+    from ..readers.job import files_of_steps
 
     first, stop = step_range(args.steps)
     if args.out.exists():
         raise InputError(f"{args.out} exists: give -o a new name")
-    inputs = find_inputs([args.path])
+    inputs = find_inputs(args.paths)
     if not inputs.reader or not inputs.files:
-        raise InputError(f"{args.path} holds no timeline")
+        raise InputError(f"{args.paths[0]} holds no timeline and no trace")
     with ExitStack() as stack:
-        paths = [_as_a_file(path, stack) for path in inputs.files]
+        paths = [_as_a_file(path, stack) for path in files_of_steps(inputs, (first, stop))]
         count, text = inputs.reader.trimmed(paths, first, stop, stack.enter_context(reading_progress()))
         with args.out.open("x") as file:
             try:

@@ -25,7 +25,7 @@ from ..streams import Progress
 from .inputs import Inputs
 from .pytorch.light_record import read_light_record
 from .pytorch.step_logs import read_step_logs, starts_of
-from .pytorch.windows import one_window
+from .pytorch.windows import first_step_of, one_window
 from .reader import PathLike
 
 
@@ -83,6 +83,18 @@ def read_job(
         history = _history_of(recording, inputs, samples, notes)
         recording.job_bytes = float(history.steps.bytes.sum())
     return RecordedJob(recording, history, step_times, phases, starts_of(attempt), samples, context, notes)
+
+
+def files_of_steps(inputs: Inputs, steps: tuple[int, int | None]) -> list[PathLike]:
+    """Of a job that was profiled or started several times, the files that `read_job` would read for these steps."""
+    other_traces = read_step_logs(inputs.step_logs, inputs.traces).other_traces
+    return one_window([path for path in inputs.files if path not in other_traces], steps)
+
+
+def count_traces(inputs: Inputs, first_step: int) -> tuple[int, int]:
+    """How many ranks' traces of the window from that step have come, and how many ranks the job has."""
+    step_times = read_step_logs([path for path in inputs.step_logs if path.name.startswith("rank-0.")]).step_times
+    return sum(first_step_of(trace) == first_step for trace in inputs.traces), step_times.ranks if step_times else 1
 
 
 def _read_recording(

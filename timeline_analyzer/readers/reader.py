@@ -48,4 +48,4 @@ class Reader(ABC):
         self, paths: Sequence[PathLike], first: int, stop: int | None, progress: Progress | None
     ) -> tuple[int, Iterator[str]]:
         """How many steps there are from `first` up to `stop`, and the text of a trace that has only those."""
-        raise InputError(f"{os.fspath(paths[0])} is a profiler's trace. Only Horovod's timelines need trimming")
+        raise InputError(f"{os.fspath(paths[0])} is of a kind that cannot be trimmed")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...core.context import JobContext
@@ -26,6 +26,13 @@ class PyTorchTraces(Reader):
         from .traces import read_traces  # every command asks each source, so it must be quick to import
 
         return read_traces(paths, context, progress)
+
+    def trimmed(
+        self, paths: Sequence[PathLike], first: int, stop: int | None, progress: Progress | None
+    ) -> tuple[int, Iterator[str]]:
+        from .trim import joined_trace
+
+        return joined_trace(paths, first, stop, progress)
 
 
 READER = PyTorchTraces()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -37,6 +37,8 @@ class Event(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(list[Event], strict=False).decode
+_decode_whole = msgspec.json.Decoder(list[dict[str, Any]]).decode
+_Event = TypeVar("_Event")
 
 
 class TraceFile:
@@ -50,10 +52,15 @@ class TraceFile:
 
     def spans(self) -> Iterator[list[Event]]:
         for piece in self._pieces():
-            spans = [event for event in self._events(piece) if event.ph == "X"]
+            spans = [event for event in self._events(piece, _decode) if event.ph == "X"]
             sound = [span for span in spans if 0 <= span.ts < _LATEST_US and 0 <= span.dur < _LONGEST_SPAN_US]
             self.skipped += len(spans) - len(sound)
             yield sound
+
+    def whole_events(self) -> Iterator[dict[str, Any]]:
+        """Of every kind, with all their fields."""
+        for piece in self._pieces():
+            yield from self._events(piece, _decode_whole)
 
     def field(self, key: str) -> Any:
         """A top-level value, or None. Each is read alone, since raw log lines can spoil the text around it."""
@@ -83,21 +90,21 @@ class TraceFile:
             self._outside += held[closing.start() :]
             yield held[: closing.start() + closing[0].startswith(b"}")]
 
-    def _events(self, piece: bytes) -> list[Event]:
-        if (events := _decoded(piece)) is not None:
+    def _events(self, piece: bytes, decode: Callable[[bytes], list[_Event]]) -> list[_Event]:
+        if (events := _decoded(piece, decode)) is not None:
             return events
         events = []
         texts = _BETWEEN_EVENTS.split(_NO_VALUE.sub(b"null", piece))
         for text in [text + b"}" for text in texts[:-1]] + texts[-1:]:
-            one = _decoded(text)
+            one = _decoded(text, decode)
             self.skipped += one is None
             events += one or []
         return events
 
 
-def _decoded(text: bytes) -> list[Event] | None:
+def _decoded(text: bytes, decode: Callable[[bytes], list[_Event]]) -> list[_Event] | None:
     try:
-        return _decode(b"[%b]" % text)
+        return decode(b"[%b]" % text)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
 

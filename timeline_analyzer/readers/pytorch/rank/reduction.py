@@ -53,6 +53,11 @@ class Rank:
     cut_off: bool
 
 
+def epoch_us_of(file: TraceFile) -> int:
+    """Once all its events have been read."""
+    return _whole_number(file.field("baseTimeNanoseconds"), 1 << 62) // 1000
+
+
 def read_rank(path: str | os.PathLike[str], ranks: int | None, progress: Progress | None) -> Rank:
     """`ranks` is the size of the job, for a trace that does not give it."""
     file = TraceFile(Source(path, progress))
@@ -75,7 +80,7 @@ def read_rank(path: str | os.PathLike[str], ranks: int | None, progress: Progres
         number=number,
         world=world,
         figures=_whole_file_figures(file, spans, device, written),
-        epoch_us=_whole_number(file.field("baseTimeNanoseconds"), 1 << 62) // 1000,
+        epoch_us=epoch_us_of(file),
         begin_us=int(times_us.min()) if len(times_us) else 0,
         end_us=int(times_us.max(initial=0)),
         marks=marks,

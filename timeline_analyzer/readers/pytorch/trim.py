@@ -1,0 +1,96 @@
+"""Joins the ranks' traces into one, on one clock, for a trace viewer such as Perfetto."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...core.context import JobContext
+from ...core.errors import InputError
+from ...recording.profile import RankProfile
+from ...streams import Progress, Source
+from ..reader import PathLike
+from .rank.events import TraceFile
+from .rank.reduction import epoch_us_of
+from .traces import read_traces
+
+# A rank's processes, such as its CPU and its GPU, get neighbouring numbers, so that a viewer shows them together.
+_PROCESSES_OF_A_RANK = 100
+
+
+def joined_trace(
+    paths: Sequence[PathLike], first: int, stop: int | None, progress: Progress | None
+) -> tuple[int, Iterator[str]]:
+    """How many steps it has, and its text. Its time begins with the first of them."""
+    recording = read_traces(paths, JobContext(), progress)
+    steps, profile = recording.steps, recording.profile
+    assert profile
+    chosen = steps[(steps.number >= first) & (steps.number < (math.inf if stop is None else stop))]
+    if not len(steps):
+        raise InputError("the traces hold no whole step, so their clocks cannot be aligned")
+    if not len(chosen):
+        raise InputError(f"--steps chooses no profiled step: the traces have {steps.number[0]} to {steps.number[-1]}")
+    path_of_file = {name: path for path in paths for name in (os.path.basename(path), os.fspath(path))}
+    begin_us = (recording.epoch_us or 0) + int(chosen.begin_us[0])
+    length_us = int(chosen.end_us[-1] - chosen.begin_us[0])
+
+    def text() -> Iterator[str]:
+        separator = '{"displayTimeUnit": "ms", "traceEvents": [\n'
+        for entry in profile.ranks:
+            for event in _RankEvents(entry, begin_us, length_us).of(Source(path_of_file[entry.file], progress)):
+                yield separator + json.dumps(event)
+                separator = ",\n"
+        yield "\n]}\n"
+
+    return len(chosen), text()
+
+
+@dataclass
+class _RankEvents:
+    entry: RankProfile
+    begin_us: int  # on the first rank's clock
+    length_us: int
+    _processes: dict[str, int] = field(default_factory=dict)
+    _labels: dict[int, str] = field(default_factory=dict)
+
+    def of(self, source: Source) -> Iterator[dict[str, Any]]:
+        file, used = TraceFile(source), set[int]()
+        for _ in file.spans():  # the file's epoch can stand after its events
+            pass
+        shift_us = epoch_us_of(file) - self.begin_us - round(1e3 * self.entry.clock_offset_ms)
+        for event in TraceFile(source).whole_events():
+            if self._move(event, shift_us):
+                used |= {event["pid"]} if event["ph"] != "M" else set()
+                yield event
+        name = f"rank {self.entry.rank}" + (f" on {self.entry.host}" if self.entry.host else "")
+        for process in sorted(used):
+            label = f"{name}, {self._labels[process]}" if process in self._labels else name
+            yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": label}}
+            yield {"ph": "M", "name": "process_sort_index", "pid": process, "args": {"sort_index": process}}
+
+    def _move(self, event: dict[str, Any], shift_us: int) -> bool:
+        """Puts it into the joined trace. False if it has no place there."""
+        place = self._processes.setdefault(str(event.get("pid")), min(len(self._processes), _PROCESSES_OF_A_RANK - 1))
+        event["pid"] = (self.entry.rank + 1) * _PROCESSES_OF_A_RANK + place
+        if event.setdefault("ph", "X") == "M":
+            if event.get("name") == "process_labels" and isinstance(event.get("args"), dict):
+                self._labels[event["pid"]] = str(event["args"].get("labels"))
+            event.pop("ts", None)
+            return str(event.get("name")).startswith("thread_")
+        start_us, length_us = event.get("ts"), event.get("dur", 0)
+        if not isinstance(start_us, (int, float)) or not isinstance(length_us, (int, float)):
+            return False
+        start_us += shift_us
+        if start_us + length_us < 0 or start_us > self.length_us or event.get("cat") == "Trace":
+            return False
+        # Viewers drop what begins before 0.
+        event["ts"] = round(max(start_us, 0), 3)
+        if "dur" in event:
+            event["dur"] = round(min(start_us + length_us, self.length_us) - event["ts"], 3)
+        if isinstance(event.get("id"), int):  # each rank numbers its arrows from 0
+            event["id"] += self.entry.rank << 32
+        return True
