@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-
 from ..core.context import JobContext
 from ..recording.history import StepHistory
+from ..recording.phases import PhaseRecord
 from ..recording.recording import Recording
 from ..recording.steps import Steps
 from ..store.live import LIVE
 from ..store.run import STEP_LOG
 from ..streams import Pieces
-from .feeds import FileFeed, PartsFeed, TimelineFeed
+from .feeds import PartsFeed, TimelineFeed
 from .horovod.follower import Follower
 from .horovod.source import recording_of
 from .inputs import Inputs
-from .pytorch.step_logs import steps_in
+from .pytorch.latest_steps import LatestSteps
 from .reader import PathLike
 
 # A window holds this many steps, or this long if that is more.
 _STEPS, _US = 60, 30_000_000
-_LINES_AT_ONCE = 5_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,8 @@ class Window:
     new_steps: Steps  # those that no earlier window had
     recording: Recording | None = None
     is_first: bool = False  # of a recording that has begun anew
+    phases: PhaseRecord | None = None
+    libraries: Sequence[str] = ()
 
 
 def what_grows(inputs: Inputs) -> PathLike | None:
@@ -44,11 +43,12 @@ def what_grows(inputs: Inputs) -> PathLike | None:
     return inputs.timeline or max(step_logs, key=_changed_at, default=None)
 
 
-def follow(path: PathLike) -> Windows:
+def follow(path: PathLike, row_files: Callable[[], Sequence[Path]] = list) -> Windows:
+    """`row_files` gives the files of a PyTorch job's phases, which change while it runs."""
     if isinstance(path, Pieces):
         return TimelineWindows(PartsFeed(path.folder.parent))
     is_step_log = Path(path).parent.name == LIVE and STEP_LOG in Path(path).name
-    return StepLogWindows(FileFeed(path)) if is_step_log else TimelineWindows(TimelineFeed(path))
+    return StepLogWindows(Path(path), row_files) if is_step_log else TimelineWindows(TimelineFeed(path))
 
 
 def _changed_at(path: Path) -> float:
@@ -78,16 +78,10 @@ class TimelineWindows:
 
 
 class StepLogWindows:
-    def __init__(self, feed: FileFeed) -> None:
-        self._feed, self._steps, self._is_first = feed, Steps.none(), True
+    def __init__(self, path: Path, row_files: Callable[[], Sequence[Path]]) -> None:
+        self._latest, self._is_first = LatestSteps(path, row_files, _STEPS, _US), True
 
     def windows(self, _: JobContext) -> Iterator[Window]:
-        lines = self._feed.lines()
-        while batch := list(islice(lines, _LINES_AT_ONCE)):
-            new = steps_in(batch)
-            steps = Steps.join([self._steps, new.steps])
-            if len(steps):
-                by_time = int(np.searchsorted(steps.end_us, steps.end_us[-1] - _US))
-                self._steps = steps[max(min(by_time, len(steps) - _STEPS), 0) :]
-                is_first, self._is_first = self._is_first, False
-                yield Window(StepHistory(steps, 0, is_counted=True), new.steps, is_first=is_first)
+        for look in self._latest.looks():
+            is_first, self._is_first = self._is_first, False
+            yield Window(look.history, look.new_steps, None, is_first, look.phases, look.libraries)

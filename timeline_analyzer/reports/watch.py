@@ -25,8 +25,10 @@ def status_in_words(state: State) -> str:
         return "No step has been recorded yet."
     words = f"Step {state.step:,}." if state.is_numbered else "The step's number is unknown."
     if state.step_ms:
-        phases = sorted((state.breakdown_ms or {}).items(), key=lambda entry: -entry[1])
-        shown = [f"{PHASE_LABELS[phase]} {format_ms(ms)}" for phase, ms in phases if ms >= state.step_ms / 100]
+        phases = sorted((state.breakdown_ms or state.phase_ms or {}).items(), key=lambda entry: -entry[1])
+        shown = [
+            f"{PHASE_LABELS.get(phase, phase)} {format_ms(ms)}" for phase, ms in phases if ms >= state.step_ms / 100
+        ]
         words += f" A step takes {format_ms(state.step_ms)}" + (f": {', '.join(shown)}." if shown else ".")
     if (state.silent_s or 0) >= max(_NOTICED_SILENCE_S, 2 * (state.step_ms or 0) / 1e3):
         words += f" Nothing new for {state.silent_s:.0f} s."
@@ -49,7 +51,7 @@ def live_view(name: str, state: State, launcher: str | None, has_unicode: bool) 
         blocks.append(
             Paragraph(
                 "There is no warning now."
-                if state.breakdown_ms
+                if state.breakdown_ms or state.phase_ms
                 else "There is no warning now. Only the step time is followed."
             )
         )
@@ -85,6 +87,7 @@ def status_json(state: State) -> dict[str, Any]:
         "step": state.step if state.is_numbered else None,
         "step_ms": state.step_ms,
         "breakdown_ms": state.breakdown_ms,
+        "phase_ms": state.phase_ms,
         "silent_s": state.silent_s,
         "findings": [finding.id for group in state.groups for finding in group],
     }

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.context import JobContext
+from ..core.libraries import under_libraries
 from ..diagnosis.diagnose import Diagnosis, diagnose
 from ..diagnosis.level import Level
 from ..diagnosis.pricing import FEW_STEPS
@@ -39,7 +40,7 @@ class Around:
 
 def judge(window: Window | None, first: int, stop: float, around: Around) -> Diagnosis:
     """Of the steps from `first` up to `stop`."""
-    recording, history = None, None
+    recording, history, phases = None, None, None
     if window:
         steps = window.history.steps
         steps = steps[steps.number < stop]
@@ -48,11 +49,14 @@ def judge(window: Window | None, first: int, stop: float, around: Around) -> Dia
         longest = around.longest_step[around.longest_step.number < steps.number.min(initial=1 << 62)]
         longest = replace(longest, measured=longest.measured & False, interrupted=longest.measured | True)
         history = replace(window.history, steps=Steps.join([longest, judged]))
+        phases = window.phases and window.phases.of_steps(steps.number[chosen])
         if recording := window.recording:
             table = recording.table
             kept = np.isin(table.steps.number, steps.number[chosen]) if table else chosen
             recording = replace(recording, table=table.of_steps(kept) if table and kept.any() else None)
     context = around.context
+    if window:
+        context = replace(context, framework=under_libraries(context.framework, window.libraries))
     if recording and (recording.ranks or 0) > (context.ranks or 0):
         context = replace(context, ranks=recording.ranks)
     return diagnose(
@@ -60,6 +64,7 @@ def judge(window: Window | None, first: int, stop: float, around: Around) -> Dia
         around.facts,
         context,
         history=history,
+        phases=phases if phases and len(phases.rows) else None,
         samples=around.samples,
         as_one_stretch=True,
         usual=around.usual,

@@ -21,7 +21,7 @@ from ..readers.feeds import FileFeed
 from ..readers.following import Window, Windows, follow, what_grows
 from ..readers.inputs import Inputs, find_inputs
 from ..readers.reader import PathLike
-from ..store.live import STALE_S
+from ..store.live import LIVE, STALE_S
 
 # Of each host, this many samples are held. That is ten minutes.
 _SAMPLES_OF_A_HOST, _MOST_SAMPLES, _LATEST_SAMPLE_BYTES = 600, 6_000, 8 << 20
@@ -116,9 +116,12 @@ class RunSource(Source):
             return
         origin = path, heartbeat.stamp if self.inputs.timeline else None  # a new timeline can have the same name
         if origin != self._origin:
-            self._origin, self._windows = origin, follow(path) if path else None
+            self._origin, self._windows = origin, follow(path, self._row_files) if path else None
         if self._windows:
             yield from self._windows.windows(context)
+
+    def _row_files(self) -> list[Path]:
+        return [path for path in self.inputs.phase_rows if path.parent.name == LIVE]
 
     def samples(self) -> Samples:
         for path in self.inputs.samples:

@@ -17,11 +17,13 @@ from ..core.findings import Finding
 from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.history.onsets import steps_hit
 from ..diagnosis.level import Level
+from ..diagnosis.phase_figures import named_ms
 from ..hosts.load import HostLoad
 from ..readers.following import Window
 from ..readers.standstill import read_standstill
 from ..recording.levels import Change, LevelTracker
 from ..recording.steps import PHASES, Steps
+from ..replay.lockstep import Lockstep
 from .alarms import Alarms, FindingGroup, News
 from .recent_steps import Around, judge, may_be_rising
 from .sources import Source, TimelineSource
@@ -31,6 +33,7 @@ _OF_THE_WINDOW = (
     *(FindingId.TOO_FEW_STEPS, FindingId.TIMELINE_DROPPED, FindingId.DAMAGED_TIMELINE),
     *(FindingId.THROUGHPUT_UNKNOWN, FindingId.BETWEEN_STEPS, FindingId.COMPUTE_BOUND),
 )
+_OF_THE_LIGHT_RECORD = (FindingId.NEGOTIATION_DELAY, FindingId.UNEVEN_WORK, FindingId.SLOW_STEPS)
 _SHOWN_STEPS = 60
 # A new level is judged once the samples cover this much of it. Without them, a busy host looks like another fault.
 _SAMPLED_S, _WAIT_FOR_SAMPLES_S = 3.0, 6.0
@@ -52,6 +55,7 @@ class State:
     is_numbered: bool = True
     step_ms: float | None = None  # the mean of the present level's latest steps
     breakdown_ms: dict[str, float] | None = None
+    phase_ms: dict[str, float] | None = None  # of a PyTorch job: each phase's mean over the ranks, and their waiting
     latest_ms: list[float] = field(default_factory=list)
     silent_s: float | None = None
     host_load: list[HostLoad] = field(default_factory=list)
@@ -60,8 +64,9 @@ class State:
 
 
 class Watcher:
-    def __init__(self, source: Source, hints: JobContext) -> None:
+    def __init__(self, source: Source, hints: JobContext, reads_traces: bool = True) -> None:
         """`hints` has what the user's flags say."""
+        self._reads_traces = reads_traces
         self._source, self._hints, self._alarms = source, hints, Alarms()
         self._profile: list[Finding] = []
         self._trace_count, self._traces_came = 0, math.inf
@@ -104,7 +109,7 @@ class Watcher:
         findings = [f for f in self._findings(diagnosis) if has_steps or not _needs_steps(f)]
         if context.is_running:
             is_rising = may_be_rising(self._window, self._first_step)
-            alarms = self._alarms.update(findings + self._of_the_profile(), time.monotonic(), has_steps, is_rising)
+            alarms = self._alarms.update(self._with_the_profile(findings), time.monotonic(), has_steps, is_rising)
             news += [replace(alarm, group=self._without_unknown_steps(alarm.group)) for alarm in alarms]
         return replace(self._state(diagnosis), silent_s=context.silent_s, news=news)
 
@@ -147,23 +152,38 @@ class Watcher:
                 finding = replace(finding, evidence=[*finding.evidence, _MAY_HAVE_ENDED])
             if (first := steps_hit(finding, diagnosis.evidence.replay)[0]) and (history := diagnosis.evidence.history):
                 finding = replace(finding, from_step=first, from_time=history.time_of(first))
-            if finding.id not in _OF_THE_WINDOW:
+            needs_a_profile = finding.id == FindingId.UNEXPLAINED_WAIT and not diagnosis.evidence.replay
+            if finding.id not in _OF_THE_WINDOW and not needs_a_profile:
                 own_step_ms = (finding.step_ms or step_ms) if finding.cost_ms_per_step else None
                 findings.append(replace(finding, step_ms=own_step_ms))
         return findings
 
+    def _with_the_profile(self, findings: list[Finding]) -> list[Finding]:
+        """What a PyTorch job's latest traces show stands, unless the light record follows that fault itself."""
+        phases = self._window.phases if self._window else None
+        is_followed = phases is not None and not phases.has_sends
+        has_slowed = any(finding.id == FindingId.SLOWDOWN for finding in findings)
+        profiled = [
+            finding
+            for finding in self._of_the_profile()
+            if not (is_followed and finding.id in _OF_THE_LIGHT_RECORD) and (has_slowed or finding.from_step is None)
+        ]
+        return findings + profiled
+
     def _of_the_profile(self) -> list[Finding]:
-        """A PyTorch job is profiled only once, so what its traces show stands until the job ends."""
         count, now = len(self._source.inputs.traces), time.monotonic()
-        if count != self._trace_count:
+        if count != self._trace_count and self._reads_traces:
             self._trace_count, self._traces_came = count, now
         if now - self._traces_came >= _TRACES_SETTLE_S:
             self._traces_came = math.inf
             with contextlib.suppress(InputError):
-                analysis = study(self._source.path, link_gbit_s=self._hints.link_gbit_s).analysis
-                step_ms = analysis.steps.mean_ms if analysis.steps else None
-                priced = [f for f in analysis.findings if f.cost_ms_per_step is not None and f.step_ms is None]
-                self._profile = [replace(finding, step_ms=step_ms, caused_by=None) for finding in priced]
+                result = study(self._source.path, link_gbit_s=self._hints.link_gbit_s)
+                step_ms = result.analysis.steps.mean_ms if result.analysis.steps else None
+                self._profile = [
+                    replace(finding, step_ms=finding.step_ms or step_ms, caused_by=None)
+                    for fault, finding in zip(result.diagnosis.faults, result.diagnosis.findings, strict=True)
+                    if fault.price and (fault.cure or finding.step_ms is None)
+                ]
         return self._profile
 
     def _state(self, diagnosis: Diagnosis) -> State:
@@ -174,10 +194,17 @@ class Watcher:
             is_numbered=self._first_unknown is None,
             step_ms=level.step_ms if level else None,
             breakdown_ms=dict(zip(PHASES, level.phase_ms.tolist(), strict=True)) if level and has_phases else None,
+            phase_ms=_phase_ms(level.lockstep) if level and level.lockstep else None,
             latest_ms=(steps.length_us[steps.measured][-_SHOWN_STEPS:] / 1e3).tolist(),
             host_load=list(diagnosis.evidence.load),
             groups=[self._without_unknown_steps(group) for group in self._alarms.groups],
         )
+
+
+def _phase_ms(lockstep: Lockstep) -> dict[str, float]:
+    rows = lockstep.record.rows
+    work_ms = 1e3 * rows.work_s.sum(axis=0, dtype=float).mean(axis=0) / rows.count.sum()
+    return {**named_ms(work_ms), "waiting": float(lockstep.wait_ms.mean())}
 
 
 def _needs_steps(finding: Finding) -> bool:

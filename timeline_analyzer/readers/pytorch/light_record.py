@@ -11,7 +11,7 @@ import numpy as np
 
 from ...recording.columns import Array
 from ...recording.history import StepHistory
-from ...recording.phases import WORK, PhaseRecord
+from ...recording.phases import PhaseRecord
 from .phase_rows import by_rank, each_step_once, history_of, read_rows, record_of
 from .step_logs import Attempt, stem_of
 
@@ -40,8 +40,9 @@ def read_light_record(attempt: Attempt, paths: Sequence[Path]) -> tuple[PhaseRec
         return None, attempt.history
     record = record_of(leader, ranks, rows_of, world, {rank: log.groups for rank, log in logs.items()})
     if record:
-        places = {of: place for log in reversed([*logs.values()]) for of, place in log.places.items()}
-        record = replace(record, places={WORK.index(of): place for of, place in places.items() if of in WORK})
+        record = replace(
+            record, places={phase: line for log in [*logs.values()][::-1] for phase, line in log.places.items()}
+        )
     return record, history_of(leader, record).within(attempt.history)
 
 

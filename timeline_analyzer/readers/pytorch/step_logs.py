@@ -19,7 +19,9 @@ import numpy as np
 from ...core.stacks import Frame
 from ...core.units import format_ranks
 from ...recording.history import StepHistory, counted_steps
+from ...recording.phases import WORK
 from ...recording.step_times import Starts, StepTimes
+from ...recording.steps import Steps
 from ...streams import Source
 from ..reader import PathLike
 from .attempts import group_by_attempt
@@ -103,7 +105,7 @@ class RankLog:
     pause_s: float = 0
     problems: list[str] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
-    places: dict[str, Frame] = field(default_factory=dict)  # the first of each kind
+    places: dict[int, Frame] = field(default_factory=dict)  # the first for each phase
     groups: list[str] = field(default_factory=list)
     ended: float | None = None  # the time of day of its last step's end
 
@@ -192,6 +194,8 @@ def _counted(first: RankLog, entries: list[_Steps], by_rank: dict[int, RankLog])
     warm = [entry for entry in entries if entry.last > WARM_UP_STEPS]
     plain, profiled = ([entry for entry in warm if entry.state == state] for state in ("plain", "profiled"))
     opened = next((entry.last for entry in entries if entry.state != "plain"), None)
+    closed = next((entry.last for entry in plain if opened and entry.last > opened), math.inf)
+    profiled = [entry for entry in profiled if entry.last < closed]  # a later window may be of another level
     before = [entry for entry in plain if opened and entry.last < opened][-_NEAR_STEPS:]
     after = [entry for entry in plain if opened and entry.last > opened][:_NEAR_STEPS]
     is_slower_after = _is_clearly_slower(after, before)
@@ -237,9 +241,12 @@ def _problems(by_rank: dict[int, RankLog]) -> list[str]:
     ]
 
 
-def steps_in(lines: Iterable[bytes]) -> StepHistory:
-    """Of a part of one rank's log."""
-    return _history([entry for entry in _entries(lines) if isinstance(entry, _Steps)])
+def read_on(log: RankLog | None, lines: Iterable[bytes], path: Path) -> tuple[RankLog | None, Steps]:
+    """For a log that grows. It also gives the steps of these lines."""
+    entries = list(_entries(lines))
+    for entry in entries:
+        log = _with_entry(log, entry, path)
+    return log, _history([entry for entry in entries if isinstance(entry, _Steps)]).steps
 
 
 def _history(entries: list[_Steps]) -> StepHistory:
@@ -299,21 +306,26 @@ def _without_plain_runs(lines: Iterable[bytes]) -> Iterator[bytes]:
 def _read(path: Path) -> RankLog | None:
     log = None
     for entry in _entries(_without_plain_runs(Source(path).lines())):
-        match entry:
-            case _Header() as header if _is_valid(header):
-                log = RankLog(path, header)
-            case _Steps() as steps if log:
-                log.last, log.ended = max(log.last, steps.last), steps.time
-                if steps.state != "plain":
-                    log.states[steps.last] = steps.state
-            case _Pause(seconds) if log:
-                log.pause_s += seconds
-            case _Problem(text) if log:
-                log.problems.append(text)
-            case _Libraries(names) if log:
-                log.libraries = names
-            case _Place(of, file, line) if log:
-                log.places.setdefault(of, Frame(file, line, ""))
-            case _Group(name) if log:
-                log.groups.append(name)
+        log = _with_entry(log, entry, path)
+    return log
+
+
+def _with_entry(log: RankLog | None, entry: _Entry, path: Path) -> RankLog | None:
+    match entry:
+        case _Header() as header if _is_valid(header):
+            return RankLog(path, header)
+        case _Steps() as steps if log:
+            log.last, log.ended = max(log.last, steps.last), steps.time
+            if steps.state != "plain":
+                log.states[steps.last] = steps.state
+        case _Pause(seconds) if log:
+            log.pause_s += seconds
+        case _Problem(text) if log:
+            log.problems.append(text)
+        case _Libraries(names) if log:
+            log.libraries = names
+        case _Place(of, file, line) if log and of in WORK:
+            log.places.setdefault(WORK.index(of), Frame(file, line, ""))
+        case _Group(name) if log:
+            log.groups.append(name)
     return log
