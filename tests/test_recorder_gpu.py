@@ -98,7 +98,7 @@ def test_each_replay_of_a_graph_that_holds_the_update_is_a_step(tmp_path, monkey
     monkeypatch.setitem(sys.modules, "torch.optim.optimizer", optimizers)
     monkeypatch.setattr(atexit, "register", lambda *_: None)
     monkeypatch.setattr(os, "register_at_fork", lambda **_: None)
-    (tmp_path / "order.json").write_text('{"first": null}')
+    (tmp_path / "order.json").write_text('{"may_profile": false}')
     (tmp_path / "out").mkdir()
     recorder = Recorder(torch, str(tmp_path))
     recorder.install()

@@ -16,6 +16,7 @@ from .run import ATTEMPT_FOLDER, LAUNCH_FOLDER
 LIVE = "live"
 # Where the ranks were last seen, the folder of asks for that, and the folder for hosts whose stream is cut.
 RANKS, ASKS, UNHEARD = "ranks.json", "asks", "unheard"
+PROFILE_ASKS = "profiles"
 # A wrapper that has written no heartbeat for this long is gone.
 STALE_S = 120
 _HEARTBEAT, _PART, _PARTS = "pulse.json", "timeline-{:015d}.part", "timeline-*.part"
@@ -62,7 +63,7 @@ def earlier_attempts(run: Path) -> list[Path]:
 
 def remove_live(run: Path) -> None:
     """The folder stays while it holds anything that was recorded."""
-    for name in (ASKS, UNHEARD):
+    for name in (ASKS, PROFILE_ASKS, UNHEARD):
         shutil.rmtree(run / LIVE / name, ignore_errors=True)
     with contextlib.suppress(OSError):
         for path in [run / LIVE / _HEARTBEAT, run / LIVE / RANKS, *(run / LIVE).glob(".*")]:

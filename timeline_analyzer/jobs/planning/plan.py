@@ -43,7 +43,7 @@ class RecordOptions:
 
     timeline: bool = True  # Horovod's timeline, or a window of PyTorch's profiler
     step_count: bool = False  # PyTorch's step times, also without a timeline
-    window: tuple[int, int] = USUAL_WINDOW
+    window: tuple[int, int] | None = USUAL_WINDOW
     profile_bytes: int = USUAL_BUDGET_BYTES  # the most memory that the profiler may add to a rank
     name_late_ranks: bool = False
     survey: bool = True  # the hosts' facts and counters, and their samples
@@ -241,7 +241,9 @@ def _recorder_order(parent: str, record_options: RecordOptions, launch: Launch |
     if not (counts_steps or answers) or os.pathsep in parent:  # PYTHONPATH would split such a name
         return None
     window = record_options.window if record_options.timeline else None
-    return RecorderOrder(os.path.join(parent, FOLDER), window, record_options.profile_bytes, counts_steps, answers)
+    may_profile = record_options.timeline and record_options.is_live
+    folder = os.path.join(parent, FOLDER)
+    return RecorderOrder(folder, window, record_options.profile_bytes, counts_steps, answers, may_profile)
 
 
 def _writing_into(

@@ -23,6 +23,7 @@ from ...store.run import SAMPLES
 from ...store.samples import SampleLog
 from ..hangs.examination import Examination
 from ..planning.plan import Plan
+from ..profiling.asking import Profiles
 from ..remote.helpers import Remote
 from ..remote.ownership import MARKER
 from ..remote.survey import sampler_program
@@ -41,8 +42,6 @@ _SHORT_JOB_S = 10.0
 _SAMPLES_SHARE = 0.1
 # Wrappers on several hosts share the run's bound on samples, but each gets at least this much.
 _FEWEST_SAMPLE_BYTES = 1_000_000
-# When rank 0 has written its trace, the other ranks get this long for theirs.
-_OTHER_TRACES_S = 5.0
 _HEARTBEAT_S = 1.0
 
 
@@ -59,6 +58,7 @@ class Monitor:
         self.progress = Progress(self.examination.motion.hear_of_a_step)
         self.shipper = Shipper(plan, started, self.progress)
         self._follower = self.shipper.follower
+        self._profiles = Profiles(plan, self.shipper, self._should_stop)
 
     def start(self) -> None:
         tasks: list[tuple[Callable[[], str | None], str]] = []
@@ -71,7 +71,7 @@ class Monitor:
         if self.examination.channel.ranks_folder:
             tasks.append((lambda: self.examination.run(self._ended), "examination"))
         if self._plan.is_live and self._plan.out_folder:
-            tasks.append((self._copy_traces, "traces"))
+            tasks.append((lambda: self._profiles.run(self._ended), "profiles"))
         with contextlib.suppress(OSError, RuntimeError):  # a full disk, or no more threads
             if self._plan.is_live:
                 (self._folder / LIVE).mkdir(exist_ok=True)
@@ -84,8 +84,6 @@ class Monitor:
         """Open MPI's launchers share a folder, which the last to end removes. So none may start before this returns."""
         self._ended_at = time.monotonic()
         self._ended.set()
-        if self._follower:
-            self._follower.has_profiled.set()
         for thread in self._threads:
             thread.join()
         try:
@@ -159,13 +157,6 @@ class Monitor:
             with contextlib.suppress(OSError):
                 write_heartbeat(self._folder, Heartbeat(time.time(), silent_s, stamp, is_examined))
 
-    def _copy_traces(self) -> None:
-        assert self._follower
-        self._follower.has_profiled.wait()
-        if not self._ended.wait(_OTHER_TRACES_S):
-            self.shipper.copy_rank_files(Remote(self._plan.user_launch(), _SILENCE_S, self._should_stop))
-        self._ended.wait()
-
     def _take(self, message: dict[str, Any]) -> None:
         if message["kind"] == "sample":
             self._take_sample(message)
@@ -174,6 +165,7 @@ class Monitor:
 
     def _take_sample(self, sample: dict[str, Any]) -> None:
         del sample["kind"]
+        self._profiles.take_sample(sample)
         if rows := sample.pop("rows", None):
             self.shipper.live_rows.take(rows)
         has_files = sample.pop("has_step_times", False) or sample.get("has_timeline")

@@ -61,6 +61,7 @@ class RecorderOrder:
     budget_bytes: int = USUAL_BUDGET_BYTES
     counts_steps: bool = True  # False for a job that is known not to use PyTorch's own communication
     answers: bool = False  # the ranks answer the wrapper's questions
+    may_profile: bool = False  # they also profile other steps when they are asked to
 
     @property
     def subfolders(self) -> list[str]:
@@ -75,6 +76,7 @@ class RecorderOrder:
         """In the order in which they must appear."""
         first, stop = self.window or (None, None)
         order = {"first": first, "stop": stop, "patience_s": _PATIENCE_S, "budget_bytes": self.budget_bytes}
+        order["may_profile"] = self.may_profile or self.window is not None
         modules = {path.name: path.read_text() for path in sorted(_PAYLOAD.glob("*.py"))}
         entry = modules.pop("sitecustomize.py")
         return {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -45,9 +44,8 @@ class Follower:
             limit_bytes = int(limit_bytes * _BESIDE_THE_ORIGINAL_SHARE)
         self.archive = Archive(Path(plan.folder), limit_bytes)
         self.host: str | None = None  # where a sampler has seen the files
-        self.has_profiled = threading.Event()  # rank 0 has written its trace
         self._step_bytes: dict[str, int] = {}  # that have arrived, by file
-        self._pauses, self._stepped_at = 0, 0.0
+        self._stepped_at = 0.0
         self._ending: tuple[bytes, float] | None = None
         self._write_error: str | None = None
         self._punch_error: str | None = None
@@ -162,9 +160,6 @@ class Follower:
     def _take_steps(self, name: str, text: bytes) -> None:
         offset = self._step_bytes.get(name, 0)
         self._step_bytes[name] = offset + len(text)
-        self._pauses += text.count(b'"pause"')
-        if self._pauses >= 2:  # one at the profiler's start, and one at its end
-            self.has_profiled.set()
         if self._plan.is_live and _STEP_LOG_NAME.fullmatch(name):
             with contextlib.suppress(OSError):  # a full disk
                 descriptor = os.open(Path(self._plan.folder, LIVE, name), os.O_WRONLY | os.O_CREAT, 0o666)

@@ -43,24 +43,19 @@ class ArrivingRows:
 
     def __init__(self, run: Path) -> None:
         self._run, self._rows = run, LiveRows(run)
-        self._latest: dict[tuple[int, int], int] = {}  # the step, by rank and process
+        self._senders: set[tuple[int, int]] = set()  # each is a rank and its process
 
     def take(self, text: str) -> None:
         with contextlib.suppress(OSError):  # a full disk
             rows = base64.b64decode(text)
-            self._latest |= {(rank, process): step for rank, process, step, *_ in ROW.iter_unpack(rows)}
+            self._senders |= {row[:2] for row in ROW.iter_unpack(rows)}
             self._rows.add(rows)
-
-    @property
-    def latest_step(self) -> int | None:
-        """Counted from 0."""
-        return max(self._latest.copy().values(), default=1) - 1 or None
 
     def file(self, may_lack_files: bool) -> None:
         """They are kept only if some rank's own files have not come. Raises OSError."""
         names = [path.name.split(".") for path in (self._run / TRACES).glob(f"rank-*{RECENT_ROWS}.gz")]
         fetched = {(parts[0], parts[-3]) for parts in names}
-        is_needed = may_lack_files or any((f"rank-{rank}", str(pid)) not in fetched for rank, pid in self._latest)
+        is_needed = may_lack_files or any((f"rank-{rank}", str(pid)) not in fetched for rank, pid in self._senders)
         for path in live_row_files(self._run):
             if is_needed:
                 (self._run / TRACES).mkdir(exist_ok=True)

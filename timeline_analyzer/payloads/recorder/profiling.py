@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .asks import Asks
 from .gpu import Gpu
 from .groups import GroupThreads
 from .memory import Budget, give_back_free_memory
@@ -41,6 +42,8 @@ _TOO_LARGE = (
 _CANNOT_WRITE = (
     "A rank's trace was dropped, because the script started its own profiler on another thread or in the backward pass."
 )
+_TOO_LATE = "A rank was not profiled, because the ask reached it after the steps."
+_AFTER_OPEN_WORK = "work that began under an earlier profile may still be open"
 _CUT_SHORT = (
     "A rank's profiler stopped early, to stay within {budget} MB. If the hosts have room, raise --profile-memory."
 )
@@ -49,10 +52,13 @@ _CUT_SHORT = (
 class Profiling:
     """`safely` runs an action so that its errors never reach the job."""
 
-    def __init__(self, torch: Any, order: dict[str, Any], safely: Callable[[Callable[[], None]], None]) -> None:
-        self._torch, self._safely = torch, safely
+    def __init__(
+        self, torch: Any, order: dict[str, Any], asks: Asks, safely: Callable[[Callable[[], None]], None]
+    ) -> None:
+        self._torch, self._asks, self._safely = torch, asks, safely
         # Steps are counted from 0.
-        self._first, self._stop = order["first"], order["stop"]
+        self._first, self._stop = order["first"] or 0, order["stop"] or 0
+        self._trace_ending = ".json"
         self._budget_bytes, self._least_patience_s = order["budget_bytes"], order["patience_s"]
         self.gpu, self.groups = Gpu(torch), GroupThreads()
         self.obstacle: str | None = None
@@ -61,6 +67,7 @@ class Profiling:
         self._log: StepLog | None = None
         self._budget: Budget | None = None
         self._watchdog: Watchdog | None = None
+        self._earlier_watchdogs: list[Watchdog] = []  # a call of theirs may still be queued
         self._window: Window | None = None
         self._opened = 0.0
         self._patience_s = self._least_patience_s
@@ -81,6 +88,20 @@ class Profiling:
             self._continue(self._window, number)
         elif self._first - _WATCHED_STEPS <= number <= self._first:
             self._prepare(log, number, optimizer)
+        elif window := self._asks.new_window():
+            self._take_the_ask(*window, number)
+
+    def _take_the_ask(self, first: int, stop: int, number: int) -> None:
+        """A rank that hears of it late profiles what is left of the steps."""
+        ending = f".from-{first}.json"
+        first = max(first, number + 1 + _WATCHED_STEPS)
+        if first + 2 > stop:
+            self._report(_TOO_LATE)
+            return
+        self._stop_watching()
+        self._earlier_watchdogs += [self._watchdog] if self._watchdog else []
+        self._first, self._stop, self._trace_ending = first, stop, ending
+        self._budget, self._watchdog, self._is_over_budget, self._tries = None, None, False, 0
 
     def after_transfer(self, _work: Any, kind: str, group: Any, peer: int | None, tag: int) -> None:
         if self._window:
@@ -173,13 +194,12 @@ class Profiling:
 
     def _is_due(self) -> bool:
         """It runs on the watchdog's thread."""
-        assert self._budget
-        window = self._window
+        window, budget = self._window, self._budget
         is_overdue = time.monotonic() > self._deadline
-        if self.is_switching or (window is None and is_overdue):  # the window's first step may never come
+        if not budget or self.is_switching or (window is None and is_overdue):  # its first step may never come
             return False
         is_recording = window is None or not window.is_paused
-        if is_recording and self._budget.sample():
+        if is_recording and budget.sample():
             self._is_over_budget = True
             return True
         return is_overdue
@@ -226,16 +246,18 @@ class Profiling:
             if problem:
                 window.abandon()
             else:
-                window.write(self.groups.group_of_thread)
+                window.write(self.groups.group_of_thread, self._trace_ending)
             self._window = None
             give_back_free_memory()
         self._stop_watching()
+        if window.has_open_work():
+            self.obstacle = _AFTER_OPEN_WORK
         if problem or self._is_over_budget:
             self._report((problem or _CUT_SHORT).format(budget=self._budget_bytes // 10**6))
 
     def end_threads(self) -> None:
-        if self._watchdog:
-            self._watchdog.end()
+        for watchdog in filter(None, [*self._earlier_watchdogs, self._watchdog]):
+            watchdog.end()
 
     def _stop_watching(self) -> None:
         if self._watchdog:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .asks import Asks
 from .gpu import Gpu, gpu_of
 from .graphs import CapturedUpdates
 from .hooks import Hooks
@@ -30,7 +31,7 @@ class Recorder:
         self._torch, self._folder = torch, folder
         with open(os.path.join(folder, "order.json")) as file:
             order = json.load(file)
-        self._profiling = None if order["first"] is None else Profiling(torch, order, self._unless_busy)
+        self._profiling = Profiling(torch, order, Asks(folder), self._unless_busy) if order["may_profile"] else None
         self._captured = CapturedUpdates(lambda optimizer: self._safely(self._count, optimizer, True))
         self._gpu, self._hooks = Gpu(torch), Hooks(torch)
         self._log: StepLog | None = None

@@ -78,12 +78,12 @@ class Window:
     def has_open_work(self) -> bool:
         return self._work.is_left()
 
-    def write(self, group_of_thread: dict[str, str]) -> None:
+    def write(self, group_of_thread: dict[str, str], ending: str) -> None:
         """Only for a paused window with no open work. PyTorch's own stop() is not used: it waits for the GPU."""
         self._profiler.add_metadata("hvd_timeline_host", self._log.host)
         self._profiler.add_metadata_json("hvd_timeline_threads", json.dumps(group_of_thread))
         end_open_spans(self._torch)
-        self._stop().save(self._log.stem + ".json")
+        self._stop().save(self._log.stem + ending)
 
     def abandon(self) -> None:
         """Turns the profiler off, and drops the trace. It is safe at any time, and on any thread.

@@ -104,6 +104,7 @@ def main() -> None:
                 "gpu_of_rank": {str(rank): owners[pid] for rank, own in ranks.items() for pid in own if pid in owners},
                 **_files(order),
                 "has_step_times": 0 in logs.ranks.values(),
+                "traces": logs.count_traces(),
                 "rows": rows.new_rows(logs.stems.values()) if order["sends_rows"] else "",
                 "is_idle": is_idle and not gpus.is_loaded,
                 "motion": examiner.motion if examiner else {},

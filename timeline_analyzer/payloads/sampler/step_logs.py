@@ -30,6 +30,10 @@ class StepLogs:
             if found and found[1] == "0":
                 self._of_rank_0[found[0]] = path
 
+    def count_traces(self) -> int:
+        """Those of this host's ranks. A trace gets its name when it is whole."""
+        return sum(len(glob.glob(glob.escape(stem) + "*.json")) for stem in self.stems.values())
+
     def stepped_at(self) -> float:
         """When rank 0 last wrote a row of phases. In an old job, its step times come much less often."""
         times = [0.0]

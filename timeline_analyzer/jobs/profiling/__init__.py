@@ -1,0 +1,1 @@
+"""Profiles of a running job, beside the one that it was started with."""
