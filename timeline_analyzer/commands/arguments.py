@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import re
+from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.findings import SEVERITIES, Finding, Severity
+
+_START_OF_METRICS = b"# HELP hvd_timeline_"
 
 
 def positive_integer(text: str) -> int:
@@ -86,3 +90,27 @@ def add_fail_on_argument(parser: argparse.ArgumentParser) -> None:
 
 def fails(finding: Finding, fail_on: Severity | None) -> bool:
     return fail_on is not None and SEVERITIES.index(finding.severity) <= SEVERITIES.index(fail_on)
+
+
+def add_prometheus_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prometheus",
+        type=_metrics_file,
+        metavar="FILE",
+        help="keep the job's metrics in this file, for node_exporter's textfile collector",
+    )
+
+
+def _metrics_file(text: str) -> Path:
+    """The file is replaced again and again, so it must hold nothing else."""
+    path = Path(text).absolute()
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"{path.parent} is no folder that can be written: make it, or give another")
+    if path.exists():
+        is_ours = path.is_file() and not path.is_symlink()
+        if is_ours:
+            with path.open("rb") as file:
+                is_ours = file.read(len(_START_OF_METRICS)) in (b"", _START_OF_METRICS)
+        if not is_ours:
+            raise argparse.ArgumentTypeError(f"{text} exists, and holds no metrics of ours: give a new name")
+    return path

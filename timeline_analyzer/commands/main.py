@@ -24,6 +24,7 @@ _COMMANDS = {
     "analyze": "diagnose a timeline, a job's log, or a run folder",
     "watch": "follow a running job, and report faults as they begin",
     "stacks": "show where every rank of a running job is now",
+    "profile": "profile the next steps of a running job, and report on them",
     "forecast": "say what a faster link, fp16, accumulation or more hosts would give",
     "run": "run a job under its launcher, record it and diagnose it",
     "env": "print the variables to set by hand, under a launcher that cannot be wrapped",
@@ -33,7 +34,7 @@ _COMMANDS = {
     "rank": "rank a sweep, run folders or timelines",
     "scale": "find at which size a job stops scaling",
     "doctor": "check the hosts and the links between them",
-    "trim": "cut chosen steps out of a timeline, for a trace viewer",
+    "trim": "cut chosen steps out of a timeline, or join all ranks' traces, for a trace viewer",
 }
 _MPIRUN_HELP = """usage: hvd-mpirun MPIRUN_ARGUMENTS...
 

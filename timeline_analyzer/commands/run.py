@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from ..core.errors import InputError
 from ..core.settings import Settings
@@ -19,7 +19,7 @@ from ..launchers.quoting import quote
 from ..reports.rendering.document import Document
 from ..store.run import RunRecord, claim_folder, is_filed
 from ..store.run_parts import claim_part, earlier_parts, finished_at_s, is_unfinished, parts_in, unfinished_parts
-from .arguments import add_fail_on_argument, duration, seconds
+from .arguments import add_fail_on_argument, add_prometheus_argument, duration, seconds
 from .gate import gate_status
 from .printing.output import add_redact_argument, print_document, redactor_for, say, silence
 from .printing.progress import reading_progress
@@ -41,7 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-timeline", action="store_true", help="record the log alone; the timeline slows rank 0")
     parser.add_argument(
-        "--profile-steps", type=_window, metavar="A:B", help="PyTorch: profile from step A up to B (default: 6:18)"
+        "--profile-steps",
+        type=_window,
+        metavar="A:B",
+        help="PyTorch: profile from step A up to B (default: 6:18); with none, only when `profile` asks",
     )
     parser.add_argument(
         "--profile-memory",
@@ -71,6 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             flag, action="append", default=[], type=_assignment, metavar="NAME=VALUE", help=f"set {what} on every rank"
         )
+    add_prometheus_argument(parser)
     add_fail_on_argument(parser)
     add_redact_argument(parser)
     parser.add_argument("--dry-run", action="store_true", help="print the command that would run")
@@ -83,10 +87,14 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _window(text: str) -> tuple[int, int]:
+def _window(text: str) -> tuple[int, int] | Literal["none"]:
+    if text == "none":
+        return "none"
     found = re.fullmatch(r"(\d{1,12}):(\d{1,12})", text)
     if not found or not 0 < int(found[1]) < int(found[2]) - 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not A:B with A above 0 and two steps or more, such as 100:112")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not A:B with A above 0 and two steps or more, such as 100:112, or none"
+        )
     return int(found[1]), int(found[2])
 
 
@@ -114,6 +122,7 @@ def execute(args: argparse.Namespace) -> int:
     from ..jobs.process.runner import run_job
     from ..launchers.detect import parse_launch
     from ..launchers.script import Script
+    from .attendant import attending
     from .printing.hangs import telling_of_hangs
 
     launch = parse_launch(args.command)
@@ -138,7 +147,7 @@ def execute(args: argparse.Namespace) -> int:
         name_late_ranks=args.name_late_ranks,
         is_live=True,
         max_timeline_bytes=args.max_timeline,
-        window=args.profile_steps or usual.window,
+        window=None if args.profile_steps == "none" else args.profile_steps or usual.window,
         profile_bytes=args.profile_memory or usual.profile_bytes,
         stacks=not args.no_stacks,
         stop_if_hung_s=args.stop_if_hung,
@@ -160,13 +169,14 @@ def execute(args: argparse.Namespace) -> int:
     for number in PASSED_ON:  # they are for the job, also when it has just ended
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda *_: None)
-    with telling_of_hangs(folder, args):
+    whole = args.out if is_part and args.out else folder
+    profiles_slowdowns = bool(plan.out_folder and record_options.timeline and record_options.window)
+    with telling_of_hangs(folder, args), attending(whole, folder, profiles_slowdowns, args):
         ended = run_job(replace(plan, timeout_s=args.timeout))
     # From here on only --fail-on may change the job's status: not a closed terminal, a full disk or Ctrl-C.
     result = None
     is_awaited = bool(ended.signal or args.timeout or args.stop_if_hung)
     try:
-        whole = args.out if is_part and args.out else folder
         may_wait = whole != folder and not ended.signal and ended.record.outcome.status == "exited"
         deadline = time.monotonic() + (_OTHER_HOSTS_S if may_wait else 0)
         reporter = _other_reporter(folder, may_wait, deadline) if whole != folder and not args.fail_on else None
@@ -215,6 +225,10 @@ def _diagnosis(
 
         with reading_progress() as progress:
             result = study(folder, progress=progress)
+        if args.prometheus:
+            from .printing.metrics import MetricsFile
+
+            MetricsFile(args.prometheus, folder, args.redact).write_the_end(result.analysis)
         whole, redactor = analysis_document(result), redactor_for(args, result)
         document = redactor.document(whole) if redactor else whole
     except Exception as error:

@@ -13,13 +13,14 @@ from ..core.errors import InputError
 from ..core.units import names_ethernet, parse_gbit_s
 from ..store.run import RECORD
 from ..store.run_parts import parts_in
-from .arguments import add_fail_on_argument, add_link_argument, fails, positive_integer
+from .arguments import add_fail_on_argument, add_link_argument, add_prometheus_argument, fails, positive_integer
 from .gate import gate_status
 from .printing.output import add_redact_argument, redactor_for
 from .reading import prepare_for_reading
 
 if TYPE_CHECKING:
     from ..watching.sources import Source
+    from .printing.metrics import MetricsFile
     from .printing.watch import Output
 
 _REFRESH_S = 1.0
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="text",
         help="text is a live view on a terminal, and plain lines otherwise; json is one object a line",
     )
+    add_prometheus_argument(parser)
     add_fail_on_argument(parser)
     add_redact_argument(parser)
 
@@ -47,12 +49,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     prepare_for_reading()
     from ..watching.watcher import Watcher
+    from .printing.metrics import MetricsFile
     from .printing.watch import choose_output
 
     link_gbit_s = None if args.link is None else parse_gbit_s(args.link)
     hints = JobContext(link_gbit_s=link_gbit_s, link_is_ethernet=names_ethernet(args.link or ""), ranks=args.ranks)
     source = _source(args.path, args.log)
     watcher, output = Watcher(source, hints), choose_output(args.format, str(args.path), redactor_for(args))
+    metrics = MetricsFile(args.prometheus, args.path, args.redact)
     with contextlib.closing(output):
         source.refresh()
         while not source.ending:
@@ -61,12 +65,13 @@ def execute(args: argparse.Namespace) -> int:
             if state.news or state.groups or state.host_load:
                 output.learn(state, source.inputs, source.facts() if state.news else None)
             output.show(state, source.context.spelling)
+            metrics.write(state)
             if any(fails(finding, args.fail_on) for group in state.groups for finding in group):
                 return 1
             refresh_s = min(max(_REFRESH_S, (time.process_time() - cpu_s) / _CPU_SHARE), _LONGEST_REFRESH_S)
             time.sleep(max(began + refresh_s - time.monotonic(), 0))
             source.refresh()
-    return _conclude(source, hints, output, args)
+    return _conclude(source, hints, output, metrics, args)
 
 
 def _source(path: Path, log: Path | None) -> Source:
@@ -94,7 +99,7 @@ def _is_there(path: Path) -> bool:
     return path.exists()
 
 
-def _conclude(source: Source, hints: JobContext, output: Output, args: argparse.Namespace) -> int:
+def _conclude(source: Source, hints: JobContext, output: Output, metrics: MetricsFile, args: argparse.Namespace) -> int:
     from ..analysis import study
 
     assert source.ending
@@ -105,6 +110,7 @@ def _conclude(source: Source, hints: JobContext, output: Output, args: argparse.
         link_is_ethernet=hints.link_is_ethernet,
         ranks=hints.ranks,
     )
+    metrics.write_the_end(result.analysis)
     output.learn(result, source.ending)
     output.end(source.ending, result)
     if source.is_lost and args.fail_on is not None:
