@@ -44,6 +44,7 @@ from .recording.history import StepHistory
 from .recording.phases import PhaseRecord
 from .recording.profile import Profile
 from .recording.recording import Activity, Recording, TensorCost
+from .recording.script import Script
 from .recording.step_times import Starts, StepTimes
 from .store.live import Heartbeat
 from .store.run import RunRecord
@@ -85,6 +86,7 @@ class Study:
     record: RunRecord | None
     hosts: list[HostFacts]
     heartbeat: Heartbeat | None = None
+    script: Script | None = None
 
 
 def study(
@@ -154,7 +156,7 @@ def study(
         wall_time=None if steps else _wall_time(diagnosis, inputs, job.starts),
     )
     name = format_names([os.fspath(name) for name in paths] or facts.files)
-    return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.heartbeat)
+    return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.heartbeat, job.script)
 
 
 def _wall_time(diagnosis: Diagnosis, inputs: Inputs, starts: Starts | None) -> WallTime | None:

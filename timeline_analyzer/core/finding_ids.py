@@ -91,7 +91,8 @@ class FindingId(str, Enum):
     CPU_STARVED = "cpu-starved"
     UNLIKE_THE_RUN = "unlike-the-run"
 
-    # Only from `doctor` and `scale`
+    # Only from `doctor`, `scale` and `tune`
+    THREAD_COUNT = "thread-count"
     SLOW_HOST = "slow-host"
     SLOW_LINK = "slow-link"
     LINK_BELOW_RATE = "link-below-rate"

@@ -18,6 +18,7 @@ from ..logs.facts import LogFacts
 from ..recording.history import StepHistory
 from ..recording.phases import PhaseRecord
 from ..recording.recording import Recording
+from ..recording.script import Script
 from ..recording.step_times import Starts, StepTimes
 from ..recording.summary import read_summary, with_summary
 from ..store.run import RunRecord
@@ -36,6 +37,7 @@ class RecordedJob:
     step_times: StepTimes | None
     phases: PhaseRecord | None
     starts: Starts | None
+    script: Script | None
     samples: Samples
     context: JobContext  # with the ranks and hosts that the files show
     notes: list[Finding]  # on what could not be read
@@ -82,7 +84,8 @@ def read_job(
     if recording and not recording.is_window:
         history = _history_of(recording, inputs, samples, notes)
         recording.job_bytes = float(history.steps.bytes.sum())
-    return RecordedJob(recording, history, step_times, phases, starts_of(attempt), samples, context, notes)
+    script = next((log.script for log in attempt.logs.values() if log.script), None)
+    return RecordedJob(recording, history, step_times, phases, starts_of(attempt), script, samples, context, notes)
 
 
 def files_of_steps(inputs: Inputs, steps: tuple[int, int | None]) -> list[PathLike]:

@@ -45,6 +45,7 @@ class RecordOptions:
     step_count: bool = False  # PyTorch's step times, also without a timeline
     window: tuple[int, int] | None = USUAL_WINDOW
     profile_bytes: int = USUAL_BUDGET_BYTES  # the most memory that the profiler may add to a rank
+    notes_the_script: bool = False  # what `tune` must know of a PyTorch script
     name_late_ranks: bool = False
     survey: bool = True  # the hosts' facts and counters, and their samples
     is_live: bool = False  # the run folder follows the job while it runs
@@ -241,9 +242,15 @@ def _recorder_order(parent: str, record_options: RecordOptions, launch: Launch |
     if not (counts_steps or answers) or os.pathsep in parent:  # PYTHONPATH would split such a name
         return None
     window = record_options.window if record_options.timeline else None
-    may_profile = record_options.timeline and record_options.is_live
-    folder = os.path.join(parent, FOLDER)
-    return RecorderOrder(folder, window, record_options.profile_bytes, counts_steps, answers, may_profile)
+    return RecorderOrder(
+        folder=os.path.join(parent, FOLDER),
+        window=window,
+        budget_bytes=record_options.profile_bytes,
+        counts_steps=counts_steps,
+        answers=answers,
+        may_profile=record_options.timeline and record_options.is_live,
+        notes_the_script=record_options.notes_the_script,
+    )
 
 
 def _writing_into(

@@ -62,6 +62,7 @@ class RecorderOrder:
     counts_steps: bool = True  # False for a job that is known not to use PyTorch's own communication
     answers: bool = False  # the ranks answer the wrapper's questions
     may_profile: bool = False  # they also profile other steps when they are asked to
+    notes_the_script: bool = False  # for `tune`: its loaders, their first batches, DDP, and their lines
 
     @property
     def subfolders(self) -> list[str]:
@@ -77,6 +78,7 @@ class RecorderOrder:
         first, stop = self.window or (None, None)
         order = {"first": first, "stop": stop, "patience_s": _PATIENCE_S, "budget_bytes": self.budget_bytes}
         order["may_profile"] = self.may_profile or self.window is not None
+        order["notes_the_script"] = self.notes_the_script
         modules = {path.name: path.read_text() for path in sorted(_PAYLOAD.glob("*.py"))}
         entry = modules.pop("sitecustomize.py")
         return {

@@ -13,7 +13,7 @@ from typing import Any
 from . import rows
 from .clocks import CpuClock, GpuClock
 from .phases import Phases
-from .places import calling_libraries, users_line
+from .places import calling_libraries, users_frames
 from .step_log import StepLog
 from .wrapping import never_compile, wrapped
 
@@ -152,7 +152,7 @@ class Hooks:
             self._log.write("libraries", names=sorted(self._libraries))
 
     def _note_place(self, of: str) -> None:
-        place = users_line() if len(self._places) < _MOST_PLACES else None
+        place = next(iter(users_frames()), None) if len(self._places) < _MOST_PLACES else None
         if self._log and place and (of, place) not in self._places:
             self._places.add((of, place))
             self._log.write("place", of=of, file=place[0], line=place[1])

@@ -27,10 +27,11 @@ def _is_the_users(file: str) -> bool:
     return not file.startswith(_OF_LIBRARIES) and not any(folder in file for folder in _PACKAGE_FOLDERS)
 
 
-def users_line() -> tuple[str, int] | None:
-    """The file and the line of the innermost call that lies in no installed package."""
-    frame = next((frame for frame in _callers() if _is_the_users(frame.f_code.co_filename)), None)
-    return frame and (frame.f_code.co_filename, frame.f_lineno)
+def users_frames() -> list[tuple[str, int]]:
+    """The file and the line of each running call that lies in no installed package. The innermost comes first."""
+    return [
+        (frame.f_code.co_filename, frame.f_lineno) for frame in _callers() if _is_the_users(frame.f_code.co_filename)
+    ]
 
 
 def calling_libraries() -> set[str]:

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .asks import Asks
 from .gpu import Gpu, gpu_of
@@ -22,6 +22,10 @@ from .step_log import StepLog
 from .transfers import follow_transfers
 from .wrapping import is_compiling_of
 
+if TYPE_CHECKING:
+    from .cures import Cures
+
+_CURE_PREFIX = "HVD_TIMELINE_SCRIPT_"
 # Another optimizer is followed once it has made this many updates, and the first one none.
 _UPDATES_WITHOUT_THE_FIRST = 20
 
@@ -34,6 +38,11 @@ class Recorder:
         self._profiling = Profiling(torch, order, Asks(folder), self._unless_busy) if order["may_profile"] else None
         self._captured = CapturedUpdates(lambda optimizer: self._safely(self._count, optimizer, True))
         self._gpu, self._hooks = Gpu(torch), Hooks(torch)
+        self._cures: Cures | None = None
+        if order.get("notes_the_script") or any(name.startswith(_CURE_PREFIX) for name in os.environ):
+            from .cures import Cures
+
+            self._cures = Cures(torch, is_checking=bool(order.get("notes_the_script")))
         self._log: StepLog | None = None
         self._is_off = False
         self._busy_threads: set[int] = set()
@@ -58,6 +67,8 @@ class Recorder:
         self._captured.install(torch.cuda.CUDAGraph)
         self._count_skipped_updates(is_compiling)
         self._hooks.install()
+        if self._cures:
+            self._cures.install()
         atexit.register(self._end_threads)  # this runs second, and also after the recorder has turned itself off
         atexit.register(self._safely, self._finish)
         os.register_at_fork(after_in_child=self._leave_the_child_alone)
@@ -91,7 +102,6 @@ class Recorder:
             self._safely(action)
 
     def _count(self, optimizer: Any, is_replayed: bool = False) -> None:
-        ended = time.perf_counter()
         self._updates += 1
         if self._gpu.is_capturing():
             self._captured.note(optimizer)
@@ -101,8 +111,10 @@ class Recorder:
             self._hooks.after_update(None, state)
             return
         self._steps += 1
+        if self._cures:
+            self._cures.before_the_steps_end(self._steps)
         if self._log:
-            seconds = ended - self._step_began
+            seconds = time.perf_counter() - self._step_began
             self._hooks.after_update(self._steps, state)
             self._log.step(self._steps, seconds, state, has_phases=self._hooks.is_on)
         elif "horovod.torch" in sys.modules and not self._torch.distributed.is_initialized():
@@ -111,6 +123,8 @@ class Recorder:
         else:
             seconds, self._log = 0.0, StepLog(self._torch, os.path.join(self._folder, "out"))
             self._hooks.begin(self._log, gpu_of(optimizer))
+        if self._cures:
+            self._cures.after_step(self._log, self._steps)
         if self._profiling:
             self._profiling.after_step(self._log, self._steps, seconds, optimizer)
             if self._profiling.step_state != "plain":
@@ -188,6 +202,8 @@ class Recorder:
         if self._profiling:
             self._profiling.end_now()
         self._hooks.finish()
+        if self._log and self._cures:
+            self._cures.report(self._log)
         if self._log:
             self._log.flush(self._steps)
             self._log.close()

@@ -20,6 +20,7 @@ from ...core.stacks import Frame
 from ...core.units import format_ranks
 from ...recording.history import StepHistory, counted_steps
 from ...recording.phases import WORK
+from ...recording.script import Script
 from ...recording.step_times import Starts, StepTimes
 from ...recording.steps import Steps
 from ...streams import Source
@@ -90,7 +91,11 @@ class _Group(msgspec.Struct, tag="group", tag_field="is"):
     name: str
 
 
-_Entry = _Header | _Steps | _Pause | _Problem | _Libraries | _Place | _Group
+class _Script(msgspec.Struct, tag="script", tag_field="is"):
+    script: Script
+
+
+_Entry = _Header | _Steps | _Pause | _Problem | _Libraries | _Place | _Group | _Script
 _decode = msgspec.json.Decoder(_Entry).decode
 
 
@@ -107,6 +112,7 @@ class RankLog:
     libraries: list[str] = field(default_factory=list)
     places: dict[int, Frame] = field(default_factory=dict)  # the first for each phase
     groups: list[str] = field(default_factory=list)
+    script: Script | None = None
     ended: float | None = None  # the time of day of its last step's end
 
     @property
@@ -328,4 +334,6 @@ def _with_entry(log: RankLog | None, entry: _Entry, path: Path) -> RankLog | Non
             log.places.setdefault(WORK.index(of), Frame(file, line, ""))
         case _Group(name) if log:
             log.groups.append(name)
+        case _Script(script) if log:
+            log.script = script
     return log
