@@ -12,6 +12,7 @@ from .printing.output import say
 from .printing.progress import trial_progress
 
 if TYPE_CHECKING:
+    from ..experiments.team import Alone
     from ..experiments.trials import TrialRunner
     from ..launchers.launch import Launch
     from ..store.sweep_record import SweepRecord
@@ -36,14 +37,16 @@ def add_series_arguments(parser: argparse.ArgumentParser, repeats: int) -> None:
     parser.add_argument("--dry-run", action="store_true", help="check and list what would run")
 
 
-def checked_launch(command: Sequence[str], who: str) -> Launch:
+def checked_launch(command: Sequence[str], who: str, may_be_one_of_many: bool = False) -> Launch:
+    """With `may_be_one_of_many`, the user may start the command on each of a known number of hosts."""
     from ..jobs.planning.preflight import require_program, setting_warnings
     from ..launchers.detect import parse_launch
     from ..launchers.script import require_all_ranks
 
     launch = parse_launch(command)
     require_program(launch)
-    require_all_ranks(launch, who)
+    if not (may_be_one_of_many and launch.host_count):
+        require_all_ranks(launch, who)
     for warning in dict.fromkeys(setting_warnings(launch)):
         say(f"warning: {warning}")
     return launch
@@ -62,6 +65,7 @@ def run_series(
     record: SweepRecord,
     work: Callable[[TrialRunner], None],
     secrets: SweptSecrets | None = None,
+    team: Alone | None = None,
 ) -> int:
     """The exit code: 0, 1 if the baseline failed, or 128 plus a signal."""
     from ..core.errors import InputError
@@ -76,7 +80,7 @@ def run_series(
     try:
         with trial_progress() as on_start:
             limits = Limits(timeout_s=args.timeout, budget_s=args.budget)
-            runner = TrialRunner(SweepFolder(args.out), record, launch, limits, Listener(on_start, say))
+            runner = TrialRunner(SweepFolder(args.out), record, launch, limits, Listener(on_start, say), team=team)
             if secrets:
                 runner.secrets = secrets
             work(runner)

@@ -11,7 +11,9 @@ from ..core.context import JobContext
 from ..core.errors import InputError
 from ..core.finding_ids import FindingId
 from ..core.findings import SEVERITIES, Finding
-from ..core.transport import Transport
+from ..core.frameworks import HOROVOD, PYTORCH
+from ..core.settings import Settings
+from ..core.transport import Carrier, Transport
 from ..core.units import format_names
 from ..diagnosis.causes.fallback import FINDING_OF_CAUSE
 from ..diagnosis.checks.hosts import host_faults
@@ -28,18 +30,18 @@ from ..diagnosis.transport.verdict import judge_transport
 from ..diagnosis.wording import word
 from ..hosts.facts import HostFacts, read_host, with_host_facts
 from ..hosts.probe_output import ProbeOutput
-from ..jobs.planning.plan import RecordOptions, plan_run
-from ..jobs.process.runner import run_job
-from ..jobs.remote.survey import links_program, survey_this_host
+from ..jobs.planning.plan import RecordOptions
+from ..jobs.remote.survey import is_probed_with_gloo, survey_this_host
 from ..launchers.launch import Launch
 from ..launchers.mpi.openmpi import major_version_of
 from ..logs.blocks import line_blocks
 from ..logs.prefixes import Splitter
 from ..logs.reader import read_logs
-from ..options.recording import PROOF_OF_MPI
 from ..store.run import LOG
+from ..store.run_parts import parts_in
 from ..streams import Source
 from .results.measuring import log_tail
+from .team import Alone, Job
 from .trials import Interrupted
 
 # Importing Horovod's framework, which takes minutes on a busy host, then a few seconds for each round of pairs.
@@ -70,22 +72,24 @@ def usual_timeout_s(launch: Launch) -> float:
 
 def check_hosts(launch: Launch, timeout_s: float) -> Checkup:
     """A program in the command is not run, but its Python is used, as that is where Horovod is."""
-    # The probe's own command hides the container, so that gets its variables first.
-    inside = launch.with_settings(PROOF_OF_MPI) if launch.container() else launch
-    probe = inside.with_program(links_program(inside))
     with tempfile.TemporaryDirectory(prefix="hvd-timeline-doctor-") as name:
-        folder = Path(name)
-        plan, _ = plan_run(probe, folder, RecordOptions(timeline=False, survey=False))
-        ended = run_job(replace(plan, timeout_s=timeout_s, attached=False))
-        if ended.signal:
-            raise Interrupted(128 + ended.signal)
-        record = ended.record
-        output, splitter = ProbeOutput(), Splitter(LOG)
-        for block in line_blocks(Source(folder / LOG)):
-            for line in splitter.lines_of_block(block, first_number=1):
-                output.take(line.text)
-        facts = read_logs([folder / LOG])
-        last_words = [line for line in log_tail(folder) if "hvd-timeline-probe" not in line][-8:]
+        return check_hosts_of(Alone(launch), Settings(), Path(name), timeout_s)
+
+
+def check_hosts_of(team: Alone, settings: Settings, folder: Path, timeout_s: float) -> Checkup:
+    """The probe runs with these further settings, and its output goes to that new folder."""
+    launch = team.launch.with_settings(settings) if settings else team.launch
+    options = RecordOptions(timeline=False, survey=False)
+    ended = team.run(Job(launch, settings, folder, options, timeout_s, is_probe=True))
+    if ended.signal:
+        raise Interrupted(128 + ended.signal)
+    record, output, splitter = ended.record, ProbeOutput(), Splitter(LOG)
+    logs = [part / LOG for part in parts_in(folder) or [folder]]
+    for block in (block for log in logs for block in line_blocks(Source(log))):
+        for line in splitter.lines_of_block(block, first_number=1):
+            output.take(line.text)
+    facts = read_logs(logs)
+    last_words = [line for line in log_tail(folder) if "hvd-timeline-probe" not in line][-8:]
     if not output.hosts:
         raise InputError("\n".join([f"the probe did not start ({record.outcome.reason}):", *last_words]))
 
@@ -93,7 +97,9 @@ def check_hosts(launch: Launch, timeout_s: float) -> Checkup:
     links = [Link(raw["from"], raw["to"], raw["gbit_s"], raw["latency_us"], raw["interfaces"]) for raw in output.links]
     links.sort(key=lambda link: (link.source, link.target))
     rates = sorted(map(_interface_rate, output.interfaces), key=lambda rate: (rate.name, rate.source))
+    carrier: Carrier = "gloo" if is_probed_with_gloo(launch) else "mpi"
     context = JobContext(
+        framework=PYTORCH if carrier == "gloo" else HOROVOD,
         launcher=launch.NAME,
         open_mpi=major_version_of(launch.version),
         settings=facts.settings | record.settings,
@@ -101,9 +107,10 @@ def check_hosts(launch: Launch, timeout_s: float) -> Checkup:
     )
     context = with_host_facts(context, hosts)
     least_bytes = min((raw["bytes"] for raw in output.links), default=None)
-    transport = judge_transport(facts, context, "mpi", judge_counters(hosts, least_bytes, len(hosts)))
+    transport = judge_transport(facts, context, carrier, judge_counters(hosts, least_bytes, len(hosts)))
     evidence = Evidence(facts, context, transport, hosts)
-    about_mpi = [fault for fault in tcp_fallback.detect(evidence) if fault.id is FindingId.TCP_FALLBACK]
+    fallbacks = tcp_fallback.detect(evidence) if carrier == "mpi" else []
+    about_mpi = [fault for fault in fallbacks if fault.id is FindingId.TCP_FALLBACK]
     faults = [
         *no_transport.detect(evidence),
         *(_about_mpi_only(fault, hosts) for fault in about_mpi),

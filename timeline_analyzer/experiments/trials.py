@@ -16,9 +16,8 @@ from ..analysis import Study, study
 from ..comparison.racing import BASELINE
 from ..core.errors import InputError
 from ..core.settings import Settings
-from ..jobs.planning.plan import RecordOptions, plan_run
+from ..jobs.planning.plan import RecordOptions
 from ..jobs.planning.stand_ins import launch_folders
-from ..jobs.process.runner import run_job
 from ..jobs.remote.leftovers import end_leftovers
 from ..jobs.remote.ownership import scratch_folder, was_made_for
 from ..launchers.hosts import Host
@@ -26,8 +25,10 @@ from ..launchers.launch import Launch, as_environment
 from ..launchers.program import with_arguments
 from ..launchers.pytorch.nested import resized
 from ..launchers.script import Script
+from ..options.script_options import script_options, without_script_options
 from ..options.secrets import is_same_but_for_secrets
 from ..store import run as run_folder
+from ..store.run_parts import parts_in, read_whole_run
 from ..store.sweep import DIAGNOSED, TRIAL_FORMAT, SweepFolder
 from ..store.sweep_record import Configuration, SweepRecord, Trial
 from ..store.sweep_secrets import SweptSecrets
@@ -36,6 +37,7 @@ from .configurations.safety import Guard, is_withdrawn
 from .outside_ends import OutsideEnd, outside_end
 from .results.measuring import available_measure, failure_of, fell_back, figure_of
 from .results.of_a_sweep import study_if_whole
+from .team import Alone, Job
 
 # What starts now, the runs done, the most there can be, and the most seconds left.
 OnStart = Callable[[str, int, int, float | None], None]
@@ -73,7 +75,12 @@ def launch_of(launch: Launch, configuration: Configuration) -> Launch:
 
 
 def with_command(launch: Launch, configuration: Configuration) -> Configuration:
-    return replace(configuration, command=str(launch_of(launch, configuration).pasteable.without_secrets()))
+    def command_of(settings: Settings) -> str:
+        return str(launch_of(launch, replace(configuration, settings=settings)).pasteable.without_secrets())
+
+    settings = configuration.settings
+    edited_command = command_of(without_script_options(settings)) if script_options(settings) else ""
+    return replace(configuration, command=command_of(settings), edited_command=edited_command)
 
 
 @dataclass
@@ -86,6 +93,11 @@ class TrialRunner:
     done: dict[tuple[int, int], tuple[Trial, Path]] = field(default_factory=dict)
     own: Settings | None = None  # all that the user and the site have set, once the baseline has shown it
     secrets: SweptSecrets = field(default_factory=SweptSecrets)
+    team: Alone | None = None  # of a tuning with one command on each host
+
+    @property
+    def hosts(self) -> Alone:
+        return self.team or Alone(self.launch)
 
     @property
     def guard(self) -> Guard:
@@ -106,11 +118,12 @@ class TrialRunner:
         self.update(state="unfinished")
         self.done = {key: done for key, done in self.folder.trials().items() if _still_counts(*done)}
         for index, number, path in self.folder.unjudged_runs():
-            for left in [path, *launch_folders(path)]:
+            for left in [*(parts_in(path) or [path]), *launch_folders(path)]:
                 self._end_what_is_left(left, is_alone)
             run = _readable_run(path)
             is_wanted = (index, number) not in self.done and index < len(self.record.configurations)
-            if is_wanted and run and run.outcome.succeeded and not _lacked_room(run):
+            lacks_parts = run is not None and 0 < len(parts_in(path)) < (run.host_count or 0)
+            if is_wanted and run and run.outcome.succeeded and not lacks_parts and not _lacked_room(run):
                 with suppress(InputError):  # it is run again
                     self._file(index, number, path, run.outcome.seconds or 0)
         if self.done:
@@ -174,15 +187,19 @@ class TrialRunner:
         self.listener.on_start(what, len(self.done), len(self.done) + runs_left, left_s)
 
         started = time.monotonic()
-        path = run_folder.claim_folder(self.folder.new_run_folder(index, number))
+        path = self.folder.new_run_folder(index, number)
+        # The recorder applies a script's options, so then all runs need it.
+        sets_the_script = any(script_options(entry.settings) for entry in self.record.configurations)
+        is_counted = self.record.measure in (None, "step-rate") or isinstance(self.launch, Script) or sets_the_script
         record_options = RecordOptions(
             timeline=number == DIAGNOSED or self.record.measure == "step-time",
-            step_count=self.record.measure in (None, "step-rate") or isinstance(self.launch, Script),
+            step_count=is_counted,
+            notes_the_script=number == DIAGNOSED and self.record.kind == "tune",
             survey=number == DIAGNOSED,
         )
-        plan, _ = plan_run(launch_of(self.launch, self.secrets.put_back(configuration)), path, record_options)
+        launch = launch_of(self.launch, self.secrets.put_back(configuration))
         timeout_s = min(filter(None, (self.limits.timeout_s, budget_left_s)), default=None)
-        ended = run_job(replace(plan, timeout_s=timeout_s, attached=False))
+        ended = self.hosts.run(Job(launch, configuration.settings, path, record_options, timeout_s))
         outcome = ended.record.outcome
         if ended.signal or outcome.status in ("interrupted", "wrapper-killed"):
             raise Interrupted(128 + ended.signal if ended.signal else outcome.exit_code or 1)
@@ -192,7 +209,7 @@ class TrialRunner:
             raise OutOfBudget  # no fault of the configuration's
         trial = self._file(index, number, path, time.monotonic() - started)
         if trial.status != "ok":
-            self.listener.say(f"{what}: {trial.reason} (see {path / run_folder.LOG})")
+            self.listener.say(f"{what}: {trial.reason} (see {path if self.team else path / run_folder.LOG})")
         return trial
 
     def why_cannot_be_set(self, configuration: Configuration) -> str | None:
@@ -263,7 +280,7 @@ class TrialRunner:
 
 def _readable_run(path: Path) -> run_folder.RunRecord | None:
     try:
-        return run_folder.read_run(path)
+        return read_whole_run(path)
     except InputError:
         return None
 

@@ -143,7 +143,7 @@ def measure_interfaces(comm: Any, names: list[str], buffer: memoryview) -> None:
                         answer_tcp(listener, here, buffer)
 
 
-def measure_links(mpi: Any, comm: Any) -> None:
+def measure_links(comm: Any, status: Any) -> None:
     names, me = comm.allgather(host_name()), comm.Get_rank()
     buffer = memoryview(bytearray(_MOST_BYTES))
     emit(counters_report("/"))
@@ -153,7 +153,7 @@ def measure_links(mpi: Any, comm: Any) -> None:
             if me == sender:
                 emit({"kind": "link", "from": names[me], "to": names[receiver], **measure_mpi(comm, receiver, buffer)})
             elif me == receiver:
-                answer_mpi(comm, sender, buffer, mpi.Status())
+                answer_mpi(comm, sender, buffer, status)
     emit(counters_report("/"))
     measure_interfaces(comm, names, buffer)
 
@@ -174,7 +174,7 @@ def main() -> None:
         return
     leaders = MPI.COMM_WORLD.Split(0 if leads_host else MPI.UNDEFINED)
     if leads_host:
-        measure_links(MPI, leaders)
+        measure_links(leaders, MPI.Status())
     waiting = MPI.COMM_WORLD.Ibarrier()
     while not waiting.Test():  # a blocking wait would spin, and take CPU time from the measurement
         time.sleep(0.02)

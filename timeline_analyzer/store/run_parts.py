@@ -47,13 +47,16 @@ def is_unfinished(part: Path) -> bool:
     return True
 
 
-def claim_part(folder: Path, host_count: int | None) -> Path:
-    """This host's folder inside one that the hosts may share. A job that has ended there is never mixed with ours."""
+def claim_part(folder: Path, host_count: int | None, is_ordered: bool = False) -> Path:
+    """This host's folder inside one that the hosts may share. A job that has ended there is never mixed with ours.
+
+    `is_ordered` says that another host has just made the folder for this job, whose own part may have failed already.
+    """
     entries = list(folder.iterdir()) if folder.is_dir() else []
     has_other_files = any(not entry.name.startswith(_PART.format("")) for entry in entries)
     # A run whose machines went down looks unfinished for ever, but it has all its parts.
     is_earlier_run = bool(entries) and (not unfinished_parts(folder) or 0 < (host_count or 0) <= len(entries))
-    if folder.is_file() or has_other_files or is_earlier_run:
+    if folder.is_file() or has_other_files or (is_earlier_run and not is_ordered):
         raise InputError(
             f"{folder} holds an earlier run, or other files: give --out a new folder, the same on each host"
         )
@@ -82,3 +85,9 @@ def joined_record(records: Sequence[RunRecord], names: Sequence[str]) -> RunReco
     ]
     silent_s = max(filter(None, (record.silent_s for record in records)), default=None)  # only rank 0's host knows it
     return replace(records[0], outcome=failed.outcome, notes=shared + own, silent_s=silent_s)
+
+
+def read_whole_run(folder: Path) -> RunRecord:
+    """Of a run folder, or of the folder that holds a run's parts."""
+    parts = parts_in(folder)
+    return joined_record(list(map(read_run, parts)), [part.name for part in parts]) if parts else read_run(folder)

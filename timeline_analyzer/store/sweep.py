@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import fcntl
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from ..options.catalogue import about_communication
 from .files import DamagedRecord, is_temporary_of, read_record, write_record
 from .sweep_record import SweepRecord, Trial
 from .sweep_secrets import SweptSecrets
+from .team import TEAM
 
 # Format 2 adds searches, tunings and the program's own flags.
 FORMAT, TRIAL_FORMAT = 2, 1
@@ -85,8 +87,7 @@ class SweepFolder:
     @contextmanager
     def claimed(self) -> Iterator[bool]:
         """Keeps a second sweep out; the kernel lets go even after kill -9. False where the file system cannot lock."""
-        if self._holds_other_files():
-            raise InputError(f"{self.path} holds other files: give --out a new folder")
+        self.require_no_other_files()
         self.path.mkdir(parents=True, exist_ok=True)
         with open(self.path / _LOCK, "a", opener=_open_no_link) as lock:
             locked = True
@@ -104,12 +105,20 @@ class SweepFolder:
                         (self.path / name).unlink(missing_ok=True)
             yield locked
 
+    def require_no_other_files(self) -> None:
+        if self._holds_other_files():
+            raise InputError(f"{self.path} holds other files: give --out a new folder")
+
+    def new_links_folder(self) -> Path:
+        """For the output of a tuning's measurement of the links."""
+        return next(path for number in itertools.count(1) if not (path := self.path / f"links-{number}").exists())
+
     def _holds_other_files(self) -> bool:
         """One listing decides, since another sweep may be writing its first record right now."""
         if not self.path.is_dir():
             return self.path.exists()
         names = os.listdir(self.path)
-        return RECORD not in names and not all(name == _LOCK or is_temporary_of(name, RECORD) for name in names)
+        return RECORD not in names and not all(name in (_LOCK, TEAM) or is_temporary_of(name, RECORD) for name in names)
 
 
 def _without_swept_secrets(record: SweepRecord) -> SweepRecord:

@@ -20,6 +20,7 @@ class Configuration:
     settings: Settings = field(default_factory=Settings)
     hosts: dict[str, int] = field(default_factory=dict)  # of a ladder's rung: ranks by host
     command: str = ""  # ready to paste
+    edited_command: str = ""  # the same for a script that has been given the script's options itself, if there are any
     args: dict[str, str] = field(default_factory=dict)  # the program's own flags
     unbinds: bool = False  # the ranks may use all cores
     point: list[int] = field(default_factory=list)  # in a search: its choice on each axis

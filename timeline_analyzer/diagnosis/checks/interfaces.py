@@ -34,14 +34,15 @@ def interface_findings(rates: Sequence[InterfaceRate], links: Sequence[Link], ev
         return
     (slow_gbit_s, slow), (fast_gbit_s, fast) = used[0], measured[-1]
     facts, context = evidence.facts, evidence.context
-    settings = interface_settings(fast, "mpi", facts, context)
+    is_gloo = evidence.transport.carrier == "gloo"
+    settings = interface_settings(fast, "gloo" if is_gloo else "mpi", facts, context)
     if any(host.cards_of("gpu") or "nccl" in (host.horovod_built or []) for host in evidence.hosts):
         settings |= interface_settings(fast, "nccl", facts, context)
     slow_rate, fast_rate = format_gbit_s(slow_gbit_s), format_gbit_s(fast_gbit_s)
     yield Finding(
         id=FindingId.FASTER_INTERFACE,
         severity="warning",
-        summary=f"MPI uses {slow}, but the hosts also share {fast}, which is faster.",
+        summary=f"{'The job' if is_gloo else 'MPI'} uses {slow}, but the hosts also share {fast}, which is faster.",
         evidence=[f"plain TCP reaches {slow_rate} on {slow}, and {fast_rate} on {fast}"],
         advice=interface_advice(fast, settings, context),
         settings=settings,

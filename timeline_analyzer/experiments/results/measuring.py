@@ -18,6 +18,7 @@ from ...logs.blocks import line_blocks
 from ...logs.parsers.throughput.training import PER_RANK
 from ...options.intent import asks_for_tcp, rdma_requests
 from ...store.run import LOG
+from ...store.run_parts import parts_in
 from ...store.sweep_record import Measure
 from ...streams import Source, plain_or_compressed, text_of
 
@@ -82,7 +83,7 @@ def failure_of(result: Study) -> tuple[Literal["ok", "failed", "timeout"], str |
 
 def log_tail(folder: Path, count: int = 40) -> list[str]:
     tail = b""
-    if log := plain_or_compressed(folder / LOG):
+    if log := plain_or_compressed(next(iter(parts_in(folder)), folder) / LOG):
         with suppress(InputError):
             for block in line_blocks(Source(log)):
                 tail = (tail + block)[-_TAIL_BYTES:]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import shutil
 import sys
 import zlib
 from pathlib import Path
@@ -11,6 +12,9 @@ from pathlib import Path
 from ...hosts.probe_output import ProbeOutput
 from ...launchers.launch import Command, Launch
 from ...launchers.prefixes import prefix_length
+from ...launchers.pytorch.nested import inner_launch, with_own_program
+from ...launchers.pytorch.torchrun import Torchrun
+from ...options.recording import PROOF_OF_MPI
 from .helpers import Remote, run_helper, shell_script
 
 _PROBE = Path(__file__).parents[2] / "payloads" / "probe.py"
@@ -33,9 +37,26 @@ def probe_program(*arguments: str, python: str = sys.executable) -> list[str]:
     return shell_script(_WITH_A_PYTHON, python, "-c", _PROBE.read_text(), *arguments)
 
 
-def links_program(launch: Launch) -> list[str]:
-    """It runs where the job's program would: in its container, if it has one."""
-    return _in_the_container(launch, _packed_program(_python_of(launch), ["probe", "links"]))
+def with_link_probe(launch: Launch) -> Launch:
+    """It runs where the job's program would: in its container, if it has one. Under torchrun, it measures with Gloo."""
+    torchrun = launch if isinstance(launch, Torchrun) else inner_launch(launch)
+    if isinstance(torchrun, Torchrun):
+        program = _packed_program(_python_beside(torchrun.executable), ["probe", "links", "gloo_links"])
+        probe = torchrun.with_one_process(program)
+        return probe if torchrun is launch else with_own_program(launch, probe.command.argv)
+    # The probe's own command hides the container, so that gets its variables first.
+    inside = launch.with_settings(PROOF_OF_MPI) if launch.container() else launch
+    return inside.with_program(_in_the_container(inside, _packed_program(_python_of(inside), ["probe", "links"])))
+
+
+def is_probed_with_gloo(launch: Launch) -> bool:
+    return isinstance(launch, Torchrun) or isinstance(inner_launch(launch), Torchrun)
+
+
+def _python_beside(torchrun: str) -> str:
+    """The command may be `python -m torch.distributed.run`."""
+    is_python = Path(torchrun).name.startswith("python")
+    return torchrun if is_python else str(Path(shutil.which(torchrun) or torchrun).with_name("python"))
 
 
 def sampler_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:

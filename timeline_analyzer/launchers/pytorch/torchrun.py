@@ -42,6 +42,17 @@ class Torchrun(TorchLaunch):
     def ranks(self) -> int | None:
         return (self.ranks_per_host or 0) * (1 if self.host_count is None else self.host_count) or None
 
+    @property
+    def node_rank(self) -> int | None:
+        return whole_number(self.value("node-rank") or self.shell.get("PET_NODE_RANK"))
+
+    def with_one_process(self, program: Sequence[str]) -> Torchrun:
+        """On each host, it starts this program once, in place of the script's ranks."""
+        dropped = ("nproc-per-node", "m", "module", "no-python", "run-path", "redirects", "r", "tee", "t", "use-env")
+        added = [option("--nproc_per_node", "1"), option("--no_python")]
+        added += [option("--use_env")] if "torch.distributed.launch" in "".join(self.entry) else []
+        return self._edit(lambda o: o.name in dropped, added).with_program(program)
+
     def on_hosts(self, hosts: Sequence[Host]) -> Torchrun:
         """This host's command. One host alone needs no rendezvous with the host that the command names."""
         added = [option("--nnodes", str(len(hosts))), option("--nproc_per_node", str(hosts[0].slots or 1))]
