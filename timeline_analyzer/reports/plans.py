@@ -42,7 +42,8 @@ def tuning_plan(record: SweepRecord) -> Document:
     ]
     steps = [
         "Diagnose one run of the command as given, and measure the links if they may matter.",
-        "Try each cure that the findings offer, in one run: the transport, the interface, the binding, the cycle.",
+        "Try each cure that the findings offer, in one run: the transport, the interface, the binding, the cycle. "
+        "In a PyTorch script: the loader, the buckets, garbage collection, the threads.",
         "Search the settings that can act on what carries the gradients, unless no option can help.",
         _confirmation(plan),
     ]

@@ -19,8 +19,10 @@ from ..experiments.configurations.safety import is_withheld
 from ..experiments.results.confirming import unconfirmed_leader
 from ..experiments.results.of_a_sweep import Results
 from ..experiments.tuning.cures import BOUND, incurable
+from ..experiments.tuning.script_changes import ScriptChange, script_changes
 from ..forecasts.answers import Answer, forecast
 from ..forecasts.question import Question
+from ..options.script_options import short_name
 from ..store.sweep_record import Configuration, SweepRecord, TriedCure, Tuning
 from .analysis.findings import group_callout
 from .analysis.report import describe_transport, verdict
@@ -59,15 +61,42 @@ def _suggestions(results: Results) -> list[Answer]:
     return [answer for answer in answers if answer.throughput_ratio >= 1 + NOTE_SHARE]
 
 
+def _edits(results: Results) -> list[ScriptChange]:
+    record, baseline = _parts(results)[0], results.baseline
+    pick = record.configurations[(record.search and record.search.pick) or 0]
+    recorder = baseline.analysis.recorder if baseline else None
+    return script_changes(pick.settings, baseline.script if baseline else None, recorder.libraries if recorder else [])
+
+
+def _command(results: Results, row: Row) -> str:
+    """For the edited script, which needs none of the recorder's variables."""
+    record = _parts(results)[0]
+    pick = record.configurations[(record.search and record.search.pick) or 0]
+    return pick.edited_command or row.entry.command or ""
+
+
+def _what_to_paste(results: Results, row: Row) -> Iterator[Block]:
+    edits, command = _edits(results), _command(results, row)
+    if not edits or command != results.ranking.baseline.entry.command:
+        yield from (Heading("The command"), Code(command))
+    if edits:
+        yield Heading("The lines to change")
+    for edit in edits:
+        place = f"{edit.file}:{edit.line}" if edit.file else "Your script"
+        yield Paragraph(f"{place}: " + (f"in {edit.call}(...), set" if edit.call else "before this line, add"))
+        yield Code(edit.code)
+
+
 def _tuning_json(results: Results) -> dict[str, Any]:
     (record, tuning), ranking = _parts(results), results.ranking
     faults, pick = _faults(results), record.search and record.search.pick
     is_improved = ranking.recommended is not None and not ranking.recommended.baseline
+    cured = {cure.fault.id for cure in tuning.cures if cure.is_kept}
     studies = {"transport_before": results.baseline, "transport_after": results.challenger}
     return ranking_json(results) | {
         "tuning": {
             "faults": list(map(asdict, faults)),
-            "incurable": [finding.id for finding in incurable(faults)],
+            "incurable": [finding.id for finding in incurable(faults) if finding.id not in cured],
             "cures": [
                 {"fault": cure.fault.id, "name": cure.name, "kept": cure.is_kept, "fault_is_gone": cure.is_gone}
                 | {"change": cure.change, "reason": cure.reason}
@@ -75,7 +104,8 @@ def _tuning_json(results: Results) -> dict[str, Any]:
             ],
             "why_no_search": tuning.why_no_search,
             "pick": record.configurations[pick].name if pick else None,
-            "command": ranking.recommended.entry.command if ranking.recommended and is_improved else None,
+            "command": _command(results, ranking.recommended) if ranking.recommended and is_improved else None,
+            "script_changes": list(map(asdict, _edits(results))) if is_improved else [],
             "suggestions": list(map(asdict, _suggestions(results))),
             **{name: study and asdict(study.analysis.transport) for name, study in studies.items()},
         }
@@ -110,7 +140,8 @@ def _tuning_document(results: Results) -> Document:
 def _cures_table(tuning: Tuning) -> Iterator[Block]:
     def outcome(cure: TriedCure) -> str:
         if cure.change is None:
-            return f"it failed: {cure.reason}"
+            is_dropped = "batches" in (cure.reason or "")
+            return f"{'dropped' if is_dropped else 'it failed'}: {cure.reason}"
         if cure.fault.id == BOUND.id:
             return f"{'kept' if cure.is_kept else 'dropped'}; the recording itself can slow a bound rank"
         return f"{'kept' if cure.is_kept else 'dropped'}; the fault {'is gone' if cure.is_gone else 'may remain'}"
@@ -143,7 +174,7 @@ def _changes(record: SweepRecord, pick: Configuration) -> Iterator[Block]:
             yield Paragraph(f"{cure.name}, for {cure.fault.id}")
     of_the_cures = values_of(record.configurations[record.tuning.cured])
     searched = {name: value for name, value in values_of(pick).items() if of_the_cures.get(name) != value}
-    words = [f"{name}={value}" for name, value in searched.items()]
+    words = [f"{short_name(name)}={value}" for name, value in searched.items()]
     if pick.unbinds and not record.configurations[record.tuning.cured].unbinds:
         words.append("--bind-to none")
     if words:
@@ -195,10 +226,12 @@ def _measured(row: Row, results: Results) -> Iterator[Block]:
     speed, pairs = speed_in_words(row, results), counted(len(row.entry.values), "fresh pair")
     measured = f"In {pairs} of runs, the job was {speed}."
     if row is results.ranking.recommended:
-        yield from (Paragraph(measured, strong=True), Heading("The command"), Code(row.entry.command or ""))
+        yield from (Paragraph(measured, strong=True), *_what_to_paste(results, row))
     elif row is unconfirmed_leader(results):
         yield Paragraph(f"{measured} That is unconfirmed: so few runs cannot tell it from noise.", strong=True)
         yield from unconfirmed_commands(results, row)
+        if _edits(results):
+            yield from _what_to_paste(results, row)
     else:
         yield Paragraph(f"{measured} That shows no gain, so nothing is recommended.", strong=True)
         if row.entry.transport == "rdma" != results.ranking.baseline.entry.transport:

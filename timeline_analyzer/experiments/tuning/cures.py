@@ -12,6 +12,7 @@ from ...core.settings import Settings
 from ...launchers.launch import Launch
 from ...store.sweep_record import Configuration
 from ..configurations.grid import name_by_values
+from .script_cures import script_cures
 
 # Their settings change how the gradients travel. Other findings' settings only record more.
 _CURABLE = (
@@ -41,6 +42,7 @@ _OF_THE_HOSTS = (
 _OF_THE_RANKS = (
     FindingId.NEGOTIATION_DELAY,
     FindingId.UNEVEN_WORK,
+    FindingId.GC_PAUSES,
     FindingId.UNBALANCED_PIPELINE,
     FindingId.PIPELINE_BUBBLE,
     FindingId.TENSOR_ACROSS_HOSTS,
@@ -70,10 +72,11 @@ BOUND = Finding(
 class Cure:
     fault: Finding
     change: Configuration
+    hazard: str | None = None  # why it would change what the job computes
 
 
-def cures_for(study: Study, checkup: Sequence[Finding], launch: Launch) -> Iterator[Cure]:
-    """The gravest fault comes first. A faster interface is no cure for a job on RDMA."""
+def cures_for(study: Study, checkup: Sequence[Finding], launch: Launch, applied: Configuration) -> Iterator[Cure]:
+    """The transport comes first, and then the gravest fault. A faster interface is no cure for a job on RDMA."""
     findings = [*study.analysis.findings, *(checkup if study.analysis.transport.verdict != "rdma" else [])]
     for finding in findings:
         settings = finding.settings if launch.has_mca else Settings(env=finding.settings.env)
@@ -83,6 +86,7 @@ def cures_for(study: Study, checkup: Sequence[Finding], launch: Launch) -> Itera
     bound = next((finding for finding in findings if finding.id == BOUND.id), None)
     if (bound or study.context.rank0_on_one_core) and launch.unbound():
         yield Cure(bound or BOUND, Configuration(name="--bind-to none", unbinds=True))
+    yield from (Cure(*cure) for cure in script_cures(study, applied))
 
 
 def incurable(findings: Sequence[Finding]) -> list[Finding]:
