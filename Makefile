@@ -60,6 +60,7 @@ bench: .venv/dev-installed build/hta/ready
 	$(BIN)/python -m benchmarks.large_mesh
 	tools/setup-stack base
 	$(BIN)/python -m benchmarks.window
+	$(BIN)/python -m benchmarks.light
 	$(BIN)/python benchmarks/hangs.py
 
 build/hta/ready:
