@@ -55,6 +55,8 @@ def read_job(
     attempt = read_step_logs(inputs.step_logs, inputs.traces)
     step_times, other_traces = attempt.step_times, attempt.other_traces
     phases, history = read_light_record(attempt, inputs.phase_rows)
+    if step_times and history and len(history.steps):  # a killed rank's rows can be ahead of its step times
+        step_times = replace(step_times, steps=max(step_times.steps, int(history.steps.number[-1]) + 1))
     inputs.files = one_window([path for path in inputs.files if path not in other_traces], steps)
     if step_times:  # a launcher's count can be one of agents, each of which starts several ranks
         framework = under_libraries(context.framework, step_times.libraries)

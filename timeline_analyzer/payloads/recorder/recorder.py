@@ -205,6 +205,5 @@ class Recorder:
         if self._log and self._cures:
             self._cures.report(self._log)
         if self._log:
-            self._log.flush(self._steps)
-            self._log.close()
+            self._log.close(self._steps)
         self._is_off = True

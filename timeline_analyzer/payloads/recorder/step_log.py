@@ -13,6 +13,9 @@ from typing import Any
 _MOST_LINES, _LINE_S = 10_000, 2
 # Beside rows of phases, which hold the latest steps, a line may stand for this share of the job's age.
 _AGE_SHARE = 1 / 500
+# Those rows are written at once. So after the first steps, the lines are written together, which is cheaper.
+_PROMPT_STEPS, _WRITING_S = 100, 0.8
+_STEPS_LINE = '{"is": "steps", "last": %d, "count": %d, "seconds": %.7f, "state": "%s", "time": %.6f}\n'
 
 
 class StepLog:
@@ -30,36 +33,43 @@ class StepLog:
         self.stem = os.path.join(folder, name)
         self._file = open(self.stem + ".steps", "ab", buffering=0)  # noqa: SIM115
         self._count, self._seconds, self._ended = 0, 0.0, 0.0
-        self._began = time.time()
+        self._began, self._written = time.time(), 0.0
+        self._lines: list[tuple[int, int, float, str, float]] = []  # that are not written yet
         version = str(torch.__version__)
         self.write(
             "header", rank=rank, world=world, host=self.host, backend=self.backend, torch=version, time=time.time()
         )
 
     def write(self, kind: str, **fields: Any) -> None:
+        self._write_the_lines()
         self._file.write(json.dumps({"is": kind, **fields}).encode() + b"\n")
 
     def step(self, number: int, seconds: float, state: str, has_phases: bool) -> None:
         now = time.time()
         line_s = max(_LINE_S, _AGE_SHARE * (now - self._began)) if has_phases else _LINE_S
         if state != "plain" or seconds >= line_s:  # a pause gets a line of its own
-            self.flush(number - 1)
+            self._end_the_line(number - 1)
         if state != "plain":
-            self._write_steps(number, 1, seconds, state, now)
-            return
-        self._count, self._seconds, self._ended = self._count + 1, self._seconds + seconds, now
-        if number < _MOST_LINES or self._seconds >= line_s:
-            self.flush(number)
+            self._lines.append((number, 1, seconds, state, now))
+        else:
+            self._count, self._seconds, self._ended = self._count + 1, self._seconds + seconds, now
+            if number < _MOST_LINES or self._seconds >= line_s:
+                self._end_the_line(number)
+        if not has_phases or number < _PROMPT_STEPS or not 0 <= now - self._written < _WRITING_S:
+            self._write_the_lines()
+            self._written = now
 
-    def flush(self, number: int) -> None:
+    def close(self, number: int) -> None:
+        self._end_the_line(number)
+        self._write_the_lines()
+        self._file.close()
+
+    def _end_the_line(self, number: int) -> None:
         if self._count:
-            self._write_steps(number, self._count, self._seconds, "plain", self._ended)
+            self._lines.append((number, self._count, self._seconds, "plain", self._ended))
         self._count, self._seconds = 0, 0.0
 
-    def _write_steps(self, last: int, count: int, seconds: float, state: str, ended: float) -> None:
-        """The json module would take several times as long."""
-        figures = f'"last": {last}, "count": {count}, "seconds": {seconds:.7f}, "state": "{state}", "time": {ended:.6f}'
-        self._file.write(f'{{"is": "steps", {figures}}}\n'.encode())
-
-    def close(self) -> None:
-        self._file.close()
+    def _write_the_lines(self) -> None:
+        lines, self._lines = self._lines, []
+        if lines:
+            self._file.write("".join(_STEPS_LINE % line for line in lines).encode())
