@@ -47,6 +47,9 @@ class SlowWrite:
         sleep_ms(option("checkpoint_ms", 500))
         return dict, ()
 
+    def __deepcopy__(self, _):
+        return self
+
 
 class Samples(Dataset):
     def __init__(self, steps, is_training=True):

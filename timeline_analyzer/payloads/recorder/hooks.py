@@ -164,7 +164,8 @@ class Hooks:
             if figure >= _OTHER_GROUPS or self._log is None:
                 return _OTHER_GROUPS
             self._figure_of_group[id(group)] = figure
-            name = getattr(group, "group_desc", "undefined").replace("undefined", "") or group.group_name
+            names = (getattr(group, name, "undefined") for name in ("group_desc", "group_name"))
+            name = next((name for name in names if name != "undefined"), str(figure - rows.FIRST_WAIT))
             self._log.write("group", wait=figure - rows.FIRST_WAIT, name=name, size=group.size())
         return figure
 

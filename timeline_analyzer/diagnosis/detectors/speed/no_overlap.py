@@ -20,6 +20,8 @@ from .repeated_reduction import NOT_REPEATED
 _MOST_SHARE = 0.6
 # With this many buckets, only a small part of the gradients is left when the backward pass ends.
 _ENOUGH_BUCKETS = 8
+# A smaller bucket's time is mostly latency, which each of its parts would pay again.
+_SMALLEST_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -65,4 +67,6 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         transfer_ms=float(rows.link_us[is_longest].mean()) / 1e3,
         bytes_of_all=float(rows.bytes.sum()) / len(table.steps),
     )
+    if 0 < facts.bytes < _SMALLEST_BYTES:
+        return
     yield Fault(id=FindingId.NO_OVERLAP, facts=facts, cure=cure)
