@@ -7,7 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from timeline_analyzer.payloads.recorder import rows
+from timeline_analyzer.payloads.recorder.clocks import GpuClock
 from timeline_analyzer.payloads.recorder.gpu import Gpu
+from timeline_analyzer.payloads.recorder.phases import Phases
 from timeline_analyzer.payloads.recorder.recorder import Recorder
 from timeline_analyzer.payloads.recorder.window import events_give_sizes
 
@@ -114,3 +117,80 @@ def test_each_replay_of_a_graph_that_holds_the_update_is_a_step(tmp_path, monkey
     assert [graph.replay() for graph in (forward, whole_step) * 5] == ["replayed"] * 10
     assert recorder.count_steps() == 5
     recorder._finish()
+
+
+class EmulatedStream:
+    """Its kernels run when `run_until` says so. An event that is read too early is an error, as on a real GPU."""
+
+    def __init__(self):
+        self.queued_ms, self.done_ms, self.events, self.is_capturing = 0.0, 0.0, 0, False
+        stream = self
+
+        class Event:
+            def __init__(self, enable_timing):
+                stream.events += enable_timing
+
+            def record(self, _stream):
+                assert not stream.is_capturing
+                self.at_ms = stream.queued_ms
+
+            def query(self):
+                return self.at_ms <= stream.done_ms
+
+            def elapsed_time(self, later):
+                assert self.query() and later.query()
+                return later.at_ms - self.at_ms
+
+        self.cuda = SimpleNamespace(
+            Event=Event, current_stream=lambda _: self, is_current_stream_capturing=lambda: self.is_capturing
+        )
+
+    def step(self, phases, number, waits=1):
+        """The CPU queues a whole step at once."""
+        phases.begin_forward()
+        self.queued_ms += 30
+        phases.begin_backward()
+        self.queued_ms += 60
+        for _ in range(waits):
+            phases.enter(rows.FIRST_WAIT)
+            self.queued_ms += 8 / waits
+            phases.leave()
+        phases.end_backward()
+        self.queued_ms += 2
+        phases.end_update()
+        phases.end_step(number, "plain")
+
+
+def on_an_emulated_gpu():
+    stream, written = EmulatedStream(), []
+    clock = GpuClock(lambda *row: written.append(row), stream, device=0)
+    return stream, Phases(clock, lambda: -1), written
+
+
+def test_a_gpus_phases_are_its_own_times_and_are_read_late():
+    stream, phases, written = on_an_emulated_gpu()
+    for number in range(2, 102):
+        stream.step(phases, number)
+        stream.done_ms = stream.queued_ms - 250
+    assert [number for number, *_ in written] == list(range(2, 98))
+    expected_s = {rows.FORWARD: 0.03, rows.BACKWARD: 0.06, rows.OPTIMIZER: 0.002, rows.FIRST_WAIT: 0.008}
+    for _, _, figures, flags in written:
+        assert figures == pytest.approx([expected_s.get(place, 0) for place in range(rows.FIGURES)])
+        assert flags & rows.ON_GPU
+    assert stream.events < 40  # they are used again
+
+
+def test_a_stuck_gpu_gets_a_bounded_number_of_events():
+    stream, phases, written = on_an_emulated_gpu()
+    stream.done_ms = -1
+    for number in range(2, 12):
+        stream.step(phases, number, waits=1000)
+    assert stream.events <= 4096 and written == []
+
+
+def test_no_event_becomes_a_part_of_a_graph():
+    stream, phases, _ = on_an_emulated_gpu()
+    stream.is_capturing, before = True, stream.events
+    phases.begin_forward()
+    phases.begin_backward()
+    assert stream.events == before

@@ -8,6 +8,7 @@ from pytest import approx
 from timeline_analyzer import load_timeline
 
 from .synthetic import Job, sample
+from .synthetic_traces import GpuJob
 
 
 @pytest.mark.parametrize("name", ["healthy", "queue-stall-emulated", "old-format"])
@@ -45,3 +46,22 @@ def test_no_file_is_overwritten(cli, tmp_path):
     before = path.read_bytes()
     assert cli("trim", path, "--steps", "1:2", "-o", path).code == 2
     assert path.read_bytes() == before
+
+
+def test_all_ranks_traces_become_one_on_one_clock(cli, tmp_path):
+    """The traces are synthetic. Two hosts' clocks are hours apart, and rank 3 is late."""
+    folder, out = tmp_path / "traces", tmp_path / "out.json"
+    folder.mkdir()
+    job = GpuJob(late_rank=3, late_ms={"forward": 40}, clock_ms={2: 7_200_000, 3: -25})
+    assert "wrote 2 steps" in cli("trim", job.write(folder), "--steps", "4:6", "-o", out).err
+    events = json.loads(out.read_text())["traceEvents"]
+    names = {event["pid"]: event["args"]["name"] for event in events if event.get("name") == "process_name"}
+    ends_us = {}
+    for event in events:
+        if event.get("cat") == "kernel" and "nccl" in event["name"] and event["ts"] > 0:
+            ends_us.setdefault(names[event["pid"]].split()[1].rstrip(","), []).append(event["ts"] + event["dur"])
+    assert sorted(ends_us) == ["0", "1", "2", "3"] and len(ends_us["0"]) == 2 * job.layers
+    assert all(sorted(ends) == approx(sorted(ends_us["0"]), abs=200) for ends in ends_us.values())
+    assert max(ends_us["0"]) == approx(2e3 * job.own_step_ms(), rel=0.05)
+    result = cli("trim", folder, "--steps", "40:50", "-o", tmp_path / "none.json")
+    assert result.code == 2 and "no profiled step" in result.err

@@ -192,6 +192,10 @@ def _chosen_steps(
         )
     if recording and recording.is_window and not recording.table:
         recording = None  # the profile is of other steps
+    if phases and history and len(measured := history.steps[history.steps.measured]):
+        # In a long job, the rows at the edges also hold some other steps.
+        first = min(first, int(measured.number[0] - history.counts_of(measured)[0] + 1))
+        stop = max(stop, int(measured.number[-1]) + 1)
     phases = phases and phases.between(first, stop)
     return recording, history, phases if phases and len(phases.rows) else None
 

@@ -52,10 +52,10 @@ def train(rank, world):
     for step, batch in enumerate(islice((batch for _ in range(STEPS) for batch in batches), STEPS)):
         profiler = own_profiler(step, profiler)
         time.sleep(float(OPTIONS.get("sleep", 0.01)))
-        if step >= int(OPTIONS.get("slower", STEPS)):
-            time.sleep(0.2)
         optimizer.zero_grad()
         loss = model(batch).square().mean()
+        if step >= int(OPTIONS.get("slower", STEPS)):
+            time.sleep(0.2)
         run_small_operators(int(OPTIONS.get("operators", 0)))
         hold_memory(megabytes=int(OPTIONS.get("swing", 0)))
         if scaler:  # every second step overflows, and its update is skipped

@@ -4,6 +4,7 @@ Its arguments, such as `loop=lightning late=input late_from=200`, choose the fau
 Rank 0 writes the time of each step's start to the file `clock`, and prints its weights' hash.
 """
 
+import contextlib
 import gc
 import hashlib
 import json
@@ -38,6 +39,18 @@ def sleep_ms(ms):
 def lateness_ms(phase, step):
     is_late = OPTIONS.get("late") == phase and OPTIONS.get("late_rank", "1") in (str(RANK), "all")
     return option("late_ms", 60) if is_late and option("late_from") <= step < option("late_until", 1e9) else 0
+
+
+class Told(Exception):
+    pass
+
+
+def leave_if_told(step):
+    """The file `stop` names a step that lies well ahead, so that all ranks leave in the same one."""
+    if os.path.exists("stop"):
+        with open("stop") as file:
+            if step >= int(file.read() or 1e9):
+                raise Told
 
 
 class SlowWrite:
@@ -92,6 +105,7 @@ class Net(torch.nn.Module):
             sleep_ms(option("validation_ms", 400) / 2)
             return {"loss": values.mean()}
         STARTS.append(time.time())
+        leave_if_told(step)
         self.make_garbage()
         if step >= option("uneven_from", 0 if "uneven" in OPTIONS else 1e9):
             step_ms *= self.draw.choice([0.5, 0.5, 0.5, 2.5])
@@ -109,7 +123,7 @@ class Net(torch.nn.Module):
             self.records.append(records)
 
     def get_extra_state(self):
-        return SlowWrite() if OPTIONS.get("loop") != "trainer" else torch.zeros(1)
+        return torch.zeros(1) if OPTIONS.get("loop") == "trainer" else SlowWrite()  # safetensors holds only tensors
 
     def set_extra_state(self, state):
         pass
@@ -218,7 +232,9 @@ def main():
     if "garbage" in OPTIONS:
         gc.collect()
         gc.set_threshold(700, 10, 10)  # Python's own, which the tests' environments have raised
-    {"plain": plain_loop, "lightning": under_lightning, "trainer": under_the_trainer}[OPTIONS.get("loop", "plain")](net)
+    loops = {"plain": plain_loop, "lightning": under_lightning, "trainer": under_the_trainer}
+    with contextlib.suppress(Told):
+        loops[OPTIONS.get("loop", "plain")](net)
     if RANK == 0:
         with open(OPTIONS.get("clock", "clock"), "w") as file:
             json.dump(STARTS, file)

@@ -37,7 +37,7 @@ from .load.starvation import with_starvation
 from .merge import merge_faults
 from .ordering import by_importance, finding_groups, in_order
 from .phase_accounting import account_for_the_waits
-from .pricing import FEW_STEPS, WARNING_SHARE, price_all, priced
+from .pricing import FEW_STEPS, WARNING_SHARE, as_a_suspicion, price_all, priced
 from .wording import word
 
 
@@ -146,6 +146,8 @@ def _judge(evidence: Evidence, lasting: list[Fault], stretch: Stretch | None, us
         if account and FindingId.UNEXPLAINED_WAIT in _ids(before) - _ids(faults):  # the samples have explained it
             account = replace(account, unexplained_ms=0)
 
+    if lockstep and lockstep.steps < FEW_STEPS:
+        faults = [as_a_suspicion(fault) for fault in faults if fault.id is not FindingId.COMPUTE_BOUND]
     faults = merge_faults(faults, evidence)
     if replay and account:
         faults = price_all(faults, replay, account.lost.ms)
@@ -202,5 +204,6 @@ def _by_stretch(
         own = during(with_table(evidence, own_table), history, stretch)
         earlier = [judgement.level for judgement in judgements if judgement.level]
         judgements.append(_judge(own, lasting, stretch, min(earlier, key=lambda level: level.step_ms, default=None)))
-        results.append(StretchResult(stretch, judgements[-1].faults, own.replay))
+        steps = int(history.counts_of(stretch.steps).sum())
+        results.append(StretchResult(stretch, judgements[-1].faults, own.replay, steps))
     return with_onsets(results, whole, _ids(lasting), history), judgements

@@ -19,7 +19,6 @@ from ..replay.unseen import unseen_cost
 from .bandwidth import measure_bandwidth
 from .evidence import Evidence
 from .level import Level
-from .pricing import FEW_STEPS
 from .transfer_faults import find_transfer_faults
 from .transport.counters import judge_counters
 from .transport.suspicion import suspect_tcp
@@ -50,11 +49,11 @@ def with_lockstep(evidence: Evidence, stretch: Stretch | None, usual: Level | No
     places = np.minimum(np.searchsorted(history.steps.number, record.rows.number), len(history.steps) - 1)
     is_chosen = np.isin(history.steps.number[places], stretch.steps.number) & record.rows.is_plain
     is_chosen &= record.rows.number <= history.steps.number[-1]
-    if record.rows.count[is_chosen].sum() < FEW_STEPS:
+    if not is_chosen.any():
         return evidence
-    earlier_ms = usual.lockstep.work_ms if usual and usual.lockstep else None
+    earlier = usual.lockstep if usual else None
     step_ms = float(np.average(stretch.steps.length_us, weights=history.counts_of(stretch.steps))) / 1e3
-    return replace(evidence, lockstep=Lockstep(record.of_rows(is_chosen), earlier_ms), level_ms=step_ms)
+    return replace(evidence, lockstep=Lockstep(record.of_rows(is_chosen), earlier), level_ms=step_ms)
 
 
 def gather(evidence: Evidence) -> Evidence:

@@ -23,10 +23,9 @@ class UnprofiledWait:
     for_others_ms: float
 
     def words(self, job: Job) -> Words:
-        lines = [
-            f"even the rank that comes last waits for {format_ms(self.least_ms)} in a step",
-            f"waiting for ranks that take turns adds {format_ms(self.for_others_ms)}",
-        ]
+        lines = [f"even the rank that comes last waits for {format_ms(self.least_ms)} in a step"]
+        if self.for_others_ms >= self.least_ms / 10:
+            lines.append(f"waiting for ranks that take turns adds {format_ms(self.for_others_ms)}")
         return Words("The ranks wait for communication, and these steps were not profiled.", lines, PROFILE_ADVICE)
 
 

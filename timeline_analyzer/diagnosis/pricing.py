@@ -45,6 +45,13 @@ def in_lockstep(saved_ms: float, step_ms: float, gravest: Severity = "critical")
     return Measured(step_ms, max(step_ms - saved_ms, 0), gravest=gravest, has_own_steps=True)
 
 
+def as_a_suspicion(fault: Fault) -> Fault:
+    """It is then never critical."""
+    if fault.measured and fault.measured.gravest == "critical":
+        return replace(fault, measured=replace(fault.measured, gravest="warning"))
+    return fault
+
+
 def price_all(faults: list[Fault], replay: Replay, lost_ms: float) -> list[Fault]:
     """`lost_ms` is what the step loses to all faults together."""
     faults = [priced(fault, replay) for fault in faults]

@@ -87,7 +87,6 @@ def _lost_s(fault: Fault, history: StepHistory) -> float:
     onset, steps = fault.onset, history.steps
     first = steps.number[0] if onset.from_step is None else onset.from_step
     stop = steps.number[-1] + 1 if onset.until_step is None else onset.until_step
-    rows = int(((steps.number >= first) & (steps.number < stop) & steps.measured).sum())
-    share = min(onset.steps / max(rows, 1), 1) if onset.stretches > 1 else 1
+    count = onset.steps if onset.stretches > 1 else stop - first
     elsewhere_ms = sum(other.cost_ms * (other.stop_step - other.first_step) for other in onset.elsewhere)
-    return float((fault.cost_ms_per_step or 0) * share * (stop - first) + elsewhere_ms) / 1e3
+    return float((fault.cost_ms_per_step or 0) * count + elsewhere_ms) / 1e3

@@ -8,7 +8,7 @@ The faults are cured one after the other, so their costs add up: collections, la
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,9 +39,9 @@ class Unevenness:
 
 
 class Lockstep:
-    """`earlier_ms` is `work_ms` of a faster level. Only against that can ranks with different work be late."""
+    """`earlier` is that of a faster level. Only against that can ranks with different work be late."""
 
-    def __init__(self, record: PhaseRecord, earlier_ms: Array | None = None) -> None:
+    def __init__(self, record: PhaseRecord, earlier: Lockstep | None = None) -> None:
         self.record, rows = record, record.rows
         self._is_single = rows.count == 1
         work_s = rows.work_s.copy()
@@ -52,7 +52,7 @@ class Lockstep:
         self.wait_ms = self._mean_ms(rows.wait_s)
         self.least_wait_ms = self._least_wait_ms()
 
-        usual_ms = self._usual_ms(earlier_ms)
+        usual_ms = self._usual_ms(earlier.work_ms if earlier else None)
         # A pipeline's stages are taken to be balanced by their schedule.
         stage_ms = usual_ms.sum(axis=1)
         self._head_start_s = rows.count[:, None] * (stage_ms.max() - stage_ms) / 1e3
@@ -60,9 +60,20 @@ class Lockstep:
 
         self.gc_s = self._cure(work_s, [GC])  # for each row
         self.late = self._cure_late_ranks(work_s, usual_ms)
+        if earlier and record.has_sends:  # a stage that had time to spare delays the others by less
+            rise_ms = self.measured_ms - earlier.measured_ms - max(self.gc_ms - earlier.gc_ms, 0)
+            self.late = replace(self.late, ms=min(self.late.ms, max(rise_ms, 0)))
         self.input_work_ms = self._mean_ms(work_s)[:, INPUT]  # of each rank, once none is late
         self.input_ms = rows.per_step_ms(self._cure(work_s, INPUT))
         self.uneven = self._unevenness(work_s)
+
+    @property
+    def steps(self) -> int:
+        return int(self.record.rows.count.sum())
+
+    @property
+    def measured_ms(self) -> float:
+        return self.record.rows.per_step_ms(self.record.rows.length_s)
 
     @property
     def gc_ms(self) -> float:

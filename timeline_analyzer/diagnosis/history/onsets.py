@@ -38,6 +38,7 @@ class StretchResult:
     stretch: Stretch
     faults: list[Fault]  # in order
     replay: Replay | None  # None if too few of its steps are there in detail
+    steps: int  # in a long job, a row of the stretch can stand for several
 
 
 def key_of(group: Sequence[Found]) -> GroupKey:
@@ -82,7 +83,7 @@ def _cost_ms(group: _Group) -> float:
 
 
 def _lost_s(group: _Group, result: StretchResult) -> float:
-    return _cost_ms(group) * len(result.stretch.steps) / 1e3
+    return _cost_ms(group) * result.steps / 1e3
 
 
 def _run_around(worst: int, found: dict[int, _Group], results: Sequence[StretchResult]) -> range:
@@ -124,8 +125,8 @@ def _dated(
     ]
 
     lost_s = sum(_lost_s(group, results[place]) for place, group in found.items())
-    lasted_s = sum(results[place].stretch.steps.length_us.sum() for place in found) / 1e6
-    run_s = sum(result.stretch.steps.length_us.sum() for result in results) / 1e6
+    lasted_s = sum(results[place].stretch.mean_ms * results[place].steps for place in found) / 1e3
+    run_s = sum(result.stretch.mean_ms * result.steps for result in results) / 1e3
     is_over = all(results[place].stretch.stops[-1] < last_stop for place in found)
     is_slight = is_over and lasted_s < _BRIEF_S and lost_s < NOTE_SHARE * run_s
 
@@ -142,7 +143,7 @@ def _dated(
         until_time=history.time_of(stop) if stop < last_stop else None,
         step_ms=step_ms,
     )
-    of_the_cause = replace(onset, stretches=len(stretch.firsts), steps=len(stretch.steps), elsewhere=elsewhere)
+    of_the_cause = replace(onset, stretches=len(stretch.firsts), steps=results[worst].steps, elsewhere=elsewhere)
 
     def dated(fault: Fault) -> Fault:
         price = fault.price and _in_its_own_steps(fault.price, float(factor), step_ms)

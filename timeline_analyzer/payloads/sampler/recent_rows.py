@@ -38,7 +38,7 @@ class RecentRows:
         # Where there are too many, all hosts choose the same steps, in no rhythm.
         one_of = 1 << ((len(new) - 1) // self._most_rows(stem)).bit_length()
         self._sent[stem] = new[-1][0]
-        places = [place for step, place in new if (step * 2654435761 >> 12) % one_of == 0]
+        places = [place for step, place in new if step * 2654435761 % (1 << 32) < (1 << 32) // one_of]
         return [ring[place * _ROW_BYTES : (place + 1) * _ROW_BYTES] for place in places]
 
     def _most_rows(self, stem: str) -> int:

@@ -161,7 +161,9 @@ def _without_alarm(analysis: Analysis) -> str:
         return _small_losses(analysis, steps.lost_ms, steps.mean_ms)
     if FindingId.NO_PROGRESS in ids:
         return "This does not show whether the job hangs, but it shows where to look."
-    if analysis.phases and analysis.phases.steps >= FEW_STEPS:
+    if analysis.phases and analysis.phases.steps < FEW_STEPS:
+        return f"No large fault shows in {counted(analysis.phases.steps, 'step')}, but that is too few to be sure."
+    if analysis.phases:
         return "The ranks' own work shows no large fault. Only a profile shows what communication costs."
     if analysis.timeline:
         return _ONLY_TIMED if analysis.recorder else "No diagnosis: the timeline holds too few steps."

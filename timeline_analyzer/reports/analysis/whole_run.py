@@ -26,7 +26,8 @@ def wall_time_in_words(wall: WallTime | None, is_running: bool) -> Iterator[Bloc
     listed[1:] = [words.replace(" went to ", " to ", 1) for words in listed[1:]]
     if len(listed) > 1:
         listed[-1] = f"and {listed[-1]}"
-    sentences = [f"The job {'has run' if is_running else 'ran'} for {format_duration(wall.seconds)}."]
+    length = format_duration(wall.seconds) if wall.seconds >= 10 else f"{wall.seconds:.1f} s"
+    sentences = [f"The job {'has run' if is_running else 'ran'} for {length}."]
     sentences += [f"{share} went to {part.words}." for part, share in shown if part.what in _IN_OWN_SENTENCES]
     yield Paragraph(" ".join([*sentences, ", ".join(listed) + "." if listed else ""]).strip())
 

@@ -13,6 +13,9 @@ from ...job import Job
 from ...pricing import in_lockstep
 from ..speed.input_bound import InputWait
 
+# Any loop takes about this long between two steps, to clear its gradients and to fetch a batch that is ready.
+_LEAST_MS = 2
+
 
 @dataclass(frozen=True)
 class BeforeTheForwardPass:
@@ -30,7 +33,7 @@ class BeforeTheForwardPass:
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
     lockstep = evidence.lockstep
-    if lockstep is None:
+    if lockstep is None or lockstep.input_ms < _LEAST_MS:
         return
     loader_ms, between_ms = lockstep.input_work_ms.T
     if loader_ms.sum() >= between_ms.sum():
