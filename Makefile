@@ -10,7 +10,7 @@ EVERYDAY := (everyday and not launchers)
 REAL_TESTS ?= $(EVERYDAY)
 CASES ?= real
 
-.PHONY: demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy pipelines
+.PHONY: demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy whole-run pipelines
 
 demo: .venv/installed
 	$(BIN)/hvd-timeline analyze sample_timelines/tcp-fallback
@@ -72,6 +72,11 @@ build/hta/ready:
 accuracy: .venv/dev-installed
 	tools/setup-stack all
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+# Runs about 130 short jobs on real PyTorch, Lightning and Hugging Face's Trainer.
+whole-run: .venv/dev-installed
+	tools/setup-stack base
+	$(BIN)/python -u -m benchmarks.whole_run $(ARGS)
 
 # FOLDER names the folder `data` of ByteDance-Seed/StragglerAnalysis.
 pipelines: .venv/dev-installed

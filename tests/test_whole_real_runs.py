@@ -1,4 +1,4 @@
-"""The light recorder, profiles on demand and metrics, on real jobs. `make whole-run` measures their delays and costs."""
+"""The light recorder, profiles on demand and metrics, on real jobs. `make whole-run` measures their figures."""
 
 import json
 import re
