@@ -23,6 +23,19 @@ def gpu_of(optimizer: Any) -> Any:
     return next((device for device in devices if device.type == "cuda"), None)
 
 
+def device_that_computes(torch: Any, optimizer: Any) -> Any:
+    """A GPU or the CPU. None for any other kind, whose work the CPU's clock would not show.
+
+    With an offloaded optimizer, the parameters lie on the CPU although a GPU computes.
+    """
+    kinds = {parameter.device.type for group in optimizer.param_groups for parameter in group["params"]}
+    if "cuda" in kinds:
+        return gpu_of(optimizer)
+    if torch.cuda.is_initialized() and torch._C._cuda_hasPrimaryContext(torch.cuda.current_device()):
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu") if kinds == {"cpu"} else None
+
+
 class Gpu:
     def __init__(self, torch: Any) -> None:
         self._torch = torch

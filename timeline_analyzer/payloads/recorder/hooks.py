@@ -12,6 +12,7 @@ from typing import Any
 
 from . import rows
 from .clocks import CpuClock, GpuClock
+from .gpu import device_that_computes
 from .phases import Phases
 from .places import calling_libraries, users_frames
 from .step_log import StepLog
@@ -84,14 +85,18 @@ class Hooks:
         except Exception:  # `begin` tries again, and then has a log to write to
             return
 
-    def begin(self, log: StepLog, gpu: Any) -> None:
-        """At the first step's end. `gpu` is the device of the parameters, or None."""
-        self._log, self._is_on_gpu = log, gpu is not None
+    def begin(self, log: StepLog, optimizer: Any) -> None:
+        """At the first step's end."""
+        self._log = log
         try:
+            device = device_that_computes(self._torch, optimizer)
+            if device is None:
+                return
+            self._is_on_gpu = device.type == "cuda"
             self._wrap_what_is_imported()
             self._note_libraries(*calling_libraries())
             self._files = rows.RowFiles(log.stem, log.rank, log.world)
-            clock = CpuClock(self._files.add) if gpu is None else GpuClock(self._files.add, self._torch, gpu)
+            clock = GpuClock(self._files.add, self._torch, device) if self._is_on_gpu else CpuClock(self._files.add)
             self._phases = Phases(clock, self._torch._C._current_graph_task_id)
             gc.callbacks.append(self._phases.note_collection)
         except Exception as error:

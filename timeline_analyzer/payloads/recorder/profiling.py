@@ -42,7 +42,7 @@ _TOO_LARGE = (
 _CANNOT_WRITE = (
     "A rank's trace was dropped, because the script started its own profiler on another thread or in the backward pass."
 )
-_TOO_LATE = "A rank was not profiled, because the ask reached it after the steps."
+_TOO_LATE = "A rank was not profiled, because the steps were over before it could begin."
 _AFTER_OPEN_WORK = "work that began under an earlier profile may still be open"
 _CUT_SHORT = (
     "A rank's profiler stopped early, to stay within {budget} MB. If the hosts have room, raise --profile-memory."
@@ -59,6 +59,7 @@ class Profiling:
         # Steps are counted from 0.
         self._first, self._stop = order["first"] or 0, order["stop"] or 0
         self._trace_ending = ".json"
+        self._waiting: list[tuple[int, int, str]] = []  # the same of further windows
         self._budget_bytes, self._least_patience_s = order["budget_bytes"], order["patience_s"]
         self.gpu, self.groups = Gpu(torch), GroupThreads()
         self.obstacle: str | None = None
@@ -88,14 +89,21 @@ class Profiling:
             self._continue(self._window, number)
         elif self._first - _WATCHED_STEPS <= number <= self._first:
             self._prepare(log, number, optimizer)
-        elif window := self._asks.new_window():
-            self._take_the_ask(*window, number)
+        else:
+            if asked := self._asks.new_window():
+                self._waiting.append((*asked, f".from-{asked[0]}.json"))
+            if self._waiting:
+                self._take_the_next_window(number)
 
-    def _take_the_ask(self, first: int, stop: int, number: int) -> None:
-        """A rank that hears of it late profiles what is left of the steps."""
-        ending = f".from-{first}.json"
+    def _take_the_next_window(self, number: int) -> None:
+        """A rank that hears of an ask late profiles what is left of its steps."""
+        if self._first > number:  # the present one has not begun, and may come later than the new one
+            self._waiting.append((self._first, self._stop, self._trace_ending))
+        self._waiting.sort()
+        first, stop, ending = self._waiting.pop(0)
         first = max(first, number + 1 + _WATCHED_STEPS)
         if first + 2 > stop:
+            self._first = 0
             self._report(_TOO_LATE)
             return
         self._stop_watching()

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .asks import Asks
-from .gpu import Gpu, gpu_of
+from .gpu import Gpu
 from .graphs import CapturedUpdates
 from .hooks import Hooks
 from .profiling import OWN_PROFILER, UNKNOWN_RELEASE, Profiling
@@ -122,7 +122,7 @@ class Recorder:
             return
         else:
             seconds, self._log = 0.0, StepLog(self._torch, os.path.join(self._folder, "out"))
-            self._hooks.begin(self._log, gpu_of(optimizer))
+            self._hooks.begin(self._log, optimizer)
         if self._cures:
             self._cures.after_step(self._log, self._steps)
         if self._profiling:

@@ -28,7 +28,7 @@ LAYOUT = 1 << 24
 PROFILED, DISTURBED, SAW_FORWARD, SAW_BACKWARD, ON_GPU, SENDS, LACKS_WAITS = (1 << bit for bit in range(7))
 
 # The history gets about this many rows each time that the steps double. All ranks share the first figure.
-_ROWS_OF_ALL_RANKS, _FEWEST_ROWS, _MOST_ROWS = 1 << 19, 256, 4096
+_ROWS_OF_ALL_RANKS, _FEWEST_ROWS, _MOST_ROWS = 1 << 19, 128, 4096
 # The ring holds what the history has not been given yet.
 _ROWS_AT_ONCE = 32
 
