@@ -36,8 +36,17 @@ def during(evidence: Evidence, history: StepHistory | None, stretch: Stretch | N
     if spans and evidence.is_window:
         first_s, last_s = spans[0][0], spans[-1][1]
         margin_s = max(_PROFILE_SPAN_S - (last_s - first_s), 0) / 2
-        spans = [(first_s - margin_s, last_s + margin_s)]
+        # The job's start loads the hosts in its own way, so the span begins with its first step at the earliest.
+        begin_s = min(max(first_s - margin_s, _first_step_s(evidence.history)), first_s)
+        spans = [(begin_s, begin_s + last_s - first_s + 2 * margin_s)]
     return replace(evidence, load=evidence.samples.load(spans) if spans else [])
+
+
+def _first_step_s(history: StepHistory | None) -> float:
+    """Its time of day, or 0 if that is not known."""
+    if history is None or history.epoch_us is None or not len(history.steps):
+        return 0
+    return (history.epoch_us + int(history.steps.begin_us[0])) / 1e6
 
 
 def with_lockstep(evidence: Evidence, stretch: Stretch | None, usual: Level | None) -> Evidence:
