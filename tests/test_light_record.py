@@ -251,3 +251,14 @@ def test_advice_names_the_librarys_own_setting(tmp_path, libraries, words):
     job = Simulated(libraries=libraries)
     job.ms[:, :, rows.LOADER] += 50
     assert words in only_alarm(analysed(job, tmp_path)).advice
+
+
+def test_a_step_that_a_sum_holds_is_not_counted_again(tmp_path):
+    """The step log has a line for each of the first steps, also where the rows are sums already."""
+    job = Simulated(steps=12_000, ranks=2)
+    log = next(as_a_run(job, tmp_path).glob("traces/rank-0.*.steps"))
+    lines = [{"is": "steps", "last": last, "count": 1, "seconds": 9.0, "state": "plain"} for last in range(8300, 9000)]
+    header, *_, whole = log.read_text().splitlines(keepends=True)
+    log.write_text("".join([header, *(json.dumps(line) + "\n" for line in lines), whole]))
+    analysis = analyze(tmp_path)
+    assert alarms(analysis) == [] and analysis.stretches is None

@@ -35,11 +35,13 @@ def named_ms(work_ms: Array) -> dict[str, float]:
 
 
 def phase_figures(record: PhaseRecord | None, evidence: Evidence) -> PhaseFigures | None:
-    rows = record.rows[record.rows.is_plain] if record else None
-    if not record or not rows:
+    if not record or not record.rows.is_plain.any():
         return None
-    steps = int(rows.count.sum())
-    work_ms, wait_ms = (1e3 * seconds.sum(axis=0, dtype=float) / steps for seconds in (rows.work_s, rows.wait_s))
+    rows, is_plain = record.rows, record.rows.is_plain
+    number, count = rows.number[is_plain], rows.count[is_plain]
+    steps = int(count.sum())
+    work_ms = 1e3 * rows.work_s.sum(axis=0, dtype=float, where=is_plain[:, None, None]) / steps
+    wait_ms = 1e3 * rows.wait_s.sum(axis=0, dtype=float, where=is_plain[:, None]) / steps
     ranks = [
         RankPhases(
             rank=rank,
@@ -52,10 +54,10 @@ def phase_figures(record: PhaseRecord | None, evidence: Evidence) -> PhaseFigure
         for rank, own_ms, waiting_ms in zip(record.ranks.tolist(), work_ms, wait_ms.tolist(), strict=True)
     ]
     return PhaseFigures(
-        from_step=int(rows.number[0] - rows.count[0] + 1),
-        until_step=int(rows.number[-1] + 1),
+        from_step=int(number[0] - count[0] + 1),
+        until_step=int(number[-1] + 1),
         steps=steps,
-        step_ms=rows.per_step_ms(rows.length_s),
+        step_ms=float((work_ms.sum(axis=1) + wait_ms).mean()),
         on_gpu=record.on_gpu,
         ranks=ranks,
     )

@@ -52,17 +52,6 @@ class StepHistory:
         profiled = self.profiled[(self.profiled.number >= first) & (self.profiled.number < stop)]
         return replace(self, steps=steps, profiled=profiled)
 
-    def within(self, coarser: StepHistory) -> StepHistory:
-        """With the rows of a coarser history wherever this one has none: before it, after it, or in a long gap."""
-        numbers, others = self.steps.number, coarser.steps.number
-        own_before = np.searchsorted(numbers, others, "right")
-        # A coarser row is needed if none of our rows lies between its neighbours.
-        bounds = np.concatenate([[0], own_before, [len(numbers)]])
-        is_outside = (others < numbers[0]) | (others > numbers[-1])
-        needed = coarser.steps[is_outside | (bounds[:-2] == bounds[2:]) & (coarser.counts_of(coarser.steps) == 1)]
-        steps = Steps.join([self.steps, needed[~np.isin(needed.number, numbers)]])
-        return replace(self, steps=steps[np.argsort(steps.number, kind="stable")], profiled=coarser.profiled)
-
     def counts_of(self, some: Steps) -> Array:
         """How many steps each of these rows stands for. Where steps are counted, all since the row before it."""
         if not self.is_counted:

@@ -90,8 +90,8 @@ class Lockstep:
     def _least_wait_ms(self) -> float:
         """What even the last rank waits: the transfers that no compute hides. A sum hides who was last in each step."""
         rows = self.record.rows
-        singles = rows[self._is_single] if self._is_single.sum() >= _FEWEST_SINGLE_STEPS else rows
-        return singles.per_step_ms(singles.wait_s.min(axis=1))
+        is_used = self._is_single | (self._is_single.sum() < _FEWEST_SINGLE_STEPS)
+        return 1e3 * float(rows.wait_s.min(axis=1)[is_used].sum(dtype=float)) / int(rows.count[is_used].sum())
 
     def _usual_ms(self, earlier_ms: Array | None) -> Array:
         """For each rank and phase, what it should take."""
@@ -141,10 +141,10 @@ class Lockstep:
 
     def _unevenness(self, work_s: Array) -> Unevenness:
         """Against the same work shared out evenly. What a rank always needs more than the others stays."""
-        singles_s = work_s[self._is_single].astype(float)
+        singles_s = work_s[self._is_single]
         if not len(singles_s) or self.record.has_sends:
             return Unevenness(0, 0, np.zeros((0, work_s.shape[1])))
-        own_s = singles_s.sum(axis=2)
+        own_s = singles_s.sum(axis=2, dtype=float)
         excess_s, compute_s = _beyond_the_means(own_s), _beyond_the_means(singles_s[:, :, PASSES].sum(axis=2))
         saved_s = own_s.max(axis=1) - (own_s - excess_s).max(axis=1)
         share = float((compute_s * excess_s).sum() / max((excess_s**2).sum(), 1e-18))

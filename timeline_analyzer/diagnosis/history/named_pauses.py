@@ -127,6 +127,8 @@ def without_named_pauses(history: StepHistory, pauses: Sequence[NamedPauses]) ->
 
 
 def named_pause_faults(pauses: Sequence[NamedPauses], record: PhaseRecord) -> list[Fault]:
+    if not pauses:
+        return []
     rows = record.rows
     plain = rows[rows.is_plain]
     in_plain_s = sum(kind.row_costs_s[np.isin(kind.row_numbers, plain.number)].sum() for kind in pauses)

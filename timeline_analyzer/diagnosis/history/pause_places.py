@@ -16,6 +16,8 @@ _MOST_LOCATED = 2_000
 
 def locate_pauses(record: PhaseRecord, numbers: Array) -> list[ProfiledPause]:
     """Of those of these steps that have a row of their own."""
+    if not len(numbers):
+        return []
     singles = record.rows[record.rows.count == 1]
     is_paused = np.isin(singles.number, numbers)
     usual = singles[singles.is_plain & ~is_paused][-_MOST_LOCATED:]

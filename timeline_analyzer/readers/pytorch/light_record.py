@@ -12,6 +12,7 @@ import numpy as np
 from ...recording.columns import Array
 from ...recording.history import StepHistory
 from ...recording.phases import PhaseRecord
+from ...recording.steps import Steps
 from .phase_rows import by_rank, each_step_once, history_of, read_rows, record_of
 from .step_logs import Attempt, stem_of
 
@@ -43,7 +44,16 @@ def read_light_record(attempt: Attempt, paths: Sequence[Path]) -> tuple[PhaseRec
         record = replace(
             record, places={phase: line for log in [*logs.values()][::-1] for phase, line in log.places.items()}
         )
-    return record, history_of(leader, record).within(attempt.history)
+    return record, _with_the_gaps_filled(history_of(leader, record), leader, attempt.history)
+
+
+def _with_the_gaps_filled(history: StepHistory, rows: Array, counted: StepHistory) -> StepHistory:
+    """With the step log's lines wherever no row holds their step, as in the older steps of a job that still runs."""
+    lasts, numbers = rows["last"].astype(np.int64) - 1, counted.steps.number
+    places = np.minimum(np.searchsorted(lasts, numbers), len(rows) - 1)
+    is_held = (numbers <= lasts[places]) & (numbers > lasts[places] - rows["count"][places])
+    steps = Steps.join([history.steps, counted.steps[~is_held]])
+    return replace(history, steps=steps[np.argsort(steps.number, kind="stable")], profiled=counted.profiled)
 
 
 def _of_the_attempt(rows: Array, attempt: Attempt) -> dict[int, Array]:

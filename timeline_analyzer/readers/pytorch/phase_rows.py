@@ -31,7 +31,7 @@ _LONGEST_S, _LATEST_TIME = 1e9, 1e12
 # The largest history that the recorder can write is far smaller than this.
 _LARGEST_BYTES, _BLOCK_BYTES = 64 << 20, 1 << 20
 # Of the rings, all ranks together keep this many rows.
-_SINGLE_ROWS_OF_ALL_RANKS = 1 << 20
+_SINGLE_ROWS_OF_ALL_RANKS = 1 << 19
 # A rank with less than this share of the rows has stopped recording early, and is left out.
 _WHOLE_SHARE = 0.5
 # Ranks that are in step take the same time for the same steps, within this share.
@@ -176,9 +176,8 @@ def _shares(rows: Array, names: list[str]) -> dict[str, float]:
 
 def _are_in_step(rows: PhaseRows) -> bool:
     """Ranks can end a step up to one step apart, and a profiler's own pause is in no rank's row."""
-    plain = rows[rows.is_plain]
-    lengths_s = plain.work_s.sum(axis=2, dtype=float) + plain.wait_s
-    totals_s = lengths_s.sum(axis=0)
+    lengths_s = (rows.work_s.sum(axis=2) + rows.wait_s)[rows.is_plain]
+    totals_s = lengths_s.sum(axis=0, dtype=float)
     return bool(np.ptp(totals_s) <= _IN_STEP_SHARE * totals_s.max() + lengths_s.max(initial=0))
 
 

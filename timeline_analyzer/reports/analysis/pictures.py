@@ -15,6 +15,7 @@ from ...diagnosis.pricing import NOTE_SHARE
 from ...recording.columns import Array
 from ...recording.delays import RankDelays
 from ...recording.grouped import group_max
+from ...recording.phases import GC, INPUT, OPTIMIZER, PASSES, PAUSES, PhaseRecord
 from ...recording.steps import PHASES, Steps
 from ...recording.table import StepTable
 from ..rendering.document import Picture
@@ -29,6 +30,12 @@ if TYPE_CHECKING:
 _MOST_COLUMNS, _MOST_GANTT_ROWS, _MOST_RANK_ROWS = 240, 120, 128
 _NEEDS_STEPS = "Record at least 20 steps: `hvd-timeline run` does, or set HOROVOD_TIMELINE."
 _LONGER_WORK = "How much longer each rank worked in a step than a usual rank did."
+_LIGHT_PHASES = (
+    ("compute", PHASE_COLOURS["outside"], [*PASSES, OPTIMIZER]),
+    ("input", PHASE_COLOURS["waiting_for_data"], INPUT),
+    ("garbage collection", PHASE_COLOURS["queue"], [GC]),
+    ("checkpoints, evaluation", PHASE_COLOURS["transfer"], PAUSES),
+)
 
 
 class _Part(NamedTuple):
@@ -97,9 +104,15 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
         caption = _about_columns(steps)
         if changes:
             caption += " A dashed line marks each new level."
-        if is_counted:
+        if is_counted and evidence.phases:
+            parts = _light_phases(steps, evidence.phases)
+            caption += " The phases are the mean of all ranks."
+        elif is_counted:
+            parts = _whole(steps)
             caption += " Only whole steps were timed here, so they are not split into phases."
-        draw = partial(_steps, steps, changes, _whole(steps) if is_counted else _phases(steps))
+        else:
+            parts = _phases(steps)
+        draw = partial(_steps, steps, changes, parts)
         yield Picture("all-steps" if is_counted else "steps", "Step time over the run", draw, caption)
     named = [host for finding in study.analysis.findings for host in finding.hosts]
     yield from load_pictures(history, evidence.samples, named)
@@ -107,6 +120,19 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
 
 def _whole(steps: Steps) -> list[_Part]:
     return [_Part("", PHASE_COLOURS["outside"], steps.length_us)]
+
+
+def _light_phases(steps: Steps, record: PhaseRecord) -> list[_Part]:
+    """A step that the record lacks is drawn whole."""
+    rows = record.rows[record.rows.is_plain & (record.rows.number <= steps.number[-1])]
+    places, work_s = np.searchsorted(steps.number, rows.number), rows.work_s.mean(axis=1, dtype=float)
+    parts_s = [*(work_s[:, phases].sum(axis=1) for _, _, phases in _LIGHT_PHASES), rows.wait_s.mean(axis=1)]
+    summed_s = np.array([np.bincount(places, part_s, len(steps)) for part_s in parts_s])
+    parts_us = summed_s / np.maximum(summed_s.sum(axis=0), 1e-12) * steps.length_us
+    looks = [*(look[:2] for look in _LIGHT_PHASES), ("waiting", PHASE_COLOURS["negotiation"])]
+    parts = [_Part(*look, length_us) for look, length_us in zip(looks, parts_us, strict=True)]
+    parts.append(_Part("not split", FAINT, steps.length_us - parts_us.sum(axis=0)))
+    return [part for part in parts if part.length_us.sum() > steps.length_us.sum() / 1000]
 
 
 def _phases(steps: Steps) -> list[_Part]:
