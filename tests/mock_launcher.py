@@ -5,6 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import psutil
+
 from .real_hosts import TOOL
 
 # A helper launch asks for one rank on each host. `helper.sh`, if it is there, runs first, to make it misbehave.
@@ -75,3 +77,8 @@ def is_alive(pid_file):
         return Path(f"/proc/{Path(pid_file).read_text().strip()}/stat").read_text().split()[2] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def supervisor_of(wrapper):
+    [supervisor] = [child for child in psutil.Process(wrapper.pid).children() if "supervisor" in str(child.cmdline())]
+    return supervisor

@@ -6,10 +6,9 @@ import signal
 import socket
 from pathlib import Path
 
-import psutil
 import pytest
 
-from .mock_launcher import finish, program, run, start, wrapped
+from .mock_launcher import finish, program, run, start, supervisor_of, wrapped
 from .real_hosts import TORCH, need_torch, wait_until
 
 pytestmark = pytest.mark.usefixtures("mock_launcher")
@@ -60,7 +59,7 @@ def test_only_our_lines_are_removed(end):
     process = start(wrapped(*command.get(end, ["accelerate", "launch", "t.py"]), flags=["--env=TRIED=1"]))
     wait_until(Path("up").exists)
     if end == "supervisor killed":
-        psutil.Process(process.pid).children()[0].kill()
+        supervisor_of(process).kill()
     elif hangs:
         process.send_signal(getattr(signal, end))
     finish(process)

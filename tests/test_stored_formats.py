@@ -145,3 +145,11 @@ def test_a_damaged_record_of_a_hang_is_said_to_be_so(cli, tmp_path, content):
     (run / "hang.json").write_text(content)
     findings = cli("analyze", run, "--format", "json").json["findings"]
     assert any("hang.json is damaged" in found["summary"] for found in findings)
+
+
+def test_a_run_with_a_light_record(cli):
+    report = cli("analyze", FORMAT_1.with_name("format-1-phases"), "--format", "json").json
+    late, saves = (found for found in report["findings"] if found["severity"] != "note")
+    assert (late["ranks"], late["cause"], late["from_step"]) == ([1], "input", 35)
+    # A checkpoint takes 500 ms. Two of the three hide rank 1's 60 ms.
+    assert (saves["cause"], saves["cost_ms_per_step"]) == ("checkpoint", approx((500 + 440 + 440) / 3 / 20, rel=0.03))

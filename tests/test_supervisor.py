@@ -52,8 +52,8 @@ def test_a_signal_that_a_scheduler_sends_to_every_process_arrives_once():
     program("job", f"trap 'echo checkpoint; touch got' USR1; {WAIT}; sleep 1")
     process = start(wrapped(*HERE, "./job"))
     wait_until(Path("up").exists)
-    [supervisor] = psutil.Process(process.pid).children()
-    for pid in (supervisor.pid, process.pid, int(Path("pid").read_text())):
+    children = [child.pid for child in psutil.Process(process.pid).children()]
+    for pid in (*children, process.pid, int(Path("pid").read_text())):
         os.kill(pid, signal.SIGUSR1)
     wait_until(Path("got").exists)
     Path("go").touch()

@@ -22,7 +22,7 @@ def tuned(hosts, *job, runs, link="fast0", form="json"):
 def test_a_slow_loader_gets_workers_and_the_tuning_resumes(hosts):
     job = ["steps=24", "load_ms=300", "step_ms=100"]
     text = tuned(hosts, *job, runs=4, form="text")
-    assert re.search(rf"train.py:{line_of('return DataLoader(')}: in DataLoader\(...\), set num_workers=\d$", text)
+    assert re.search(rf"train.py:{line_of('return DataLoader(')}: in the call of DataLoader, set num_workers=\d$", text)
     runs = sorted(Path("t/runs").glob("*/host-*"))
     assert len(runs) == 8 and tuned(hosts, *job, runs=4, form="text") == text
     assert sorted(Path("t/runs").glob("*/host-*")) == runs

@@ -11,6 +11,7 @@ import contextlib
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import time
@@ -19,6 +20,8 @@ from pathlib import Path
 
 from ..core.context import JobContext
 from ..core.errors import InputError
+from ..jobs.planning.python import python_calling
+from ..jobs.process.orders import PASSED_ON
 from ..store.live import LIVE, running_launch
 from ..store.run import STEP_LOG
 
@@ -37,11 +40,12 @@ def attending(whole: Path, own: Path, profiles_slowdowns: bool, args: argparse.N
     if profiles_slowdowns or args.prometheus:
         metrics = args.prometheus and os.fspath(args.prometheus)
         order = [os.fspath(whole), os.fspath(own), profiles_slowdowns, metrics, args.redact]
-        # With our own path, no file in the job's folder can stand in for a module.
-        command = [sys.executable, "-c", f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import main; main()"]
         with contextlib.suppress(OSError):
             process = subprocess.Popen(
-                [*command, json.dumps(order)], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+                [*python_calling(__name__), json.dumps(order)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
             )
     try:
         yield
@@ -61,8 +65,10 @@ def _has_rank_0(own: Path) -> bool:
     return any(((running_launch(own) or own) / LIVE).glob(f"*{STEP_LOG}"))
 
 
-def main() -> None:
-    whole, own, profiles_slowdowns, metrics, is_redacted = json.loads(sys.argv[1])
+def main(order: str) -> None:
+    whole, own, profiles_slowdowns, metrics, is_redacted = json.loads(order)
+    for number in PASSED_ON:  # a scheduler may send these to every process, and they are meant for the job
+        signal.signal(number, signal.SIG_IGN)
     os.nice(_NICENESS)
     wait_s = _YOUNG_S
     while not metrics and (wait_s == _YOUNG_S or not _has_rank_0(Path(own))):

@@ -83,7 +83,7 @@ def _what_to_paste(results: Results, row: Row) -> Iterator[Block]:
         yield Heading("The lines to change")
     for edit in edits:
         place = f"{edit.file}:{edit.line}" if edit.file else "Your script"
-        yield Paragraph(f"{place}: " + (f"in {edit.call}(...), set" if edit.call else "before this line, add"))
+        yield Paragraph(f"{place}: " + (f"in the call of {edit.call}, set" if edit.call else "before this line, add"))
         yield Code(edit.code)
 
 

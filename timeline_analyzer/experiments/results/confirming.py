@@ -7,6 +7,7 @@ import os
 
 from ...comparison.ranking import Row
 from ...launchers.quoting import join
+from ...options.script_options import script_options
 from .of_a_sweep import Results
 
 # After repeats, a smaller lead that is not beyond noise is not worth more runs.
@@ -46,7 +47,8 @@ def confirming_commands(results: Results, leader: Row) -> str | None:
         return "\n".join([loop, f"  time {before}", f"  time {after}", "done"])
     names = itertools.chain(["confirm"], (f"confirm-{number}" for number in itertools.count(2)))
     folder = next(name for name in names if not os.path.lexists(name))
-    flags = "" if results.measure in ("step-time", "step-rate") else " --no-timeline"
+    needs_the_recorder = results.measure in ("step-time", "step-rate") or script_options(leader.entry.settings)
+    flags = "" if needs_the_recorder else " --no-timeline"
     ranking = ["--metric", results.metric] if results.metric else []
     if results.metric and results.lower_is_better:
         ranking.append("--lower-is-better")
