@@ -18,10 +18,11 @@ from reading import TOOL, measure
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.synthetic_traces import GpuJob
+from timeline_analyzer.payloads.recorder import rows
 
 RANKS_OF_A_HOST, LATE_RANK, START_S = 8, 13, 1.79e9
-# The recorder stores this many steps one by one, and later ones in groups of 2 s.
-SINGLE_STEPS = 10_000
+# The recorder stores this many steps one by one, and later ones in lines that grow with the job's age.
+SINGLE_STEPS, AGES_OF_A_LINE = 10_000, 500
 # What a host's wrapper stores of its samples, at most.
 SAMPLE_BYTES = 1_000_000
 
@@ -31,9 +32,24 @@ def lines_of(records: Iterable[dict]) -> bytes:
 
 
 def step_lines(seconds: int) -> Iterator[dict]:
-    for last in [*range(2, min(seconds, SINGLE_STEPS)), *range(SINGLE_STEPS + 1, seconds, 2)]:
-        count, state = 1 if last < SINGLE_STEPS else 2, "profiled" if 7 <= last < 18 else "plain"
+    last = 1
+    while last < seconds:
+        count = 1 if last < SINGLE_STEPS else last // AGES_OF_A_LINE
+        last, state = last + count, "profiled" if 6 <= last < 17 else "plain"
         yield {"is": "steps", "last": last, "count": count, "seconds": count, "state": state, "time": START_S + last}
+
+
+def phase_files(folder: Path, world: int, seconds: int, is_late: bool) -> dict[str, bytes]:
+    """By their endings. The recorder's own code writes them."""
+    files, figures = rows.RowFiles(str(folder / "rows"), 0, world), [0.0] * rows.FIGURES
+    figures[rows.FORWARD], figures[rows.BACKWARD] = 0.3, 0.5
+    figures[rows.BACKWARD if is_late else rows.FIRST_WAIT] += 0.2
+    for number in range(2, seconds):
+        files.add(
+            number, START_S + number, figures, rows.SAW_FORWARD | rows.SAW_BACKWARD | rows.PROFILED * (7 <= number < 18)
+        )
+    files.close()
+    return {ending: gzip.compress((folder / f"rows{ending}").read_bytes()) for ending in (rows.HISTORY, rows.RECENT)}
 
 
 def sample(host: str, ranks: range, second: int) -> dict:
@@ -54,6 +70,7 @@ def write(run: Path, hosts: int, seconds: int) -> None:
     )
     usual_events, late_events = (gzip.compress(f"{events}}}".encode()) for events in (usual, late))
     steps = gzip.compress(lines_of(step_lines(seconds)))
+    phases = {is_late: phase_files(run.parent, world, seconds, is_late) for is_late in (False, True)}
     for number in range(hosts):
         host, ranks = f"gpu{number:04}", range(number * RANKS_OF_A_HOST, (number + 1) * RANKS_OF_A_HOST)
         (traces := run / f"host-{host}" / "traces").mkdir(parents=True)
@@ -67,6 +84,8 @@ def write(run: Path, hosts: int, seconds: int) -> None:
         for rank in ranks:
             header = {"is": "header", "rank": rank, "world": world, "host": host, "torch": "2.5", "time": START_S}
             (traces / f"rank-{rank}.{host}.1.steps.gz").write_bytes(gzip.compress(lines_of([header])) + steps)
+            for ending, content in phases[rank == LATE_RANK].items():
+                (traces / f"rank-{rank}.{host}.1{ending}.gz").write_bytes(content)
             head = json.dumps({"distributedInfo": {"backend": "nccl", "rank": rank, "world_size": world}})
             head = gzip.compress(f'{head[:-1]}, "traceEvents": '.encode())
             events = late_events if rank == LATE_RANK else usual_events

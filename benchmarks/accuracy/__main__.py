@@ -18,7 +18,7 @@ from .hybrid_judge import judge_hybrids
 from .hybrid_pairs import HybridPair, hybrid_pairs
 from .judge import LARGE_LOSS, TOLERANCE, Verdict, judge, judge_hosts
 from .pairs import Pair, bench_pairs, ddp_pair, host_pairs, random_pair
-from .record import own_step_ms, record
+from .record import View, light_record_of, own_step_ms, record, recording_of, run_of
 
 _RIGHT_CAUSE_GOAL, _COST_GOAL = 0.95, 0.9
 _COMPUTE = (("sleeps", False), ("real compute", True))
@@ -94,11 +94,11 @@ def _summarise(verdicts: list[Verdict]) -> bool:
     )
 
 
-def _judge_all(title: str, pairs: Sequence[Pair], root: Path) -> bool:
+def _judge_all(title: str, pairs: Sequence[Pair], root: Path, view: View = recording_of) -> bool:
     print(f"\n{title}:")
     verdicts = []
     for pair in _recorded(pairs, root):
-        verdicts.append(judge(pair, root))
+        verdicts.append(judge(pair, root, view))
         print(_line(verdicts[-1]), flush=True)
     return _summarise(verdicts)
 
@@ -132,6 +132,8 @@ def main() -> int:
     if args.ddp_pairs:
         pairs = [ddp_pair(args.seed, number, args.hosts) for number in range(args.ddp_pairs)]
         meets_goals &= _judge_all("PyTorch", pairs, root)
+        _judge_all("The same jobs' whole run folders", pairs, root, run_of)
+        _judge_all("Those without their traces, which leaves the light record", pairs, root, light_record_of)
     if hybrids := hybrid_pairs(args.seed)[: args.hybrid_pairs]:
         print("\nHybrid jobs:")
         meets_goals &= judge_hybrids(_recorded(hybrids, root), root)

@@ -13,7 +13,7 @@ from timeline_analyzer.forecasts.question import Question
 
 from .hybrid_pairs import HybridJob
 from .pairs import CAUSES, PHASES, Job, Pair
-from .record import folder_of, own_compute_ms, own_step_ms, recording_of
+from .record import View, folder_of, own_compute_ms, own_step_ms, recording_of
 
 # Shares of the step. A fault that loses less than the first needs no finding, and a cost may be off by as much.
 TOLERANCE, LARGE_LOSS = 0.1, 0.2
@@ -85,8 +85,8 @@ def _alarms(analysis: Analysis) -> list[str]:
     return [finding.id for finding in analysis.findings if finding.severity != "note"]
 
 
-def judge(pair: Pair, root: Path) -> Verdict:
-    analysis, twin = (analyze(recording_of(job, root)) for job in (pair.faulty, pair.twin))
+def judge(pair: Pair, root: Path, view: View = recording_of) -> Verdict:
+    analysis, twin = (analyze(view(job, root)) for job in (pair.faulty, pair.twin))
     step_ms, twin_ms = own_ms(pair.faulty, root), own_ms(pair.twin, root)
     computed_ms = own_compute_ms(pair.twin, root)
     priced = [finding for finding in analysis.findings if finding.cost_ms_per_step is not None]

@@ -92,7 +92,7 @@ def random_pair(seed: int, number: int, hosts: int = 2) -> Pair:
 def ddp_pair(seed: int, number: int, hosts: int = 2) -> Pair:
     draw = random.Random(f"{seed}/ddp/{number}")
     loop, fault = DDP_LOOPS[number % len(DDP_LOOPS)], DDP_FAULTS[number % len(DDP_FAULTS)]
-    twin = replace(_healthy_job(draw, loop, hosts), framework="ddp", steps=22, environment={})
+    twin = replace(_healthy_job(draw, loop, hosts), framework="ddp", steps=34, environment={})
     compute = "compute" if twin.real_compute else "sleep"
     return Pair(f"{number:02}-{loop}-{fault}-ddp-{compute}", fault, _with_fault(draw, twin, fault), twin)
 

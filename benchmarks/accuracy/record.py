@@ -8,6 +8,7 @@ import json
 import re
 import shutil
 import statistics
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -23,6 +24,9 @@ _WARM_STEPS = slice(3, None)
 # The steps that the recorder profiles, without the two that hold its start and its end.
 _PROFILED_STEPS = slice(7, 17)
 _STEP_FILE = "step_ms.json"
+
+# What is analysed of a job that was recorded under a root folder.
+View = Callable[[Job | HybridJob, Path], Path | list[Path]]
 
 
 def folder_of(job: Job | HybridJob, root: Path) -> Path:
@@ -100,6 +104,18 @@ def recording_of(job: Job | HybridJob, root: Path) -> Path | list[Path]:
     folder = folder_of(job, root)
     is_traced = isinstance(job, HybridJob) or job.framework == "ddp"
     return sorted(folder.glob("run/*/traces/*.json.gz")) if is_traced else folder / "timeline.json"
+
+
+def run_of(job: Job | HybridJob, root: Path) -> Path:
+    """A PyTorch job's whole run folder, as its user would give it."""
+    return folder_of(job, root) / "run"
+
+
+def light_record_of(job: Job | HybridJob, root: Path) -> Path:
+    """A copy of that without the traces."""
+    copy = folder_of(job, root) / "light"
+    shutil.rmtree(copy, ignore_errors=True)
+    return Path(shutil.copytree(run_of(job, root), copy, ignore=shutil.ignore_patterns("rank-*.json.gz")))
 
 
 def launcher(job: Job, hosts: Hosts, environment: dict[str, str], ranks: int) -> list[str | Path]:
