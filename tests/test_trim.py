@@ -65,3 +65,16 @@ def test_all_ranks_traces_become_one_on_one_clock(cli, tmp_path):
     assert max(ends_us["0"]) == approx(2e3 * job.own_step_ms(), rel=0.05)
     result = cli("trim", folder, "--steps", "40:50", "-o", tmp_path / "none.json")
     assert result.code == 2 and "no profiled step" in result.err
+
+
+def test_traces_of_one_name_keep_their_ranks(cli, tmp_path):
+    paths = [tmp_path / f"host-{rank}" / "trace.json" for rank in range(4)]
+    for path, trace in zip(paths, GpuJob(late_rank=1, late_ms={"forward": 40}).traces(), strict=True):
+        path.parent.mkdir()
+        path.write_text(json.dumps(trace))
+    assert cli("trim", *paths, "-o", tmp_path / "out.json").code == 0
+    waits_us = [0] * 4
+    for event in json.loads((tmp_path / "out.json").read_text())["traceEvents"]:
+        if event.get("cat") == "kernel" and "nccl" in event["name"]:
+            waits_us[event["pid"] // 100 - 1] += event["dur"]
+    assert 2 * waits_us[1] < min(waits_us[0], *waits_us[2:])

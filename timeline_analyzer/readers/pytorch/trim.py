@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +16,7 @@ from ...recording.profile import RankProfile
 from ...streams import Progress, Source
 from ..reader import PathLike
 from .rank.events import TraceFile
-from .rank.reduction import epoch_us_of
+from .rank.reduction import epoch_us_of, read_rank
 from .traces import read_traces
 
 # A rank's processes, such as its CPU and its GPU, get neighbouring numbers, so that a viewer shows them together.
@@ -34,14 +35,16 @@ def joined_trace(
         raise InputError("the traces hold no whole step, so their clocks cannot be aligned")
     if not len(chosen):
         raise InputError(f"--steps chooses no profiled step: the traces have {steps.number[0]} to {steps.number[-1]}")
-    path_of_file = {name: path for path in paths for name in (os.path.basename(path), os.fspath(path))}
-    begin_us = (recording.epoch_us or 0) + int(chosen.begin_us[0])
+    sources = _paths_of(profile.ranks, paths)
+    epochs_us = {rank: _epoch_us(source) for rank, source in sources.items()}
+    begin_us = (recording.epoch_us or epochs_us[min(epochs_us)]) + int(chosen.begin_us[0])
     length_us = int(chosen.end_us[-1] - chosen.begin_us[0])
 
     def text() -> Iterator[str]:
         separator = '{"displayTimeUnit": "ms", "traceEvents": [\n'
         for entry in profile.ranks:
-            for event in _RankEvents(entry, begin_us, length_us).of(Source(path_of_file[entry.file], progress)):
+            shift_us = epochs_us[entry.rank] - begin_us - round(1e3 * entry.clock_offset_ms)
+            for event in _RankEvents(entry, shift_us, length_us).of(Source(sources[entry.rank], progress)):
                 yield separator + json.dumps(event)
                 separator = ",\n"
         yield "\n]}\n"
@@ -49,21 +52,39 @@ def joined_trace(
     return len(chosen), text()
 
 
+def _paths_of(entries: Sequence[RankProfile], paths: Sequence[PathLike]) -> dict[int, PathLike]:
+    """By rank. Traces in different folders can have one name."""
+    names = Counter(map(os.path.basename, paths))
+    by_name_and_rank = {
+        (name, read_rank(path, None, None).number if names[name] > 1 else None): path
+        for path in paths
+        for name in [os.path.basename(path)]
+    }
+    keys = {entry.rank: (entry.file, entry.rank if names[entry.file] > 1 else None) for entry in entries}
+    if len(by_name_and_rank) < len(paths) or not set(keys.values()) <= by_name_and_rank.keys():
+        raise InputError("several traces have one name, and do not show different ranks: give only one of each rank")
+    return {rank: by_name_and_rank[key] for rank, key in keys.items()}
+
+
+def _epoch_us(path: PathLike) -> int:
+    file = TraceFile(Source(path))
+    for _ in file.spans():  # it can stand after the events
+        pass
+    return epoch_us_of(file)
+
+
 @dataclass
 class _RankEvents:
     entry: RankProfile
-    begin_us: int  # on the first rank's clock
+    shift_us: int  # from its own times to those of the joined trace
     length_us: int
     _processes: dict[str, int] = field(default_factory=dict)
     _labels: dict[int, str] = field(default_factory=dict)
 
     def of(self, source: Source) -> Iterator[dict[str, Any]]:
-        file, used = TraceFile(source), set[int]()
-        for _ in file.spans():  # the file's epoch can stand after its events
-            pass
-        shift_us = epoch_us_of(file) - self.begin_us - round(1e3 * self.entry.clock_offset_ms)
+        used = set[int]()
         for event in TraceFile(source).whole_events():
-            if self._move(event, shift_us):
+            if self._move(event):
                 used |= {event["pid"]} if event["ph"] != "M" else set()
                 yield event
         name = f"rank {self.entry.rank}" + (f" on {self.entry.host}" if self.entry.host else "")
@@ -72,7 +93,7 @@ class _RankEvents:
             yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": label}}
             yield {"ph": "M", "name": "process_sort_index", "pid": process, "args": {"sort_index": process}}
 
-    def _move(self, event: dict[str, Any], shift_us: int) -> bool:
+    def _move(self, event: dict[str, Any]) -> bool:
         """Puts it into the joined trace. False if it has no place there."""
         place = self._processes.setdefault(str(event.get("pid")), min(len(self._processes), _PROCESSES_OF_A_RANK - 1))
         event["pid"] = (self.entry.rank + 1) * _PROCESSES_OF_A_RANK + place
@@ -84,7 +105,7 @@ class _RankEvents:
         start_us, length_us = event.get("ts"), event.get("dur", 0)
         if not isinstance(start_us, (int, float)) or not isinstance(length_us, (int, float)):
             return False
-        start_us += shift_us
+        start_us += self.shift_us
         if start_us + length_us < 0 or start_us > self.length_us or event.get("cat") == "Trace":
             return False
         # Viewers drop what begins before 0.
