@@ -1,13 +1,18 @@
 """`tune` on a real PyTorch script, with one command on each test host. `make whole-run` measures its gains."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 
-from .real_hosts import further
-from .whole_runs import line_of, own_step_ms, paste, run_through, wrapper
+from timeline_analyzer.options.script_options import script_settings
+from timeline_analyzer.readers.pytorch.step_logs import read_step_logs
+
+from .real_hosts import JOBS, TORCH, further
+from .recorded_directly import record
+from .whole_runs import line_of, own_script, own_step_ms, paste, run_through, wrapper
 
 pytestmark = pytest.mark.real
 
@@ -60,3 +65,24 @@ def test_the_links_are_measured_without_mpi(hosts):
     assert (cure["fault"], cure["name"], cure["kept"]) == ("faster-interface", "GLOO_SOCKET_IFNAME=fast0", True)
     [measured] = json.loads(Path("t/sweep.json").read_text())["tuning"]["checkup"]
     assert re.search(r"plain TCP reaches 4\d\.\d Mbit/s on slow0", measured["evidence"][0])
+
+
+def test_the_cures_that_change_no_sum_leave_the_weights(hosts, tmp_path):
+    """With three ranks, a changed order of a sum would show."""
+    options = {"num_workers": 2, "prefetch_factor": 8, "gradient_as_bucket_view": True, "collect_every": 5}
+    job = [JOBS / "whole_run.py", "steps=12", "step_ms=0"]
+    plain = record(hosts, tmp_path / "plain", *job, ranks=3, first=None)
+    cured = record(hosts, tmp_path / "cured", *job, ranks=3, first=None, env=script_settings(**options).env)
+    assert cured.printed("weights") == plain.printed("weights")
+    script = read_step_logs(sorted(cured.folder.glob("out/*.steps"))).logs[0].script
+    assert (script.loaders[0].num_workers, script.loaders[0].prefetch_factor) == (2, 8)
+    assert script.ddp.gradient_as_bucket_view and script.problem is None
+
+
+@pytest.mark.further
+@pytest.mark.timing
+def test_a_rank_that_leaves_cores_idle_gets_more_threads(hosts):
+    command = [TORCH / "torchrun", "--standalone", own_script(), "steps=40", "step_ms=0", "width=2000"]
+    done = hosts.run(*wrapper("--runs=4", "--format=json", command="tune", out="t"), *command)
+    tried = {cure["fault"]: cure["name"] for cure in json.loads(done.stdout)["tuning"]["cures"]}
+    assert tried["thread-count"] == f"threads={len(os.sched_getaffinity(0))}"

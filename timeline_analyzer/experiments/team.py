@@ -162,6 +162,12 @@ class Team(Alone):
         self._say(f"waiting for the commands of all {self._size} hosts, which must share {self._folder}")
         deadline = time.monotonic() + _GATHERING_S
         while len(living := self._living()) < self._size:
+            order = read_order(self._folder)
+            if order and self._me.name in order.members:  # the leader has seen all, and may have ended already
+                unseen = Member(name=order.leader, host="another host", node_rank=0)
+                leader = self._seen.get(order.leader, (unseen, None))[0]
+                self._seen[order.leader], self._members = (leader, time.monotonic()), [leader, self._me]
+                return
             if time.monotonic() > deadline:
                 raise InputError(
                     f"only {counted(len(living), 'host')} of {self._size} came to {self._folder}: start the same "
