@@ -262,3 +262,10 @@ def test_a_step_that_a_sum_holds_is_not_counted_again(tmp_path):
     log.write_text("".join([header, *(json.dumps(line) + "\n" for line in lines), whole]))
     analysis = analyze(tmp_path)
     assert alarms(analysis) == [] and analysis.stretches is None
+
+
+@pytest.mark.parametrize(("first", "severity"), [(0, "note"), (200, "warning")])
+def test_some_work_outside_the_model_is_a_warning_only_if_it_is_new(tmp_path, first, severity):
+    job = Simulated()
+    job.ms[first:, :, rows.BETWEEN] += 18
+    assert finding(analysed(job, tmp_path), "input-bound").severity == severity

@@ -40,7 +40,9 @@ class Verdict:
     def has_right_cause(self) -> bool:
         """Every fault is named, the first alarm is about one of them, and no other rank or phase is blamed."""
         causes = CAUSES[self.pair.fault]
-        if self.alarms and self.alarms[0] not in causes:
+        # The test hosts do have a faster interface beside the slow link, and a run folder shows that.
+        alarms = [name for name in self.alarms if name != "faster-interface" or not self.pair.faulty.link_mbit_s]
+        if alarms and alarms[0] not in causes:
             return False
         if self.ranks not in ([], [self.pair.faulty.late_rank]) and self.pair.faulty.late_rank is not None:
             return False

@@ -64,7 +64,8 @@ class Lockstep:
             rise_ms = self.measured_ms - earlier.measured_ms - max(self.gc_ms - earlier.gc_ms, 0)
             self.late = replace(self.late, ms=min(self.late.ms, max(rise_ms, 0)))
         self.input_work_ms = self._mean_ms(work_s)[:, INPUT]  # of each rank, once none is late
-        self.input_ms = rows.per_step_ms(self._cure(work_s, INPUT))
+        self.input_ms: float = rows.per_step_ms(self._cure(work_s, INPUT))
+        self.input_rise_ms: float = self.input_ms - earlier.input_ms if earlier else 0
         self.uneven = self._unevenness(work_s)
 
     @property

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ....core.finding_ids import FindingId
+from ....core.findings import Severity
 from ....core.units import format_ms
+from ....replay.lockstep import Lockstep
 from ...evidence import Evidence
 from ...faults import Fault, Words
 from ...job import Job
-from ...pricing import in_lockstep
+from ...pricing import SUM_WARNING_SHARE, WARNING_SHARE, in_lockstep
 from ..speed.input_bound import InputWait
 
 # Any loop takes about this long between two steps, to clear its gradients and to fetch a batch that is ready.
@@ -40,6 +42,12 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         facts = InputWait(float(loader_ms.min()), is_in_loader=True, on_gpu=lockstep.record.on_gpu)
         if measured := in_lockstep(lockstep.input_ms, evidence.level_ms):
             yield Fault(id=FindingId.INPUT_BOUND, facts=facts, measured=measured)
-    # A GPU may be busy in that time, which only a profile shows.
-    elif measured := in_lockstep(lockstep.input_ms, evidence.level_ms, "note" if lockstep.record.on_gpu else "warning"):
+    elif measured := in_lockstep(lockstep.input_ms, evidence.level_ms, _gravest(lockstep, evidence.level_ms)):
         yield Fault(id=FindingId.INPUT_BOUND, facts=BeforeTheForwardPass(float(between_ms.min())), measured=measured)
+
+
+def _gravest(lockstep: Lockstep, step_ms: float) -> Severity:
+    """Time outside a DataLoader may be compute that the job needs. On a GPU, only a profile shows whether it is."""
+    has_grown = lockstep.input_rise_ms >= WARNING_SHARE * step_ms
+    is_large = lockstep.input_ms >= SUM_WARNING_SHARE * step_ms and not lockstep.record.on_gpu
+    return "warning" if has_grown or is_large else "note"
