@@ -130,6 +130,7 @@ def test_a_pause_of_unknown_cause_gets_its_rank_and_phase(tmp_path):
     job.ms[20::20, 3, rows.BETWEEN] += 1000
     pauses = only_alarm(analysed(job, tmp_path))
     assert (pauses.id, pauses.ranks, pauses.cost_ms_per_step) == ("slow-steps", [3], approx(job.cost_ms(), rel=0.05))
+    assert "checkpoint" not in pauses.summary
     assert any("between the optimizer and the next forward pass" in line for line in pauses.evidence)
 
 

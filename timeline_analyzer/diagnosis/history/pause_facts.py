@@ -23,6 +23,10 @@ _RHYTHM_ADVICE = (
     "Look at what the job does in those steps. Write checkpoints in the background, or less often. "
     "Evaluate less often, or on all ranks. Network options will not help."
 )
+_NO_CHECKPOINT_ADVICE = (
+    "Look at what the job does in those steps: a new epoch, a stalled input pipeline, logging, or saving and "
+    "evaluating in a way of its own. Network options will not help."
+)
 _UNKNOWN_ADVICE = (
     "Look at what happens in those steps: checkpoints, evaluation, a new epoch's shuffle, a stalled input pipeline, "
     "garbage collection, other load on the hosts or the link."
@@ -62,6 +66,7 @@ class Pauses:
     run_ms: float
     is_timed_only: bool  # most steps are known only by their length
     is_cpu_time: bool  # the GPU's own times are not known
+    shows_checkpoints: bool  # the recorder would have named a usual checkpoint or evaluation, and saw none here
 
     def words(self, job: Job) -> Words:
         summary = self._summary()
@@ -73,7 +78,8 @@ class Pauses:
         length, timed = format_ms(self.mean_ms), counted(self.timed_steps, "timed step")
         if self.period:
             every = f"{'about every' if self.period.is_rough else 'every'} {self.period.steps:,} steps"
-            return f"The job pauses for {length} {every}, as for a checkpoint or an evaluation."
+            guess = "" if self.shows_checkpoints else ", as for a checkpoint or an evaluation"
+            return f"The job pauses for {length} {every}{guess}."
         if len(self.steps) == 1:
             return f"The job pauses once in {timed}, for {length}."
         return f"The job pauses {len(self.steps):,} times in {timed}, for {length} on average."
@@ -96,6 +102,8 @@ class Pauses:
     def _advice(self) -> str:
         if self.place == "transfers":
             return STALL_ADVICE
+        if self.shows_checkpoints and self.place == "work":
+            return _NO_CHECKPOINT_ADVICE
         if self.place == "untraced" or not self.period:
             return PAUSE_ADVICE if self.place == "work" else _UNKNOWN_ADVICE
         if not self.is_timed_only or self.profiled:

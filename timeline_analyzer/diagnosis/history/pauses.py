@@ -213,6 +213,7 @@ def pause_fault(timed: Timed, evidence: Evidence) -> Fault | None:
         run_ms=float(timed.length_us.sum()) / 1e3,
         is_timed_only=evidence.times_whole_steps,
         is_cpu_time=_may_run_ahead(evidence) and not evidence.replay,
+        shows_checkpoints=evidence.phases is not None,
     )
     # Nothing shows that a single pause comes again.
     gravest: Severity = "warning" if facts.is_cpu_time or len(pauses) == 1 else "critical"
