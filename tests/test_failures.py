@@ -370,3 +370,10 @@ def test_last_words_that_arrive_after_mpiruns_first_banner(read):
 def test_last_words_after_mpiruns_banner_count_although_its_summary_is_lost(read):
     log = f"{ABORTED}a non-zero exit code. Per user-direction, the job has been aborted.\nError: no such layer\n"
     assert "no such layer" in finding(read(log), "job-failed").summary
+
+
+def test_the_recorders_frames_are_never_the_users_line(read):
+    frames = ['"/home/ada/train.py", line 7, in main', '"/tmp/x/hvd_timeline_recorder/wrapping.py", line 53, in wait']
+    log = "".join(["Traceback (most recent call last):\n", *(f"  File {frame}\n" for frame in frames), "KeyError: 1\n"])
+    [stack] = read(log).findings[0].stacks
+    assert [frame.function for frame in stack.frames] == ["main"]

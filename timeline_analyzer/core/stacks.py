@@ -13,7 +13,7 @@ _STANDARD_LIBRARY = re.compile(r"^<|/lib(?:64)?/python3[.\d]*t?/(?!.*(?:site|dis
 # py-spy prints a path from its package on, and a source checkout lies outside site-packages.
 _FRAMEWORK = re.compile(
     r"(?:^|-packages/|/pytorch/)(?:torch|tensorflow|keras|tf_keras|horovod|mpi4py|numpy|deepspeed|jax|triton)/"
-    r"|/__autograph_generated_\w+\.py$|(?:^|/)hvd_timeline_recorder/"
+    r"|/__autograph_generated_\w+\.py$"
 )
 _SHORT_STANDARD_NAME = re.compile(
     r"(?:threading|queue|selectors|socket|subprocess|contextlib|runpy|ssl)\.py$|(?:multiprocessing|concurrent|asyncio)/"
@@ -40,6 +40,11 @@ class Stack:
     ranks: list[int]
     frames: list[Frame]
     is_of_a_worker: bool = False  # a process that the rank has started, such as its loader's
+
+
+def is_the_recorders(file: str) -> bool:
+    """Our wrappers stand between PyTorch's frames. A stack is read as if they were not there."""
+    return "hvd_timeline_recorder/" in file
 
 
 @lru_cache(maxsize=4096)

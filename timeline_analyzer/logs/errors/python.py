@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ...core.stacks import Frame, Frames
+from ...core.stacks import Frame, Frames, is_the_recorders
 from ..line import Line
 from .rules import Role, Rule
 
@@ -48,7 +48,8 @@ class TracebackFrames:
                 self._open[line.stream] = [*self._open.get(line.stream, [])[-_MOST_STREAMS:], []]
         elif line.stream in self._open and (found := _WHOLE_FRAME.search(line.text)):
             frames = self._open[line.stream][-1]
-            frames.append(Frame(found[1], int(found[2]), found[3]))
+            if not is_the_recorders(found[1]):
+                frames.append(Frame(found[1], int(found[2]), found[3]))
             del frames[:-_MOST_FRAMES]
 
     def take(self, stream: str) -> Frames:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from ...core.snapshot import Process, RankState, Snapshot
-from ...core.stacks import Frame, Frames
+from ...core.stacks import Frame, Frames, is_the_recorders
 from ...payloads.sampler import dumps
 from ..errors.origin import rank_of
 from ..errors.progress import Progress
@@ -84,7 +84,8 @@ class StackDumpParser(Parser):
 
     def _frames_of(self, thread: dumps.Thread) -> Frames:
         """Ranks share nearly all their frames, so each is held once."""
-        return tuple(self._frames.setdefault(frame, Frame(*frame)) for frame in thread.frames)
+        frames = (frame for frame in thread.frames if not is_the_recorders(frame[0]))
+        return tuple(self._frames.setdefault(frame, Frame(*frame)) for frame in frames)
 
     def end_file(self) -> None:
         for stream in list(self._open):

@@ -210,7 +210,8 @@ def _frames_of_a_traceback(traceback: TracebackType | None) -> list[tuple[str, i
     frames = []
     while traceback:
         code = traceback.tb_frame.f_code
-        frames.append((code.co_filename, traceback.tb_lineno, code.co_name))
+        if os.path.dirname(code.co_filename) != os.path.dirname(__file__):  # our wrappers of PyTorch's functions
+            frames.append((code.co_filename, traceback.tb_lineno, code.co_name))
         traceback = traceback.tb_next
     return frames[-_MOST_FRAMES:]
 
