@@ -63,9 +63,8 @@ def analysis_document(study: Study, detailed: bool = False) -> Document:
         blocks += _total_loss(analysis)
     account = wall_time_in_words(analysis.wall_time, is_running=study.heartbeat is not None)
     has_ended_badly = any(kind_of(finding).is_fatal for finding in analysis.findings)
-    blocks = [*blocks, *_stacks(analysis, detailed), *account] if has_ended_badly else [*account, *blocks]
-    if not has_ended_badly:
-        blocks += _stacks(analysis, detailed)
+    blocks += _stacks(analysis, detailed)
+    blocks = [*blocks, *account] if has_ended_badly else [*account, *blocks]
     blocks += _light_phases(study, detailed) or _lateness(analysis, detailed)
     blocks += map(Paragraph, _facts(study))
     if not detailed:
