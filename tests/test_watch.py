@@ -1,6 +1,7 @@
 """`watch`, beside a mock launcher and a synthetic timeline that is played at its own pace."""
 
 import gzip
+import itertools
 import json
 import os
 import pty
@@ -20,6 +21,8 @@ from timeline_analyzer.readers.horovod.follower import Follower
 from timeline_analyzer.readers.horovod.source import read_recording
 from timeline_analyzer.recording.levels import Change
 from timeline_analyzer.watching.alarms import Alarms
+from timeline_analyzer.watching.sources import TimelineSource
+from timeline_analyzer.watching.watcher import Watcher
 
 from .long_job import watching
 from .mock_launcher import HERE, LIMIT_S, finish, program, start, wrapped
@@ -120,6 +123,27 @@ def test_a_fault_that_wobbles_before_it_is_judged_has_the_onset_of_its_first_ris
 
 def test_a_rise_that_is_never_proved_does_not_hide_a_fault():
     assert onsets_told(Alarms(), [STARVED], range(1, 20), may_be_rising=True) == [None]
+
+
+def test_a_loss_that_begins_small_is_told_once_at_its_full_size():
+    """Packet loss first makes each step a little longer. The stalls count once there are three."""
+    alarms, small = Alarms(), replace(STARVED, severity="note", cost_ms_per_step=7)
+    assert onsets_told(alarms, [small], range(1, 6)) == []
+    assert [news.group[0].severity for news in alarms.update([STARVED], 6, has_steps=True)] == ["critical"]
+
+
+def test_a_small_loss_that_stays_is_told():
+    assert onsets_told(Alarms(), [replace(STARVED, severity="note", cost_ms_per_step=7)], range(1, 20)) == [None]
+
+
+def test_a_fault_that_makes_no_new_level_is_priced_in_its_own_steps(monkeypatch):
+    """Three stalls in 12 steps prove no level. The healthy steps before them must not thin out their cost."""
+    path = Job(steps=53, stall_ms=lambda step, index: 200 * (step in (40, 44, 49) and index == 5)).write(".")
+    watcher, seconds = Watcher(TimelineSource(path, []), JobContext()), itertools.count()
+    monkeypatch.setattr(time, "monotonic", lambda: next(seconds))
+    news = [news for _ in range(20) for news in watcher.look().news]
+    [told] = [one.group[0] for one in news if one.group[0].cost_ms_per_step]
+    assert (told.from_step, told.cost_ms_per_step) == (40, approx(3 * 200 / 13, rel=0.15))
 
 
 def test_the_live_view_on_a_terminal():

@@ -17,6 +17,7 @@ from ..recording.levels import Change
 # A finding is told once it has stood for this long. A fatal one is told at once.
 _SETTLING_S = 1.5
 # The hosts' samples can show a fault before noisy steps prove a new level. It waits this long for its onset.
+# A small loss waits as long. It is no alarm, and it may be the start of a larger one.
 _WAIT_FOR_AN_ONSET_S = 15
 # It is over once it has been missing for this long, or for the second figure after the step time has changed.
 _GONE_S, _GONE_AFTER_A_CHANGE_S = 30, 2
@@ -142,7 +143,8 @@ class Alarms:
             standing.onset, standing.since, standing.told_gravity = rise.onset, now, None
         standing.group, standing.seen = [_dated(finding, standing.onset) for finding in group], now
         awaits_its_onset = may_be_rising and group[0].cost_ms_per_step and standing.group[0].from_step is None
-        settling_s = _WAIT_FOR_AN_ONSET_S if awaits_its_onset else _SETTLING_S
+        is_a_small_loss = group[0].cost_ms_per_step and gravity(group) == _NOTE
+        settling_s = _WAIT_FOR_AN_ONSET_S if awaits_its_onset or is_a_small_loss else _SETTLING_S
         is_settled = now - standing.since >= settling_s or kind_of(group[0]).is_fatal
         if not is_settled or (standing.told_gravity is not None and gravity(group) >= standing.told_gravity):
             return None

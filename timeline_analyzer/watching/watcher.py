@@ -15,9 +15,10 @@ from ..core.errors import InputError
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding
 from ..diagnosis.diagnose import Diagnosis
-from ..diagnosis.history.onsets import steps_hit
+from ..diagnosis.history.onsets import since_its_onset
 from ..diagnosis.level import Level
 from ..diagnosis.phase_figures import named_ms
+from ..diagnosis.wording import word
 from ..hosts.load import HostLoad
 from ..readers.following import Window
 from ..readers.standstill import read_standstill
@@ -146,13 +147,12 @@ class Watcher:
     def _findings(self, diagnosis: Diagnosis) -> list[Finding]:
         is_blind = isinstance(self._source, TimelineSource) and not self._source.is_open_here
         step_ms = diagnosis.level.step_ms if diagnosis.level else None
-        findings = []
-        for finding in diagnosis.findings:
+        evidence, findings = diagnosis.evidence, []
+        for fault in diagnosis.faults:
+            finding = word(since_its_onset(fault, evidence.replay, evidence.history), evidence.job)
             if is_blind and finding.id in (FindingId.NO_PROGRESS, FindingId.STALLED_RANK):
                 finding = replace(finding, evidence=[*finding.evidence, _MAY_HAVE_ENDED])
-            if (first := steps_hit(finding, diagnosis.evidence.replay)[0]) and (history := diagnosis.evidence.history):
-                finding = replace(finding, from_step=first, from_time=history.time_of(first))
-            needs_a_profile = finding.id == FindingId.UNEXPLAINED_WAIT and not diagnosis.evidence.replay
+            needs_a_profile = finding.id == FindingId.UNEXPLAINED_WAIT and not evidence.replay
             if finding.id not in _OF_THE_WINDOW and not needs_a_profile:
                 own_step_ms = (finding.step_ms or step_ms) if finding.cost_ms_per_step else None
                 findings.append(replace(finding, step_ms=own_step_ms))

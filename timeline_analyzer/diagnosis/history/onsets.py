@@ -116,7 +116,7 @@ def _dated(
     stretch, last_stop = results[worst].stretch, max(result.stretch.stops[-1] for result in results)
     first = int(results[run[0]].stretch.firsts[0])
     stop = int(max(results[place].stretch.stops[-1] for place in run))
-    hit_first, hit_stop = steps_hit(found[worst][0], results[worst].replay) if len(run) == 1 else (None, None)
+    hit_first, hit_stop = _steps_hit(found[worst][0], results[worst].replay) if len(run) == 1 else (None, None)
     first, stop, is_there_at_first = hit_first or first, hit_stop or stop, not run[0] and not hit_first
     others = [place for place in found if place not in run and found[place][0].severity != "note"]
     elsewhere = [
@@ -155,6 +155,18 @@ def _dated(
     return [dated(fault) for fault in found[worst]]
 
 
+def since_its_onset(fault: Fault, replay: Replay | None, history: StepHistory | None) -> Fault:
+    """For a fault that began within the steps that are being judged. The steps before it would thin out its cost."""
+    first, _ = _steps_hit(fault, replay)
+    if not first or not replay or not history:
+        return fault
+    steps = replay.table.steps
+    own_steps = steps[steps.number >= first]
+    step_ms = float(own_steps.length_us.mean()) / 1e3
+    price = fault.price and _in_its_own_steps(fault.price, len(steps) / len(own_steps), step_ms)
+    return replace(fault, price=price, onset=Onset(from_step=first, from_time=history.time_of(first)))
+
+
 def _in_its_own_steps(price: Price, factor: float, step_ms: float) -> Price:
     """The stretch has `factor` times as many steps as the fault."""
 
@@ -166,7 +178,7 @@ def _in_its_own_steps(price: Price, factor: float, step_ms: float) -> Price:
     return replace(price, ms=scaled(price.ms), range_ms=range_ms, against_link_ms=against_link_ms, step_ms=step_ms)
 
 
-def steps_hit(fault: Found, replay: Replay | None) -> tuple[int | None, int | None]:
+def _steps_hit(fault: Fault, replay: Replay | None) -> tuple[int | None, int | None]:
     """A fault of a few steps does not begin with its stretch. This gives its own limits, where they are far inside."""
     losses = kind_of(fault).explains
     if not replay or not losses:
