@@ -5,11 +5,13 @@ A cure comes in a variable. `options/script_options.py` lists those. Outside `tu
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import os
 import sys
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -38,7 +40,8 @@ class Cures:
     def __init__(self, torch: Any, is_checking: bool) -> None:
         self._torch, self._is_checking = torch, is_checking
         self._line_of_data_set: dict[int, dict[str, Any] | None] = {}  # by id
-        self._loaders: dict[int, dict[str, Any]] = {}  # by their data set's id
+        self._loaders: list[dict[str, Any]] = []
+        self._loader_of_data_set: dict[int, dict[str, Any]] = {}  # by id
         self._ddp: dict[str, Any] | None = None
         self._loop: dict[str, Any] | None = None
         self._collects_every = int(wanted("collect_every") or 0)
@@ -82,7 +85,7 @@ class Cures:
     def report(self, log: StepLog) -> None:
         cores, ranks = len(os.sched_getaffinity(0)), int(os.environ.get("LOCAL_WORLD_SIZE") or 0)
         figures = {"threads": self._torch.get_num_threads(), "cores": cores, "local_ranks": ranks}
-        objects = {"loaders": list(self._loaders.values()), "ddp": self._ddp, "loop": self._loop}
+        objects = {"loaders": self._loaders, "ddp": self._ddp, "loop": self._loop}
         log.write("script", script={**figures, **objects, "problem": self._problem})
 
     def _fail(self, error: Exception) -> None:
@@ -125,11 +128,20 @@ class Cures:
             line = (earlier_call(*_ARGUMENTS) if "trainer" in calling_libraries() else None) or running_line()
 
         def note(_result: Any) -> None:
-            key = id(getattr(_arguments[0], "dataset", None))
+            data_set = getattr(_arguments[0], "dataset", None)
+            key = id(data_set)
+            if key not in self._line_of_data_set:
+                with contextlib.suppress(TypeError):  # a plain list takes no weak reference
+                    weakref.finalize(data_set, self._forget, key).atexit = False
             if is_direct or key not in self._line_of_data_set:
                 self._line_of_data_set[key] = line
 
         return note
+
+    def _forget(self, key: int) -> None:
+        """A later data set can get the id of one that is gone."""
+        self._line_of_data_set.pop(key, None)
+        self._loader_of_data_set.pop(key, None)
 
     def _before_an_epoch(self, arguments: tuple[Any, ...]) -> None:
         loader = arguments[0]
@@ -142,18 +154,19 @@ class Cures:
             loader.prefetch_factor = int(wanted("prefetch_factor"))
         if is_meant and wanted("pin_memory"):
             loader.pin_memory = True
-        if id(loader.dataset) in self._loaders or len(self._loaders) >= _MOST_LOADERS:
+        if id(loader.dataset) in self._loader_of_data_set or len(self._loaders) >= _MOST_LOADERS:
             return
         draws = self._is_checking and batches.holds_a_generator([loader.dataset, loader.collate_fn])
-        self._loaders[id(loader.dataset)] = {
+        self._loader_of_data_set[id(loader.dataset)] = {
             "line": line,
             **{name: getattr(loader, name) for name in _LOADER_OPTIONS},
             "hazard": batches.IS_ITERABLE if is_iterable else batches.DRAWS if draws else None,
             **{"seconds": 0.0, "fetches": 0, "indices": [], "batches": []},
         }
+        self._loaders.append(self._loader_of_data_set[id(loader.dataset)])
 
     def _before_a_batch(self, arguments: tuple[Any, ...]) -> Callable[[Any], None] | None:
-        noted, began = self._loaders.get(id(arguments[0]._dataset)), time.perf_counter()
+        noted, began = self._loader_of_data_set.get(id(arguments[0]._dataset)), time.perf_counter()
 
         def note(batch: Any) -> None:
             assert noted
@@ -164,13 +177,13 @@ class Cures:
         return note if noted else None
 
     def _before_an_index(self, arguments: tuple[Any, ...]) -> Callable[[Any], None] | None:
-        noted = self._loaders.get(id(arguments[0]._dataset))
+        noted = self._loader_of_data_set.get(id(arguments[0]._dataset))
         if not noted or len(noted["indices"]) >= _SUMMED_BATCHES:
             return None
         return lambda index: None if index is None else noted["indices"].append(batches.checksum(self._torch, index))
 
     def _before_a_fetch(self, arguments: tuple[Any, ...]) -> Callable[[Any], None] | None:
-        noted = self._loaders.get(id(arguments[0].dataset))
+        noted = self._loader_of_data_set.get(id(arguments[0].dataset))
         if not noted or noted["hazard"] or noted["num_workers"] or noted["fetches"] >= _WATCHED_BATCHES:
             return None
         before = batches.random_states(self._torch)
