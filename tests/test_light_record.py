@@ -134,6 +134,17 @@ def test_a_pause_of_unknown_cause_gets_its_rank_and_phase(tmp_path):
     assert any("between the optimizer and the next forward pass" in line for line in pauses.evidence)
 
 
+@pytest.mark.parametrize("compute_share", [0.3, 0.52, 0.58, 0.8])
+def test_ranks_that_begin_to_take_turns_get_an_alarm_wherever_they_lose_the_time(compute_share, tmp_path):
+    job = Simulated()
+    for step in range(200, job.steps):
+        job.ms[step, job.draw.integers(4), [rows.FORWARD, rows.BETWEEN]] += [
+            100 * compute_share,
+            100 * (1 - compute_share),
+        ]
+    assert 200 in [found.from_step for found in analysed(job, tmp_path).findings if found.severity != "note"]
+
+
 def test_slower_transfers_blame_no_rank_and_get_no_all_clear(cli, tmp_path):
     job = Simulated()
     job.transfer_ms[200:] += 70

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..core.finding_ids import FindingId
 from ..recording.history import StepHistory
 from ..recording.step_times import Starts
 from .diagnose import Diagnosis
@@ -77,7 +78,7 @@ def _inside_the_steps(diagnosis: Diagnosis, history: StepHistory, stepping_s: fl
     for fault in causes:
         if not isinstance(fault.facts, NamedPauses):
             yield WallPart(fault.id.value, _lost_s(fault, history), fault.id.value)
-    if any(fault.id == "between-steps" for fault in diagnosis.faults):
+    if any(fault.id == FindingId.BETWEEN_STEPS for fault in diagnosis.faults):
         yield WallPart("evaluation", share_between_steps(evidence) * stepping_s, "work between the steps")
     if evidence.step_times:
         yield WallPart("profiler", evidence.step_times.pause_ms / 1e3, "our profiler")

@@ -140,8 +140,7 @@ def _tuning_document(results: Results) -> Document:
 def _cures_table(tuning: Tuning) -> Iterator[Block]:
     def outcome(cure: TriedCure) -> str:
         if cure.change is None:
-            is_dropped = "batches" in (cure.reason or "")
-            return f"{'dropped' if is_dropped else 'it failed'}: {cure.reason}"
+            return f"dropped: {cure.reason}"
         if cure.fault.id == BOUND.id:
             return f"{'kept' if cure.is_kept else 'dropped'}; the recording itself can slow a bound rank"
         return f"{'kept' if cure.is_kept else 'dropped'}; the fault {'is gone' if cure.is_gone else 'may remain'}"

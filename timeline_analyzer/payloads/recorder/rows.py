@@ -20,8 +20,7 @@ RECENT_ROWS = 2048
 # The figures. Times are in seconds, and add up to the steps.
 LOADER, BETWEEN, FORWARD, BACKWARD, OPTIMIZER, GC, CHECKPOINT, EVALUATION = range(8)
 FIRST_WAIT, WAITS = 8, 4  # one for each of the first groups, and the last for all others
-COLLECTIONS, CHECKPOINTS, EVALUATIONS = range(12, 15)  # counts
-FIGURES = 15
+FIGURES = 15  # the last three count the collections, the checkpoints and the evaluations
 
 # The flags. The highest byte is the number of this layout.
 LAYOUT = 1 << 24
