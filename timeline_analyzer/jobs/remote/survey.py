@@ -60,9 +60,10 @@ def _python_beside(torchrun: str) -> str:
 
 
 def sampler_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:
-    of_the_load = ["processes", "activity", "limit", "cores", "network", "gpus", "step_logs", "recent_rows"]
+    of_the_load = ["processes", "activity", "limit", "cores", "tcp", "peers", "network", "gpus"]
+    of_the_steps = ["step_logs", "recent_rows"]
     of_the_ranks = ["dumps", "flight", "source", "sockets", "observation", "responders", "examiner"]
-    return _beside_the_job(launch, [*of_the_load, *of_the_ranks, "main"], order, is_local)
+    return _beside_the_job(launch, [*of_the_load, *of_the_steps, *of_the_ranks, "main"], order, is_local)
 
 
 def shipper_program(launch: Launch, order: dict[str, object], is_local: bool) -> list[str]:

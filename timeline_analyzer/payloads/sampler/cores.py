@@ -18,6 +18,7 @@ _SLEEPER_EVERY = 5
 _YIELDING_TURN_S = 20e-6
 # From this load of other processes, in cores, the busiest one is looked for. That reads all of them, so it is rare.
 _NAMED_LOAD, _NAMING_EVERY_S = 0.2, 10
+_CLOCK_FILE = "/sys/devices/system/cpu/cpu{}/cpufreq/scaling_cur_freq"
 
 
 class _Threads:
@@ -76,6 +77,7 @@ class Cores:
         self._host["others_s"] += others_s if self._statuses else 0
         self._host["stolen_s"] += stolen_s / max(len(cores), 1)
         self._count_throttling(next(iter(self._threads), None))
+        self._count_the_clock([statuses[pid] for pid in self._threads], elapsed_s)
         self._statuses = statuses
         return {
             "cores": len(cores),
@@ -115,6 +117,13 @@ class Cores:
         busy_s, stolen_s = (sum(ticks[core][n] - self._ticks[core][n] for core in known) * TICK_S for n in (0, 1))
         self._ticks = ticks
         return busy_s, stolen_s
+
+    def _count_the_clock(self, statuses: list[Status], elapsed_s: float) -> None:
+        """An idle core lowers its clock, so only that of a running rank counts. A virtual machine shows none."""
+        core = next((status.core for status in statuses if status.state == "R"), None)
+        khz = b"" if core is None else read_bytes(_CLOCK_FILE.format(core)).strip()
+        if khz.isdigit():
+            self._host.update(mhz_s=int(khz) / 1e3 * elapsed_s, clocked_s=elapsed_s)
 
     def _count_throttling(self, pid: int | None) -> None:
         now = throttling_of(pid) if pid else None

@@ -22,6 +22,7 @@ from .cores import Cores
 from .examiner import Examiner
 from .gpus import Gpus
 from .network import Interfaces, rated_gbit_s, sample_ports
+from .peers import Peers
 from .processes import JobProcesses
 from .recent_rows import RecentRows
 from .step_logs import StepLogs
@@ -33,7 +34,7 @@ _CPU_SHARE = 0.007
 _PATIENCE_S = 60
 
 
-def _ticks(job: JobProcesses) -> Iterator[float]:
+def _ticks(job: JobProcesses, peers: Peers) -> Iterator[float]:
     """Gives the time since the sample before. The intervals vary, so that they cannot keep in step with the job."""
     began = last = time.monotonic()
     while not job.is_running():
@@ -46,7 +47,7 @@ def _ticks(job: JobProcesses) -> Iterator[float]:
         last = now
         interval_s = max(_INTERVAL_S, (time.thread_time() - cpu_s) / _CPU_SHARE) * random.uniform(0.8, 1.2)
         while time.monotonic() < now + interval_s:
-            time.sleep(max(min(_POLL_S, now + interval_s - time.monotonic()), 0))
+            peers.poll_for(max(min(_POLL_S, now + interval_s - time.monotonic()), 0))
             if not job.is_running():
                 return
 
@@ -82,7 +83,7 @@ def main() -> None:
     activity, rates, rows = Activity(), rated_gbit_s(), RecentRows()
     examiner = _examiner(order)
     with contextlib.closing(gpus):
-        for elapsed_s in _ticks(job):
+        for elapsed_s in _ticks(job, interfaces.peers):
             job.refresh()
             logs.refresh()
             ranks, owners = (
@@ -97,7 +98,9 @@ def main() -> None:
                 "host": host_name(),
                 "sampler": os.getpid(),
                 **cores.sample(job.pids, ranks, elapsed_s),
-                "interfaces": interfaces.sample(),
+                "interfaces": interfaces.sample(elapsed_s),
+                "addresses": interfaces.addresses,
+                "peers": interfaces.peers.totals,
                 "ports": sample_ports(),
                 "rated_gbit_s": rates,
                 "gpus": gpus.sample(),

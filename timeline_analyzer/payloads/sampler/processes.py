@@ -62,6 +62,7 @@ class Status(NamedTuple):
     own_s: float  # CPU time
     children_s: float  # that of its children that have ended
     disk_s: float  # 0 unless the kernel's delay accounting is on
+    core: int = 0  # on which its main thread ran last
 
 
 def status_of(pid: int) -> Status | None:
@@ -72,7 +73,8 @@ def status_of(pid: int) -> Status | None:
         return None
     user, system, children_user, children_system, disk = (int(fields[n]) * TICK_S for n in (11, 12, 13, 14, 39))
     name = head.partition(b"(")[2].decode(errors="replace")
-    return Status(name, fields[0].decode(), int(fields[1]), user + system, children_user + children_system, disk)
+    times_s = (user + system, children_user + children_system, disk)
+    return Status(name, fields[0].decode(), int(fields[1]), *times_s, core=int(fields[36]))
 
 
 def _network_of(process: object) -> str | None:
@@ -86,6 +88,7 @@ class JobProcesses:
         self._marker, self._run_id = marker.encode(), run_id.encode()
         self._looks: dict[int, int] = {}
         self._variables: dict[int, dict[bytes, int]] = {}  # of the job's processes, those that give a rank
+        self._has_had_own_ranks = False
 
     @property
     def pids(self) -> list[int]:
@@ -111,7 +114,10 @@ class JobProcesses:
         own_network = _network_of("self")
         ranked = [pid for pid, variables in self._variables.items() if variables or pid in recorded]
         # Containers that act as hosts can see each other's processes.
-        pids = [pid for pid in ranked if _network_of(pid) == own_network] or ranked
+        pids = [pid for pid in ranked if _network_of(pid) == own_network]
+        self._has_had_own_ranks |= bool(pids)
+        if not self._has_had_own_ranks:  # the ranks' container may have a network of its own
+            pids = ranked
         by_pid = {pid: recorded[pid] for pid in pids if pid in recorded}
         for name in (*_RANK_VARIABLES, _SLURM_RANK):
             named = {pid: self._variables[pid][name] for pid in pids if name in self._variables[pid]}
