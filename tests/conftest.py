@@ -74,9 +74,23 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def two_hosts(tmp_path_factory):
+    yield from _made_hosts(tmp_path_factory, 2)
+
+
+@pytest.fixture(scope="session")
+def four_hosts(tmp_path_factory):
+    yield from _made_hosts(tmp_path_factory, 4)
+
+
+@pytest.fixture(scope="session")
+def eight_hosts(tmp_path_factory):
+    yield from _made_hosts(tmp_path_factory, 8)
+
+
+def _made_hosts(tmp_path_factory, count):
     need_open_mpi()
     need(os.geteuid() == 0 and shutil.which("ip"), "network namespaces need root and iproute2")
-    made = Hosts(tmp_path_factory.mktemp("hosts"))
+    made = Hosts(tmp_path_factory.mktemp("hosts"), count)
     try:
         try:
             made.create(is_beside_other_tests="PYTEST_XDIST_WORKER" in os.environ)

@@ -107,6 +107,15 @@ def _ip(*arguments):
     subprocess.run(["ip", *arguments], check=True, capture_output=True)
 
 
+def _shape(namespace, interface, rate):
+    tc, root = ("netns", "exec", namespace, "tc", "qdisc"), ("dev", interface, "root")
+    if rate:
+        _ip(*tc, "replace", *root, "tbf", "rate", rate, "burst", "64kb", "latency", "100ms")
+    else:
+        with contextlib.suppress(subprocess.CalledProcessError):  # it has none
+            _ip(*tc, "del", *root)
+
+
 class Hosts:
     def __init__(self, folder, count=2):
         self.folder = folder
@@ -156,13 +165,37 @@ class Hosts:
     def limit(self, rate, only=None):
         """Sets the rate at which the hosts send on slow0, as tc spells it."""
         for host in only or self.names:
-            shaping = ["tbf", "rate", rate, "burst", "64kb", "latency", "100ms"]
-            _ip("netns", "exec", host, "tc", "qdisc", "replace", "dev", "slow0", "root", *shaping)
+            _shape(host, "slow0", rate)
 
-    def lose_packets(self, percent):
+    def limit_the_cable(self, number, rate, directions=("sent", "received")):
+        """Of one host among three or more, on slow0. With None as the rate, the limit is taken away."""
+        ends = {"sent": (self.names[number], "slow0"), "received": (self.switch, f"slow0p{number}")}
+        for direction in directions:
+            _shape(*ends[direction], rate)
+
+    def limit_between(self, first, second, rate):
+        """Limits what each of some hosts sends on slow0 to each of some others, and back. They are given by number."""
+        for senders, receivers in ((first, second), (second, first)):
+            for sender in senders:
+                tc = ("netns", "exec", self.names[sender], "tc")
+                _shape(self.names[sender], "slow0", None)
+                _ip(*tc, "qdisc", "add", "dev", "slow0", "root", "handle", "1:", "htb")
+                limit = ("classid", "1:1", "htb", "rate", rate, "burst", "64kb", "quantum", "60000")
+                _ip(*tc, "class", "add", "dev", "slow0", "parent", "1:", *limit)
+                for receiver in receivers:
+                    match = ("u32", "match", "ip", "dst", f"10.78.0.{receiver + 1}", "flowid", "1:1")
+                    _ip(*tc, "filter", "add", "dev", "slow0", "parent", "1:", "protocol", "ip", *match)
+
+    def heal(self):
+        """Takes every limit and loss away."""
+        self.lose_packets(0)
+        for number in range(len(self.names)):
+            self.limit_the_cable(number, None, ("sent", "received") if self.switch else ("sent",))
+
+    def lose_packets(self, percent, only=None):
         """Each host drops this share of the large packets that reach it on slow0."""
         rule = f"iifname slow0 meta length gt 500 numgen random mod 100 lt {percent} drop"
-        for host in self.names:
+        for host in only or self.names:
             _ip("netns", "exec", host, "nft", "flush ruleset")
             if percent:
                 _ip(

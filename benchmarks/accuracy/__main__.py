@@ -14,6 +14,8 @@ from typing import TypeVar
 
 from tests.real_hosts import Hosts
 
+from .bad_host_jobs import HostJob, HostPair, bad_host_pairs, record_on_hosts
+from .bad_host_judge import judge_bad_hosts
 from .hybrid_judge import judge_hybrids
 from .hybrid_pairs import HybridPair, hybrid_pairs
 from .judge import LARGE_LOSS, TOLERANCE, Verdict, judge, judge_hosts
@@ -22,7 +24,7 @@ from .record import View, light_record_of, own_step_ms, record, recording_of, ru
 
 _RIGHT_CAUSE_GOAL, _COST_GOAL = 0.95, 0.9
 _COMPUTE = (("sleeps", False), ("real compute", True))
-_Pair = TypeVar("_Pair", Pair, HybridPair)
+_Pair = TypeVar("_Pair", Pair, HybridPair, HostPair)
 
 
 def _recorded(pairs: Sequence[_Pair], root: Path) -> Iterator[_Pair]:
@@ -37,7 +39,10 @@ def _recorded(pairs: Sequence[_Pair], root: Path) -> Iterator[_Pair]:
                     hosts[job.hosts] = Hosts(Path(stack.enter_context(tempfile.TemporaryDirectory())), job.hosts)
                     stack.callback(hosts[job.hosts].remove)
                     hosts[job.hosts].create()
-                record(job, root, hosts[job.hosts])
+                if isinstance(job, HostJob):
+                    record_on_hosts(job, root, hosts[job.hosts])
+                else:
+                    record(job, root, hosts[job.hosts])
             yield pair
 
 
@@ -118,6 +123,7 @@ def main() -> int:
     parser.add_argument("--pairs", type=int, default=66, help="random Horovod pairs; 0 for none at all (default: 66)")
     parser.add_argument("--ddp-pairs", type=int, default=28, help="random pairs under torchrun (default: 28)")
     parser.add_argument("--hybrid-pairs", type=int, help="pairs of hybrid jobs, on four ranks or eight (default: all)")
+    parser.add_argument("--bad-host-pairs", type=int, default=40, help="pairs on four to eight hosts (default: 40)")
     parser.add_argument("--hosts", type=int, default=2, help="of each random pair, with one rank on each (default: 2)")
     parser.add_argument("--out", type=Path, help="where the recordings are kept (default: build/accuracy-SEED)")
     args = parser.parse_args()
@@ -137,6 +143,9 @@ def main() -> int:
     if hybrids := hybrid_pairs(args.seed)[: args.hybrid_pairs]:
         print("\nHybrid jobs:")
         meets_goals &= judge_hybrids(_recorded(hybrids, root), root)
+    if bad_hosts := bad_host_pairs(args.seed, args.bad_host_pairs):
+        print("\nBad hosts:")
+        meets_goals &= judge_bad_hosts(_recorded(bad_hosts, root), root)
     return 0 if meets_goals else 1
 
 

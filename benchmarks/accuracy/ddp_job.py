@@ -34,6 +34,8 @@ COMPUTED_MS: list[float] = []
 def compute(ms: float, phase: str) -> None:
     if dist.get_rank() == JOB.late_rank and JOB.late_in == phase:
         ms *= JOB.slowdown
+    if dist.get_rank() in JOB.slow_ranks:
+        ms *= JOB.slowdown
     started = time.perf_counter()
     if JOB.real_compute:
         for _ in range(round(ms * _PRODUCTS_PER_MS)):

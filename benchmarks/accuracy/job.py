@@ -45,7 +45,7 @@ class Framework:
         raise NotImplementedError
 
     def compute(self, ms: float) -> None:
-        if self.hvd.rank() == self.job.late_rank:
+        if self.hvd.rank() in (self.job.late_rank, *self.job.slow_ranks):
             ms *= self.job.slowdown
         started = time.perf_counter()
         if self.job.real_compute:

@@ -69,6 +69,7 @@ class Job:
     late_ms: float = 0
     late_every: int = 1
     slowdown: float = 1
+    slow_ranks: list[int] = field(default_factory=list)  # `slowdown` stretches all of their compute
     late_in: str = ""  # under DDP, the pass that `slowdown` stretches
     loader_ms: float = 0  # under DDP, what every rank's loader takes
 
@@ -84,7 +85,7 @@ class Pair:
 def random_pair(seed: int, number: int, hosts: int = 2) -> Pair:
     draw = random.Random(f"{seed}/{number}")
     loop, fault = LOOPS[number % len(LOOPS)], FAULTS[number % len(FAULTS)]
-    twin = _healthy_job(draw, loop, hosts)
+    twin = healthy_job(draw, loop, hosts)
     compute = "compute" if twin.real_compute else "sleep"
     return Pair(f"{number:02}-{loop}-{fault}-{twin.framework}-{compute}", fault, _with_fault(draw, twin, fault), twin)
 
@@ -92,12 +93,12 @@ def random_pair(seed: int, number: int, hosts: int = 2) -> Pair:
 def ddp_pair(seed: int, number: int, hosts: int = 2) -> Pair:
     draw = random.Random(f"{seed}/ddp/{number}")
     loop, fault = DDP_LOOPS[number % len(DDP_LOOPS)], DDP_FAULTS[number % len(DDP_FAULTS)]
-    twin = replace(_healthy_job(draw, loop, hosts), framework="ddp", steps=34, environment={})
+    twin = replace(healthy_job(draw, loop, hosts), framework="ddp", steps=34, environment={})
     compute = "compute" if twin.real_compute else "sleep"
     return Pair(f"{number:02}-{loop}-{fault}-ddp-{compute}", fault, _with_fault(draw, twin, fault), twin)
 
 
-def _healthy_job(draw: random.Random, loop: str, hosts: int) -> Job:
+def healthy_job(draw: random.Random, loop: str, hosts: int) -> Job:
     """Real compute needs a core for each rank, so larger jobs only sleep."""
     layers = draw.randint(6, 16)
     weights = [draw.lognormvariate(0, 1) for _ in range(layers)]
@@ -161,7 +162,7 @@ def host_pairs(seed: int) -> list[Pair]:
     pairs = []
     for loop, framework, hosts in _GROWN:
         draw = random.Random(f"{seed}/hosts/{loop}/{framework}/{hosts}")
-        job = replace(_healthy_job(draw, loop, 2), real_compute=False, framework=framework)
+        job = replace(healthy_job(draw, loop, 2), real_compute=False, framework=framework)
         on_two = _with_fault(draw, replace(job, steps=22, environment={}) if framework == "ddp" else job, "slow-link")
         pairs.append(Pair(f"{loop}-{framework}-on-{hosts}", "hosts", on_two, replace(on_two, hosts=hosts)))
     return pairs

@@ -23,7 +23,7 @@ _MPICH = CACHE / "mpich" / "bin"
 _WARM_STEPS = slice(3, None)
 # The steps that the recorder profiles, without the two that hold its start and its end.
 _PROFILED_STEPS = slice(7, 17)
-_STEP_FILE = "step_ms.json"
+STEP_FILE = "step_ms.json"
 
 # What is analysed of a job that was recorded under a root folder.
 View = Callable[[Job | HybridJob, Path], Path | list[Path]]
@@ -36,7 +36,7 @@ def folder_of(job: Job | HybridJob, root: Path) -> Path:
 
 def own_step_ms(job: Job | HybridJob, root: Path) -> float | None:
     """The job's mean step by its own clock. None if it has not been recorded."""
-    path = folder_of(job, root) / _STEP_FILE
+    path = folder_of(job, root) / STEP_FILE
     return float(path.read_text()) if path.exists() else None
 
 
@@ -56,7 +56,7 @@ def record(job: Job | HybridJob, root: Path, hosts: Hosts) -> None:
     if isinstance(job, HybridJob) and job.slow_host is not None:
         hosts.limit("10gbit", only=[name for number, name in enumerate(hosts.names) if number != job.slow_host])
     if isinstance(job, HybridJob) or job.framework == "ddp":
-        (folder / _STEP_FILE).write_text(str(_record_pytorch(job, folder, hosts)))
+        (folder / STEP_FILE).write_text(str(_record_pytorch(job, folder, hosts)))
         return
     program = (
         [bench.__file__, *job.bench_flags] if job.bench_flags else [_JOB, folder / "job.json", folder / "steps.json"]
@@ -72,7 +72,7 @@ def record(job: Job | HybridJob, root: Path, hosts: Hosts) -> None:
         step_ms = int(images) / float(images_per_s) * 1e3
     else:
         step_ms = statistics.mean(json.loads((folder / "steps.json").read_text())[_WARM_STEPS])
-    (folder / _STEP_FILE).write_text(str(step_ms))
+    (folder / STEP_FILE).write_text(str(step_ms))
 
 
 def _record_pytorch(job: Job | HybridJob, folder: Path, hosts: Hosts) -> float:
@@ -130,6 +130,7 @@ def launcher(job: Job, hosts: Hosts, environment: dict[str, str], ranks: int) ->
         environment["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"  # like Open MPI's mpi_yield_when_idle
     return [
         *(_MPICH / "mpiexec", "-n", str(ranks), "-hosts", ",".join(hosts.names), "-iface", "fast0"),
+        *("-ppn", str(ranks // len(hosts.names))),
         *("-launcher", "rsh", "-launcher-exec", hosts.ssh),
         *(word for name, value in environment.items() for word in ("-genv", name, value)),
         _MPICH / "python",
