@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
+
+# An RDMA port resends all that followed a lost packet, so far less loss hurts it.
+LOSSY_SHARE = {"interface": 0.005, "port": 0.0001}
+FEWEST_LOST = 20
+# A link is in use if it sends this share of what the host's busiest one does.
+_IN_USE_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +45,18 @@ class LinkLoad:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PeerLoad:
+    """What a host sends over TCP to another host of the job."""
+
+    host: str
+    sent_gbit_s: float
+    busy_share: float  # bytes were under way
+    busy_polls: int  # the number of polls on which that share rests
+    packets: int
+    lost_packets: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class GpuLoad:
     """All but the first two fields are of the time under load."""
 
@@ -66,3 +85,15 @@ class HostLoad:
     ranks: list[RankLoad]
     links: list[LinkLoad]
     gpus: list[GpuLoad]
+    peers: list[PeerLoad] = field(default_factory=list)
+    cpu_mhz: float | None = None  # of the cores on which its ranks ran
+
+
+def links_in_use(load: Sequence[HostLoad]) -> Iterator[tuple[str, LinkLoad]]:
+    """Soft-RoCE's ports count no bytes."""
+    for host in load:
+        most_gbit_s = max((link.sent_gbit_s for link in host.links), default=0)
+        for link in host.links:
+            counts_only_packets = link.kind == "port" and link.packets and not link.sent_gbit_s
+            if counts_only_packets or link.sent_gbit_s >= _IN_USE_SHARE * most_gbit_s > 0:
+                yield host.host, link

@@ -13,13 +13,13 @@ import numpy as np
 import numpy.typing as npt
 
 from ..streams import Source
-from .load import GpuLoad, HostLoad, LinkLoad, RankLoad
+from .load import GpuLoad, HostLoad, LinkLoad, PeerLoad, RankLoad
 from .thinning import MOST_SAMPLE_BYTES, thin
 
 Span = tuple[float, float]  # two times of day, in seconds
 _Counters = dict[str, float]
 _Key = tuple[str, str, str]  # a group, one of its members, and a counter: ("ranks", "3", "cpu_s")
-_GROUPS = ("ranks", "interfaces", "ports", "gpus")
+_GROUPS = ("ranks", "interfaces", "ports", "gpus", "peers")
 # Less time than this holds too few samples to say anything.
 _SHORTEST_S = 2.0
 
@@ -39,6 +39,8 @@ class Sample(msgspec.Struct):
     interfaces: dict[str, _Counters] = {}
     ports: dict[str, _Counters] = {}
     gpus: dict[str, _Counters] = {}
+    peers: dict[str, _Counters] = {}  # by their addresses
+    addresses: list[str] = []  # its own
     gpu_of_rank: dict[int, str] = {}
     rated_gbit_s: _Counters = {}
 
@@ -106,8 +108,15 @@ class Samples:
         for sample in samples:
             if sample.is_disk_full:
                 self.full_disks.add(sample.host)
-            by_sampler.setdefault((sample.host, sample.sampler), []).append(sample)
-            self.host_of_rank.update(dict.fromkeys(sample.ranks, sample.host))
+            own = by_sampler.setdefault((sample.host, sample.sampler), [])
+            # Containers that share /proc can show each other's ranks for a moment, when their own have ended.
+            seen_before = own[-1].ranks if own else sample.ranks
+            moved = [rank for rank in sample.ranks if rank in seen_before or rank not in self.host_of_rank]
+            self.host_of_rank.update(dict.fromkeys(moved, sample.host))
+            own.append(sample)
+        owners = {(address, host) for (host, _), own in by_sampler.items() for address in own[-1].addresses}
+        uses = Counter(address for address, _ in owners)  # a bridge for containers has the same one on each host
+        self._host_of_address = {address: host for address, host in owners if uses[address] == 1}
         behind_s = {key: min(s.heard - s.time for s in own) for key, own in by_sampler.items()}
         of_rank_0_s = min((s for (host, _), s in behind_s.items() if host == self.host_of_rank.get(0)), default=0)
         self._hosts: dict[str, list[_Series]] = {}
@@ -138,7 +147,9 @@ class Samples:
                 if seconds:
                     sampled_s, samples = sampled_s + seconds, samples + series.within(spans)
                     for (group, member, name), value in counters.items():
-                        grown.setdefault((group, member), Counter()).update({name: value})
+                        known = self._host_of_address.get(member) if group == "peers" else member
+                        if known is not None:
+                            grown.setdefault((group, known), Counter()).update({name: value})
             if sampled_s >= shortest_s and samples:
                 loads.append(_host_load(host, sampled_s, grown, samples))
         return loads
@@ -169,6 +180,12 @@ def _host_load(
             if group in ("interfaces", "ports")
         ],
         gpus=[_gpu(name, counters) for (group, name), counters in grown.items() if group == "gpus"],
+        peers=[
+            _peer(name, counters, seconds)
+            for (group, name), counters in grown.items()
+            if group == "peers" and name != host and counters["sent"]
+        ],
+        cpu_mhz=load["mhz_s"] / load["clocked_s"] if load["clocked_s"] else None,
     )
 
 
@@ -207,6 +224,17 @@ def _link(name: str, group: str, grown: Counter[str], seconds: float, last: Samp
         drops=round(grown["drops"]),
         path_gbit_s=math.exp(min(log_rate, 50)) * 8e-9 if log_rate else None,
         window_full_share=min(grown["window_full_s"] / seconds, 1),
+    )
+
+
+def _peer(host: str, grown: Counter[str], seconds: float) -> PeerLoad:
+    return PeerLoad(
+        host=host,
+        sent_gbit_s=grown["sent"] * 8e-9 / seconds,
+        busy_share=min(grown["busy_s"] / seconds, 1),
+        busy_polls=math.ceil(grown["busy_polls"]),
+        packets=round(grown["segments"]),
+        lost_packets=round(max(grown["retransmits"] - grown["needless"], 0)),
     )
 
 
