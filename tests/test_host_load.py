@@ -36,7 +36,8 @@ def sampled(job, *hosts, rated=None, skew_s=0, more_records=()):
         for second in range(40):
             for rank, rates in enumerate(hosts):
                 counters = grown({**rates, "ranks": {rank: rates.get("rank", {})}}, second)
-                own = {"host": f"node-{rank}", "sampler": 1, "cores": 4, "rated_gbit_s": rated or {}}
+                own = {"host": f"node-{rank}", "sampler": 1, "cores": 4}
+                own["rated_gbit_s"] = rated[rank] if isinstance(rated, list) else rated or {}
                 times = {"time": EPOCH_S + second + rank * skew_s, "heard": EPOCH_S + second}
                 print(json.dumps(own | times | counters), file=file)
     return analyze("run")

@@ -11,6 +11,7 @@ class FindingId(str, Enum):
     SLOW_TRANSFER = "slow-transfer"
     QUEUE_STALL = "queue-stall"
     SLOW_PEER = "slow-peer"
+    SLOW_HOST = "slow-host"
     NEGOTIATION_DELAY = "negotiation-delay"
     UNEVEN_WORK = "uneven-work"
     GC_PAUSES = "gc-pauses"
@@ -93,7 +94,6 @@ class FindingId(str, Enum):
 
     # Only from `doctor`, `scale` and `tune`
     THREAD_COUNT = "thread-count"
-    SLOW_HOST = "slow-host"
     SLOW_LINK = "slow-link"
     LINK_BELOW_RATE = "link-below-rate"
     HOSTS_DIFFER = "hosts-differ"

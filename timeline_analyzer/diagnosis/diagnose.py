@@ -38,6 +38,7 @@ from .merge import merge_faults
 from .ordering import by_importance, finding_groups, in_order
 from .phase_accounting import account_for_the_waits
 from .pricing import FEW_STEPS, WARNING_SHARE, as_a_suspicion, price_all, priced
+from .slow_host import with_slow_hosts
 from .wording import word
 
 
@@ -120,7 +121,7 @@ def diagnose(
     if between_steps and not as_one_stretch:  # a part of a run does not show the share of rare work
         faults = _with_long_work_as_a_pause(faults, evidence)
     of_the_run = [*filter(None, [pauses]), *(named_pause_faults(named_pauses, phases) if phases else [])]
-    faults = with_whole_run(faults, of_the_run, timed, evidence, whole.account)
+    faults = with_slow_hosts(with_whole_run(faults, of_the_run, timed, evidence, whole.account), evidence)
 
     job = evidence.job
     return Diagnosis(

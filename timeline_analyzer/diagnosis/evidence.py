@@ -12,6 +12,7 @@ from ..core.transport import Transport
 from ..hosts.facts import HostFacts
 from ..hosts.load import HostLoad
 from ..hosts.samples import Samples
+from ..hosts.slow_paths import SlowPaths, find_slow_paths
 from ..logs.facts import LogFacts
 from ..recording.history import StepHistory
 from ..recording.phases import PhaseRecord
@@ -49,6 +50,10 @@ class Evidence:
     def host_of_rank(self) -> dict[int, str]:
         traced = {entry.rank: entry.host for entry in self.profile.ranks if entry.host} if self.profile else {}
         return traced | (self.step_times.hosts if self.step_times else {}) | self.samples.host_of_rank
+
+    @cached_property
+    def slow_paths(self) -> SlowPaths | None:
+        return find_slow_paths(self.load)
 
     @property
     def job(self) -> Job:

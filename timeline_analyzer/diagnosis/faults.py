@@ -112,6 +112,7 @@ class Fault:
     ranks: Sequence[int] = ()
     hosts: Sequence[str] = ()
     link_state: LinkState | None = None
+    is_in_compute: bool = False  # its ranks are late because all of their compute takes longer
     stacks: Sequence[Stack] = ()
     explanation: Explanation | None = None
     cure: Cure | None = None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..core.context import JobContext
 from ..core.transport import Transport
+from ..hosts.load import HostLoad
 from ..logs.facts import Kind
 from ..recording.history import StepHistory, Stretch
 from ..recording.recording import Recording
@@ -18,6 +20,7 @@ from ..replay.model import Replay
 from ..replay.unseen import unseen_cost
 from .bandwidth import measure_bandwidth
 from .evidence import Evidence
+from .held_up import with_ranks_held_up
 from .level import Level
 from .transfer_faults import find_transfer_faults
 from .transport.counters import judge_counters
@@ -85,10 +88,15 @@ def gather(evidence: Evidence) -> Evidence:
 def with_table(evidence: Evidence, table: StepTable | None) -> Evidence:
     if table is None:
         return replace(evidence, replay=None, bandwidth=None, transfer_faults=())
-    unseen = unseen_cost(table, _profiler_ms(evidence, table), _core_wait_ms(evidence, table))
+    steps = StepHistory(table.steps, evidence.recording.epoch_us) if evidence.recording else None
+    meanwhile = during(evidence, steps, steps.whole()) if steps else replace(evidence, load=())
+    if paths := meanwhile.slow_paths:
+        table = with_ranks_held_up(table, paths, evidence.host_of_rank)
+    unseen = unseen_cost(table, _profiler_ms(evidence, table), _core_wait_ms(meanwhile.load, table))
     replay = Replay(table, _host_count(evidence.transport, evidence.context), unseen)
+    transfer_faults = find_transfer_faults(replay, has_slow_paths=paths is not None and paths.measure == "rate")
     bandwidth = measure_bandwidth(table.own, replay.hosts)
-    return replace(evidence, replay=replay, bandwidth=bandwidth, transfer_faults=find_transfer_faults(replay))
+    return replace(evidence, replay=replay, bandwidth=bandwidth, transfer_faults=transfer_faults)
 
 
 def _profiler_ms(evidence: Evidence, table: StepTable) -> float:
@@ -100,13 +108,10 @@ def _profiler_ms(evidence: Evidence, table: StepTable) -> float:
     return most_ms
 
 
-def _core_wait_ms(evidence: Evidence, table: StepTable) -> float | None:
+def _core_wait_ms(load: Sequence[HostLoad], table: StepTable) -> float | None:
     """The longest that a profiled rank waited for a core in a step. None without the hosts' samples."""
-    if not evidence.recording or not table.shows_work:
-        return None
-    window = StepHistory(table.steps, evidence.recording.epoch_us)
-    shares = [rank.wait_share for host in during(evidence, window, window.whole()).load for rank in host.ranks]
-    return max(shares) * table.mean_ms if shares else None
+    shares = [rank.wait_share for host in load for rank in host.ranks]
+    return max(shares) * table.mean_ms if shares and table.shows_work else None
 
 
 def _job_bytes(recording: Recording | None, step_times: StepTimes | None) -> float | None:

@@ -27,6 +27,7 @@ _KINDS: dict[str, FindingKind] = {
     FindingId.QUEUE_STALL: _TRANSFERS,
     FindingId.SLOW_PEER: _TRANSFERS,
     FindingId.NEGOTIATION_DELAY: FindingKind(explains=(Loss.LATE_RANKS,)),
+    FindingId.SLOW_HOST: FindingKind(explains=(Loss.LATE_RANKS,)),
     FindingId.UNEVEN_WORK: FindingKind(explains=(Loss.LATE_RANKS,)),
     FindingId.UNBALANCED_PIPELINE: FindingKind(explains=(Loss.STAGES,)),
     FindingId.TENSOR_ACROSS_HOSTS: FindingKind(explains=(Loss.LINK,)),

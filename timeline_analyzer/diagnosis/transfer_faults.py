@@ -24,8 +24,8 @@ class TransferFault:
     cost: Estimate
 
 
-def find_transfer_faults(replay: Replay) -> list[TransferFault]:
-    """No fault, one, or a slow link beside a slow peer."""
+def find_transfer_faults(replay: Replay, has_slow_paths: bool = False) -> list[TransferFault]:
+    """No fault, one, or a slow link beside a slow peer. `has_slow_paths` says that the samples have proved a link."""
     rows = replay.table.collectives
     both = without(Loss.LINK, Loss.SLOW_PEER)
     total = replay.saving(both)
@@ -35,15 +35,15 @@ def find_transfer_faults(replay: Replay) -> list[TransferFault]:
 
     if rows.ranks.max() == 1 or not may_be_large(total, replay):
         return []
-    if replay.table.lacks_ranks:
+    if replay.table.lacks_ranks and not has_slow_paths:
         return [fault(None, both)]
     stalls_ms = replay.saved_ms(without(Loss.STALLS))
     is_slow_anyway = total.ms - stalls_ms >= WARNING_SHARE * replay.table.mean_ms
-    if is_large(total.ms, replay) and stalls_ms > _MOST_SHARE * total.ms and not is_slow_anyway:
+    if is_large(total.ms, replay) and stalls_ms > _MOST_SHARE * total.ms and not (is_slow_anyway or has_slow_paths):
         return [fault("sporadic", without(Loss.STALLS))]
 
     is_mostly_peer = replay.saved_ms(without(Loss.SLOW_PEER)) > _MOST_SHARE * total.ms
-    if not _link_is_proved(replay, total):
+    if not has_slow_paths and not _link_is_proved(replay, total):
         return [fault("peer" if is_mostly_peer else None, both)]
     faults = [fault("link", without(Loss.LINK))]
     # The stages inside a host always take some time, so they count only where they cost most.

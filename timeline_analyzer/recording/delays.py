@@ -15,3 +15,4 @@ class RankDelays(Columns):
     rank: Array  # counted within its group
     group: Array  # the number of ranks in that group: fewer than the job has, for a process set
     late_us: Array
+    growth_us: Array  # the part that arose after its first request; 0 where that is not known

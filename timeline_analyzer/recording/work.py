@@ -132,7 +132,8 @@ class Work:
 
     def delays(self, world: int) -> RankDelays:
         owner, step = np.nonzero(self.excess_us)
-        return RankDelays(step, self.ranks[owner], np.full(len(step), world), self.excess_us[owner, step])
+        late_us = self.excess_us[owner, step]
+        return RankDelays(step, self.ranks[owner], np.full(len(step), world), late_us, np.zeros_like(late_us))
 
     def of_steps(self, chosen: Array, new_row: Array) -> Work:
         """`chosen` has a flag for each step. `new_row` gives each collective's index among those that are kept."""

@@ -34,7 +34,7 @@ _OF_THE_WINDOW = (
     *(FindingId.TOO_FEW_STEPS, FindingId.TIMELINE_DROPPED, FindingId.DAMAGED_TIMELINE),
     *(FindingId.THROUGHPUT_UNKNOWN, FindingId.BETWEEN_STEPS, FindingId.COMPUTE_BOUND),
 )
-_OF_THE_LIGHT_RECORD = (FindingId.NEGOTIATION_DELAY, FindingId.UNEVEN_WORK, FindingId.SLOW_STEPS)
+_OF_THE_LIGHT_RECORD = (FindingId.SLOW_HOST, FindingId.NEGOTIATION_DELAY, FindingId.UNEVEN_WORK, FindingId.SLOW_STEPS)
 _SHOWN_STEPS = 60
 # A new level is judged once the samples cover this much of it. Without them, a busy host looks like another fault.
 _SAMPLED_S, _WAIT_FOR_SAMPLES_S = 3.0, 6.0

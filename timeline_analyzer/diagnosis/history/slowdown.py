@@ -9,7 +9,8 @@ import numpy as np
 
 from ...core.finding_ids import FindingId
 from ...core.units import format_bytes, format_gbit_s, format_ms
-from ...hosts.load import HostLoad
+from ...hosts.load import HostLoad, links_in_use
+from ...hosts.slow_paths import find_slow_paths
 from ...recording.phases import BACKWARD, FORWARD, OPTIMIZER, WORK
 from ...recording.steps import PHASES
 from ...replay.lockstep import Lockstep
@@ -18,7 +19,7 @@ from ..faults import Explanation, Fault, Measured, Words
 from ..job import Job
 from ..level import Level
 from ..load.late_reason import reasons, throttle_of
-from ..load.link_state import FULL_SHARE_OF_LIMIT, judge_loss, links_in_use
+from ..load.link_state import FULL_SHARE_OF_LIMIT, judge_loss, judge_paths
 from ..pricing import WARNING_SHARE
 
 _PATH_FELL_FACTOR, _MORE_BYTES_FACTOR = 2, 1.1
@@ -103,6 +104,10 @@ def _by_the_samples(fault: Fault, now: Level, usual: Level, share: float, eviden
         return replace(fault, cause=cause, explanation=Explanation(words, lines, advice))
 
     if now.lost_ms is None:  # else the link and single ranks have been judged, and priced, from the steps themselves
+        if (paths := find_slow_paths(now.load)) and not find_slow_paths(usual.load):
+            link = judge_paths(paths)
+            slow = because("link", f"{link.words.removesuffix('.')}.", link.evidence, link.advice)
+            yield replace(slow, link_state=link.state, hosts=link.hosts)
         if (loss := judge_loss(now.load)) and not judge_loss(usual.load):
             lossy = because("link", "The link has begun to lose packets.", loss.evidence, loss.advice)
             yield replace(lossy, link_state="lossy", hosts=list(loss.hosts))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...core.findings import LinkState
 from ...core.units import counted, format_gbit_s
-from ...hosts.load import HostLoad, LinkLoad
+from ...hosts.load import FEWEST_LOST, LOSSY_SHARE, HostLoad, links_in_use
+from ...hosts.slow_paths import SlowPaths, find_slow_paths
 from ...recording.table import StepTable
 from ..faults import Explanation, Fault
+from .path_words import advice_on, evidence_of, verdict_on
 
 # A link that runs at this share of its rate is full: protocols take the rest.
 FULL_SHARE = 0.7
@@ -19,11 +21,6 @@ _FULL_SHARE_OF_PATH = 0.5
 FULL_SHARE_OF_LIMIT = 0.15
 # A path that gives less than this share of the interface's rate is limited on the way, and not by the hosts.
 _LIMITED_PATH_SHARE = 0.15
-# An RDMA port resends all that followed a lost packet, so far less loss hurts it.
-_LOSSY_SHARE = {"interface": 0.005, "port": 0.0001}
-_FEWEST_LOST = 20
-# A link is in use if it sends this share of what the host's busiest one does.
-_IN_USE_SHARE = 0.25
 _WINDOW_FULL_SHARE = 0.3
 
 _FULL, _UNDERUSED = "The link is full, and too slow", "The link could carry more, but transfers are too slow"
@@ -49,21 +46,21 @@ class Judged:
     hosts: tuple[str, ...] = ()
 
 
-def links_in_use(load: Sequence[HostLoad]) -> Iterator[tuple[str, LinkLoad]]:
-    """Soft-RoCE's ports count no bytes."""
-    for host in load:
-        most_gbit_s = max((link.sent_gbit_s for link in host.links), default=0)
-        for link in host.links:
-            counts_only_packets = link.kind == "port" and link.packets and not link.sent_gbit_s
-            if counts_only_packets or link.sent_gbit_s >= _IN_USE_SHARE * most_gbit_s > 0:
-                yield host.host, link
+def judge_paths(paths: SlowPaths) -> Judged:
+    evidence, hosts = list(evidence_of(paths)), tuple(paths.blame.all_hosts)
+    if paths.measure == "loss":
+        return Judged("lossy", f"{verdict_on(paths)}.", evidence, LOSS_ADVICE, hosts)
+    return Judged("full", verdict_on(paths), evidence, advice_on(paths.blame), hosts)
 
 
 def judge_loss(load: Sequence[HostLoad]) -> Judged | None:
+    """A sender counts the packets that it sends again. Only the paths tell whose link has lost them."""
+    if paths := find_slow_paths(load):
+        return judge_paths(paths) if paths.measure == "loss" else None
     lossy = [
         (host, link)
         for host, link in links_in_use(load)
-        if link.lost_packets >= _FEWEST_LOST and link.lost_share >= _LOSSY_SHARE[link.kind]
+        if link.lost_packets >= FEWEST_LOST and link.lost_share >= LOSSY_SHARE[link.kind]
     ]
     if not lossy:
         return None
@@ -72,7 +69,7 @@ def judge_loss(load: Sequence[HostLoad]) -> Judged | None:
     evidence += [
         f"{link.name} on {host} itself dropped {counted(link.drops, 'packet')}"
         for host, link in links_in_use(load)
-        if link.drops >= _FEWEST_LOST
+        if link.drops >= FEWEST_LOST
     ][:2]
     hosts = tuple(dict.fromkeys(host for host, _ in lossy))
     return Judged("lossy", f"The link loses {link.lost_share:.2%} of its packets.", evidence, LOSS_ADVICE, hosts)
@@ -92,6 +89,8 @@ def judge_link(load: Sequence[HostLoad], table: StepTable, running_share: float 
 
     `running_share` is the share of the time in which the ranks had a core. TCP's measure of its path falls with it.
     """
+    if paths := find_slow_paths(load):
+        return judge_paths(paths)
     links, loss = [entry for entry in links_in_use(load) if entry[1].sent_gbit_s], judge_loss(load)
     if loss or not links:
         return loss

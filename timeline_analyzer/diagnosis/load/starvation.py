@@ -180,6 +180,8 @@ def _may_be_false(fault: Fault, starved: list[_Starved], evidence: Evidence) -> 
     starved_ranks = {rank.rank for entry in starved for rank in entry.host.ranks}
     if fault.id not in _LOOK_ALIKE or not set(fault.ranks) <= starved_ranks:
         return False
+    if fault.link_state and evidence.slow_paths:
+        return False
     if fault.id == FindingId.UNEVEN_WORK:
         return fault.cause is None
     if fault.id == FindingId.LONG_CYCLE:

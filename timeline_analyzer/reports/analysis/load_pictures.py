@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...diagnosis.load.link_state import links_in_use
-from ...hosts.load import HostLoad
+from ...hosts.load import HostLoad, links_in_use
 from ...hosts.samples import Samples
 from ...recording.columns import Array
 from ...recording.history import StepHistory

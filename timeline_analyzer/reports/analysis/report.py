@@ -276,7 +276,7 @@ def _lateness(analysis: Analysis, detailed: bool) -> Iterator[Block]:
     if analysis.profile:
         if late or detailed:
             yield from phases_table(analysis.profile, _LATEST_RANKS_SHOWN)
-    elif analysis.rank_lateness and analysis.steps and late:
+    elif analysis.rank_lateness and analysis.rank_lateness[0].late_ms_per_step and analysis.steps and late:
         rows = [
             [str(row.rank), format_ms(row.late_ms_per_step), f"{row.late_steps} of {analysis.steps.measured}"]
             for row in analysis.rank_lateness[: _HOSTS_SHOWN if detailed else _LATEST_RANKS_SHOWN]

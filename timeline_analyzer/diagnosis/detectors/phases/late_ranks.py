@@ -58,6 +58,7 @@ def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:
         cause=work.phase or (reason.cause if reason else None),
         ranks=ranks,
         hosts=evidence.job.hosts_of(ranks),
+        is_in_compute=work.is_in_both_passes,
         explanation=explanation if reason else None,
         measured=measured,
     )

@@ -137,6 +137,7 @@ def _late_work(
         cause=phase or (reason.cause if reason else None),
         ranks=ranks,
         hosts=evidence.job.hosts_of(late.ranks) if late else [],
+        is_in_compute=late is not None and late.is_in_both_passes,
         explanation=explanation if reason or not cure.after.ranks else None,
         cure=replace(cure, is_suspicion=replay.table.lacks_ranks),
     )

@@ -73,7 +73,7 @@ class LateWork:
         return sorted(WORK_PHASES, key=self._extra_ms, reverse=True)
 
     @property
-    def _is_in_both_passes(self) -> bool:
+    def is_in_both_passes(self) -> bool:
         passes = ("forward" if self.shows_forward or self.is_pipeline else "input", "backward")
         lesser, greater = sorted(self._extra_ms(phase) / max(self.usual_ms[phase], 1e-3) for phase in passes)
         return self._phases[0] in passes and lesser > _BOTH_PASSES_SHARE * greater
@@ -81,11 +81,11 @@ class LateWork:
     @property
     def _one_phase(self) -> str | None:
         holds_most = self._extra_ms(self._phases[0]) >= _ONE_PHASE_SHARE * sum(map(self._extra_ms, WORK_PHASES))
-        return self._phases[0] if holds_most and not self._is_in_both_passes else None
+        return self._phases[0] if holds_most and not self.is_in_both_passes else None
 
     def _where(self) -> str:
         if self._one_phase is None:
-            return "in both passes" if self._is_in_both_passes else "in several phases"
+            return "in both passes" if self.is_in_both_passes else "in several phases"
         return _WHERE[self.phase] if self.phase else "in input or in the forward pass"
 
     def _line(self, phase: str) -> str:

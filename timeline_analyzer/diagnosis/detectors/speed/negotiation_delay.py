@@ -35,6 +35,8 @@ from .process_sets import Doubt, blame, has_sets
 _SHARE_OF_COST, _SHARE_OF_LATEST = 0.5, 0.6
 # Lateness of which less than this share is proved may be the ranks' uneven exit from a slow transfer.
 _PROVED_SHARE = 0.1
+# A rank is slow in its backward pass if this share of its delay arises between its first gradient and its last.
+_GROWING_SHARE = 0.25
 
 _HOST_ADVICE = (
     "Compare its host with the others: input pipeline and disk, other users' processes, CPU binding, GPU clocks "
@@ -127,9 +129,16 @@ def _by_arrivals(evidence: Evidence, replay: Replay, last_rank: LastRank, cost: 
         facts=facts,
         cause=reason.cause if reason else None,
         ranks=ranks,
+        is_in_compute=_falls_further_behind(table.rank_delays, named),
         explanation=explain_lateness(evidence.load, reason, ranks, has_own_advice=False),
         cure=Cure(ON_TIME, is_suspicion=is_unproved),
     )
+
+
+def _falls_further_behind(delays: RankDelays | None, ranks: list[int]) -> bool:
+    """Slow input delays all gradients alike. Slow compute delays each one more than the one before."""
+    own = delays and delays[np.isin(delays.rank, ranks)]
+    return bool(own and own.growth_us.sum() >= _GROWING_SHARE * own.late_us.sum())
 
 
 def _culprits(delays: RankDelays | None, cost_ms: float, table: StepTable) -> tuple[int, list[int]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ....core.finding_ids import FindingId
+from ....hosts.slow_paths import SlowPaths
 from ....recording.collective_kinds import ALLGATHER
 from ....recording.collectives import PROBABLY_WAITS, WAITS
 from ....recording.table import StepTable
@@ -31,9 +32,14 @@ def slow_link(transfer: TransferFault, evidence: Evidence, replay: Replay) -> Fa
     counters = None if is_inside else judge_link(evidence.load, table)
     exit_ms = table.per_step_ms(table.last_rank.held_up_us[table.segments().first_row]) if table.last_rank else 0
     has_several_ports = any(len(host.active_ports) > 1 for host in evidence.hosts)
+    paths = None if is_inside else evidence.slow_paths
+    cure = transfer.cure
+    if paths and paths.factor and not place and not evidence.transport.fallback:  # a sound link takes time too
+        cure = Scenario(bandwidth_factor=paths.factor)
     facts = SlowLink(
+        is_placed=paths is not None,
         cargo=place or _cargo(evidence, table),
-        ranks=_ranks_behind(place, evidence),
+        ranks=_ranks_behind(place, paths, evidence),
         is_inside_host=is_inside,
         is_sharded=table.gathers_weights,
         carrier=evidence.transport.carrier,
@@ -54,19 +60,20 @@ def slow_link(transfer: TransferFault, evidence: Evidence, replay: Replay) -> Fa
         id=FindingId.SLOW_TRANSFER,
         facts=facts,
         cause="link",
-        cure=Cure(transfer.cure, at_link_rate=at_link_rate),
+        cure=Cure(cure, at_link_rate=at_link_rate),
         link_state=counters.state if counters else None,
         ranks=facts.ranks,
         hosts=list(counters.hosts if counters and counters.hosts else place.hosts if place else []),
     )
 
 
-def _ranks_behind(place: LinkPlace | None, evidence: Evidence) -> list[int]:
+def _ranks_behind(place: LinkPlace | None, paths: SlowPaths | None, evidence: Evidence) -> list[int]:
     """Empty unless their link is slower than that of other ranks."""
     if place is None or not place.siblings_gbit_s:
         return []
     ranks = {rank for group in place.groups for rank in group.ranks}
-    return sorted(rank for rank in ranks if not place.hosts or evidence.host_of_rank.get(rank) in place.hosts)
+    hosts = paths.blame.all_hosts if paths else place.hosts
+    return sorted(rank for rank in ranks if not hosts or evidence.host_of_rank.get(rank) in hosts)
 
 
 def _rated_gbit_s(evidence: Evidence) -> float | None:

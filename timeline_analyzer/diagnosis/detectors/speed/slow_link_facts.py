@@ -88,6 +88,7 @@ class Gains:
 class SlowLink:
     cargo: Cargo | LinkPlace  # the second in a job with several groups
     ranks: list[int]  # whose link is slower than the others'
+    is_placed: bool  # `counters` names the hosts whose link is slower than the others
     is_inside_host: bool
     is_sharded: bool
     carrier: Carrier | None
@@ -109,13 +110,14 @@ class SlowLink:
 
     def words(self, job: Job) -> Words:
         lines = [*(self.counters.evidence if self.counters else ()), *self._figures(), *self.doubts.lines()]
-        if self.overlapping_share is not None:
+        if self.overlapping_share is not None and not self.is_placed:
             summary = (
                 f"Transfers run for {self.overlapping_share:.0%} of the step. "
                 "They seem to overlap with compute, but may still cost time."
             )
             return Words(summary, lines, "`hvd-timeline scale` measures the whole loss, by running each host alone.")
-        advice = " ".join([self._advice(job), *self.gains.sentences(job, self.is_sharded)])
+        gains = [] if self.is_placed else self.gains.sentences(job, self.is_sharded)
+        advice = " ".join([self._advice(job), *gains])
         return Words(self._summary(job), lines, advice)
 
     @property
@@ -126,8 +128,12 @@ class SlowLink:
         verdict = self.counters.words if self.counters and not self._is_lossy else "The link is too slow"
         if self.is_inside_host:
             verdict = "Transfers inside the host are too slow"
-        if isinstance(self.cargo, LinkPlace):
+        if isinstance(self.cargo, LinkPlace) and self.is_placed and not self._is_lossy:
+            summary = f"{verdict}. {_placed('It is too slow', self.cargo, self.is_sharded, job)}"
+        elif isinstance(self.cargo, LinkPlace):
             summary = _placed(verdict, self.cargo, self.is_sharded, job)
+        elif self.is_placed and not self._is_lossy:
+            summary = f"{verdict}. {self.cargo.sentence('That slows all transfers', job)}"
         else:
             summary = self.cargo.sentence(verdict, job)
         return f"{summary} {self.counters.words}" if self.counters and self._is_lossy else summary
@@ -142,6 +148,8 @@ class SlowLink:
             yield "larger collectives take longer, which points to the link and not to a slow rank"
         if isinstance(self.cargo, LinkPlace) and self.cargo.siblings_gbit_s:
             yield f"the other groups of that kind reach {format_gbit_s(self.cargo.siblings_gbit_s)}"
+        if self.is_placed:
+            return
         if self.gbit_s and self.rated_gbit_s:
             yield self._against_the_rating(self.gbit_s, self.rated_gbit_s)
         elif self.gbit_s and not self.is_inside_host:
@@ -160,6 +168,8 @@ class SlowLink:
             return "Gloo uses TCP even inside a host. Check that the host has a core to spare for each rank."
         if self.is_inside_host:
             return "Check PCIe links and peer-to-peer access (`hvd-timeline doctor`)."
+        if self.is_placed and self.counters:
+            return self.counters.advice
         if isinstance(self.cargo, LinkPlace) and self.ranks and not self._is_lossy:
             whose = format_names(self.cargo.hosts) or format_ranks(self.ranks)
             return f"Compare the link of {whose} with the others': `hvd-timeline doctor` measures each."

@@ -80,6 +80,8 @@ def _rated_gbit_s(network: Network) -> float:
 
 def _throttled_gbit_s(evidence: Evidence, idle: Network) -> float:
     """The best rate that the job reached, if that is far below any that the idle network should give. Otherwise 0."""
+    if evidence.slow_paths:  # the interface is slow only on some hosts
+        return 0
     best_gbit_s = evidence.replay.link.best_gbit_s if evidence.replay else None
     limit_gbit_s = min(_BELIEVED_SHARE * _rated_gbit_s(idle), _BELIEVED_GBIT_S)
     return best_gbit_s if best_gbit_s and best_gbit_s < limit_gbit_s else 0

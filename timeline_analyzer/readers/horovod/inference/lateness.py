@@ -119,7 +119,9 @@ def rank_delays(ticks: LateTicks, segments: Segments, polls: QueuePolls, late_us
     new_rank = changes(rank) | changes(group)
     new_segment = new_rank | changes(segment)
     longest_us = group_max(np.cumsum(new_segment) - 1, delay_us, int(new_segment.sum()))
+    growth_us = longest_us - delay_us[new_segment]
     step = segments.step[segment]
     new_step = new_rank | changes(step)
-    total_us = np.bincount((np.cumsum(new_step) - 1)[new_segment], longest_us, int(new_step.sum()))
-    return RankDelays(step[new_step], rank[new_step], group[new_step], total_us.astype(np.float64))
+    cell, cells = (np.cumsum(new_step) - 1)[new_segment], int(new_step.sum())
+    total_us, grown_us = (np.bincount(cell, part, cells).astype(np.float64) for part in (longest_us, growth_us))
+    return RankDelays(step[new_step], rank[new_step], group[new_step], total_us, grown_us)

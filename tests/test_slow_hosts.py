@@ -1,0 +1,85 @@
+"""Which host of one run is bad. The timelines, the light record and the samples are all synthetic."""
+
+import pytest
+from pytest import approx
+
+from timeline_analyzer import analyze
+from timeline_analyzer.hosts.samples import Sample, Samples
+from timeline_analyzer.payloads.recorder import rows
+from timeline_analyzer.payloads.sampler import cores
+
+from .synthetic import alarms, finding
+from .synthetic_phases import Simulated
+from .test_host_load import LATE_RANK, SLOW_LINK, sampled
+
+pytestmark = pytest.mark.usefixtures("mock_launcher")
+
+
+@pytest.mark.parametrize(
+    ("phases", "expected"),
+    [
+        ([rows.FORWARD, rows.BACKWARD], ["slow-host", "negotiation-delay"]),
+        ([rows.FORWARD], ["negotiation-delay"]),
+        ([rows.LOADER], ["negotiation-delay"]),
+    ],
+)
+def test_a_host_is_slow_only_if_all_of_its_compute_is(phases, expected, tmp_path):
+    job = Simulated()
+    job.ms[:, 2, phases] += [30 * (1 + (phase == rows.BACKWARD)) for phase in phases]
+    analysis = analyze(job.write(tmp_path))
+    assert alarms(analysis) == expected
+    assert (analysis.findings[0].hosts, analysis.findings[0].cost_ms_per_step) == (
+        ["node-2"],
+        approx(job.cost_ms(), rel=0.05),
+    )
+
+
+def test_one_late_rank_of_two_says_too_little_of_its_host(tmp_path):
+    job = Simulated(ranks=2)
+    job.ms[:, 1, [rows.FORWARD, rows.BACKWARD]] *= 2
+    assert alarms(analyze(job.write(tmp_path))) == ["negotiation-delay"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "rates"),
+    [
+        ("gpu", {"gpus": {"0": {"loaded_s": 1, "mhz_s": 900, "heat_s": 1}}}),
+        ("cpu-clock", {"load": {"clocked_s": 1, "mhz_s": 1200}}),
+    ],
+)
+def test_a_slow_host_has_the_reason_that_its_samples_show(cause, rates):
+    usual = {"gpus": {"0": {"loaded_s": 1, "mhz_s": 1900}}, "load": {"clocked_s": 1, "mhz_s": 3000}}
+    slow = finding(sampled(LATE_RANK | {"ticks": True}, usual, usual | rates, usual), "slow-host")
+    assert (slow.cause, slow.hosts, slow.cost_ms_per_step) == (cause, ["node-1"], approx(100, abs=3))
+    assert "more work" not in slow.summary
+
+
+def test_a_rank_that_is_as_late_for_its_first_gradient_as_for_its_last_is_no_slow_host():
+    assert alarms(sampled(LATE_RANK | {"ticks": True}, {}, {}, {}, {})) == ["negotiation-delay"]
+
+
+def test_the_clock_is_that_of_a_running_ranks_core(tmp_path, monkeypatch):
+    (tmp_path / "cpu3").write_text("1200000\n")
+    monkeypatch.setattr(cores, "_CLOCK_FILE", f"{tmp_path}/cpu{{}}")
+    sampler = cores.Cores()
+    asleep, running = (cores.Status("python", state, 1, 0, 0, 0, core) for state, core in (("S", 0), ("R", 3)))
+    for statuses in ([asleep], [asleep, running]):
+        sampler._count_the_clock(statuses, elapsed_s=2)
+    load = sampler.sample([], {}, 1)["load"]
+    assert (load["mhz_s"], load["clocked_s"]) == (2400, 2)
+
+
+@pytest.mark.parametrize(("sent", "hosts"), [(7e7, ["node-2"]), (1e5, [])])
+def test_an_rdma_port_with_a_lower_rating_is_named_if_the_job_fills_it(sent, hosts):
+    port = {"ports": {"mlx5_0:1": {"sent": sent, "packets": 1000}}}
+    rated = [{"mlx5_0:1": 1 if number == 2 else 4} for number in range(4)]
+    assert finding(sampled(SLOW_LINK, *[port] * 4, rated=rated), "slow-transfer").hosts == hosts
+
+
+def test_a_rank_that_another_host_shows_for_a_moment_stays_on_its_own():
+    def sample(host, second, *ranks):
+        return Sample(host, sampler=1, time=second, heard=second, ranks={rank: {} for rank in ranks})
+
+    steady = [sample(host, second, rank) for second in range(3) for rank, host in enumerate("ab")]
+    assert Samples([*steady, sample("b", 3, 0)]).host_of_rank == {0: "a", 1: "b"}
+    assert Samples([*steady, sample("b", 3, 0), sample("b", 4, 0)]).host_of_rank[0] == "b"
