@@ -41,12 +41,14 @@ def with_link_probe(launch: Launch) -> Launch:
     """It runs where the job's program would: in its container, if it has one. Under torchrun, it measures with Gloo."""
     torchrun = launch if isinstance(launch, Torchrun) else inner_launch(launch)
     if isinstance(torchrun, Torchrun):
-        program = _packed_program(_python_beside(torchrun.executable), ["probe", "links", "gloo_links"])
+        program = _packed_program(_python_beside(torchrun.executable), ["probe", "doctor.links", "doctor.gloo_world"])
         probe = torchrun.with_one_process(program)
         return probe if torchrun is launch else with_own_program(launch, probe.command.argv)
     # The probe's own command hides the container, so that gets its variables first.
     inside = launch.with_settings(PROOF_OF_MPI) if launch.container() else launch
-    return inside.with_program(_in_the_container(inside, _packed_program(_python_of(inside), ["probe", "links"])))
+    return inside.with_program(
+        _in_the_container(inside, _packed_program(_python_of(inside), ["probe", "doctor.links"]))
+    )
 
 
 def is_probed_with_gloo(launch: Launch) -> bool:
@@ -79,7 +81,9 @@ def _beside_the_job(launch: Launch, parts: list[str], order: dict[str, object], 
 
 def _packed_program(python: str, modules: list[str]) -> list[str]:
     texts = [(f"payloads.{name}", (_PROBE.parent / f"{name.replace('.', '/')}.py").read_text()) for name in modules]
-    packed = zlib.compress(json.dumps([("payloads", ""), ("payloads.sampler", ""), *texts]).encode())
+    packed = zlib.compress(
+        json.dumps([("payloads", ""), ("payloads.sampler", ""), ("payloads.doctor", ""), *texts]).encode()
+    )
     return shell_script(_WITH_A_PYTHON, python, "-c", _UNPACK, base64.b64encode(packed).decode())
 
 

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .probe import counters_report, emit, host_name, host_report, interfaces, read
+from ..probe import counters_report, emit, host_name, host_report, interfaces, read
 
 _LOCAL_RANK = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "HOROVOD_LOCAL_RANK", "SLURM_LOCALID")
 # Short messages finish inside socket buffers and a shaper's burst, and read several times too fast.

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from .links import measure_links
-from .probe import emit, host_report
+from ..probe import emit, host_report
 
 
 class Status:
