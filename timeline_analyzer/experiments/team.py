@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -21,7 +21,7 @@ from ..core.settings import Settings
 from ..core.units import counted
 from ..jobs.planning.plan import Ended, RecordOptions, plan_run
 from ..jobs.process.runner import run_job
-from ..jobs.remote.survey import with_link_probe
+from ..jobs.remote.survey import Checks, with_link_probe
 from ..launchers.launch import Launch
 from ..launchers.pytorch.torchrun import Torchrun
 from ..store.run import claim_folder
@@ -45,9 +45,10 @@ class Job:
     record_options: RecordOptions
     timeout_s: float | None
     is_probe: bool = False  # it measures the links, in place of the job's program
+    checks: Checks = field(default_factory=Checks)
 
     def run_in(self, own_folder: Path) -> Ended:
-        launch = with_link_probe(self.launch) if self.is_probe else self.launch
+        launch = with_link_probe(self.launch, self.checks) if self.is_probe else self.launch
         plan, _ = plan_run(launch, own_folder, self.record_options)
         return run_job(replace(plan, timeout_s=self.timeout_s, attached=False))
 

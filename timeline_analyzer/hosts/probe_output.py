@@ -43,6 +43,11 @@ class Reports:
 
 class ProbeOutput:
     def __init__(self) -> None:
+        self.carrier: str | None = None  # of the measured links
+        self.cards: dict[str, str] = {}  # each host's kind of network cards, in the job's order
+        self.has_ended = False
+        self.progress: list[str] = []
+        self.speeds: list[dict[str, Any]] = []
         self.hosts: list[dict[str, Any]] = []
         self.links: list[dict[str, Any]] = []
         self.interfaces: list[dict[str, Any]] = []
@@ -65,5 +70,13 @@ class ProbeOutput:
             self.problems.append(report["text"])
         elif kind == "counters":
             self._counters.setdefault(report.pop("name"), []).append(report)
+        elif kind == "progress":
+            self.progress.append(report["text"])
+        elif kind == "world":
+            self.carrier, self.cards = report["carrier"], dict(report["hosts"])
+        elif kind == "end":
+            self.has_ended = True
         else:
-            {"host": self.hosts, "link": self.links, "interface": self.interfaces}[kind].append(report)
+            {"host": self.hosts, "link": self.links, "interface": self.interfaces, "speed": self.speeds}[kind].append(
+                report
+            )

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core.units import counted, format_gbit_s, format_names
 from ..diagnosis.checks.properties import PROPERTIES, group_hosts
+from ..diagnosis.checks.speeds import TESTS, by_kind, in_its_unit
 from ..experiments.checkup import Checkup
 from .analysis.findings import finding_callout
 from .analysis.report import SCHEMA, describe_transport
@@ -20,6 +21,7 @@ _SLOWEST_LINKS_SHOWN = 12
 def checkup_json(checkup: Checkup) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
+        "time": checkup.time,
         "hosts": list(map(asdict, checkup.hosts)),
         "links": [
             {
@@ -35,6 +37,8 @@ def checkup_json(checkup: Checkup) -> dict[str, Any]:
             {"name": rate.name, "from": rate.source, "to": rate.target, "gbit_s": rate.gbit_s, "problem": rate.problem}
             for rate in checkup.interfaces
         ],
+        "speeds": list(map(asdict, checkup.speeds)),
+        "carrier": checkup.carrier,
         "transport": checkup.transport and asdict(checkup.transport),
         "findings": list(map(asdict, checkup.findings)),
     }
@@ -55,7 +59,29 @@ def checkup_document(checkup: Checkup) -> Document:
         Heading(f"{counted(len(checkup.hosts), 'host')}: {format_names([host.name for host in checkup.hosts])}")
     )
     blocks.append(Table(["check", "result", "on"][:columns], [row[:columns] for row in rows]))
-    return Document("hvd-timeline: hosts and links", [*blocks, *_links(checkup), *_interfaces(checkup)])
+    return Document(
+        "hvd-timeline: hosts and links", [*blocks, *_speeds(checkup), *_links(checkup), *_interfaces(checkup)]
+    )
+
+
+def _speeds(checkup: Checkup) -> Iterator[Block]:
+    rows = [
+        [
+            TESTS[test].name,
+            model,
+            f"{len(own):,}",
+            in_its_unit(test, usual),
+            f"{(own[0].value or 0) / usual:.0%}",
+            own[0].place,
+        ]
+        for (test, model), ((usual, _), own) in by_kind(checkup.speeds).items()
+    ]
+    if rows:
+        yield Heading("Speeds")
+        yield Table(["test", "hardware", "count", "median", "slowest", "on"], rows, [2, 3, 4])
+    has_gpus = any(host.cards_of("gpu") for host in checkup.hosts)
+    if has_gpus and all(speed.gpu is None for speed in checkup.speeds):
+        yield Paragraph("GPUs' speeds: not checked. That needs a PyTorch that sees them.")
 
 
 def _links(checkup: Checkup) -> Iterator[Block]:
@@ -77,10 +103,15 @@ def _links(checkup: Checkup) -> Iterator[Block]:
         for link in shown
     ]
     yield Table(["from", "to", "bandwidth", "latency", "interfaces that carried it"], rows, [2, 3])
+    if checkup.least_gbit_s is not None:
+        yield Paragraph(f"Beside these, a link is called slow if it stays under {format_gbit_s(checkup.least_gbit_s)}.")
+    if checkup.carrier == "tcp":
+        yield Paragraph("These are plain TCP connections. With mpi4py and srun's --mpi, it measures MPI's links.")
     if checkup.transport:
+        library, wrapper = ("Gloo", "`hvd-timeline run`") if checkup.carrier == "gloo" else ("MPI", "hvd-mpirun")
         yield Paragraph(
-            f"MPI's transport: {describe_transport(checkup.transport)}. NCCL chooses its own transport and interfaces: "
-            "run the job under hvd-mpirun to see those."
+            f"{library}'s transport: {describe_transport(checkup.transport)}. "
+            f"NCCL chooses its own transport and interfaces: run the job under {wrapper} to see those."
         )
         yield from map(Paragraph, paths_in_words(checkup.transport))
 

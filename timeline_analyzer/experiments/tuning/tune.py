@@ -12,7 +12,7 @@ from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.settings import Settings
 from ...jobs.remote.recorder import uses_a_torch_launcher
-from ...jobs.remote.survey import is_probed_with_gloo
+from ...jobs.remote.survey import Checks, is_probed_with_gloo
 from ...launchers.launch import Launch
 from ...launchers.script import Script
 from ...options.script_options import script_options, short_name
@@ -80,7 +80,7 @@ def _check_the_links(runner: TrialRunner, baseline: Study) -> None:
     runner.listener.say("measuring the links between the hosts")
     try:
         timeout_s = runner.limits.timeout_s or usual_timeout_s(launch)
-        checkup = check_hosts_of(runner.hosts, settings, runner.folder.new_links_folder(), timeout_s)
+        checkup = check_hosts_of(runner.hosts, settings, runner.folder.new_links_folder(), timeout_s, Checks())
     except InputError as error:
         runner.listener.say(f"the links were not measured: {error}")
         findings = []

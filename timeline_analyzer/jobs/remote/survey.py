@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import json
+import secrets
 import shutil
 import sys
 import zlib
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ...hosts.probe_output import ProbeOutput
@@ -26,29 +28,44 @@ import base64, json, types, zlib
 for name, text in json.loads(zlib.decompress(base64.b64decode(sys.argv.pop(1)))):
     module = sys.modules[name] = types.ModuleType(name)
     module.__package__ = name.rpartition(".")[0]
+    setattr(sys.modules.get(module.__package__, module), name.rpartition(".")[2], module)
     exec(text, vars(module))
 module.main()
 """
 _WITH_A_PYTHON = 'p=$1; shift; command -v "$p" >/dev/null || p=python3; exec "$p" "$@"'
 _IMPORTING_HOROVOD_S = 600
+# Under srun without MPI, the probes meet on one of these. Linux gives none of them to a connection by chance.
+_PORTS = range(20_000, 29_000)
 
 
 def probe_program(*arguments: str, python: str = sys.executable) -> list[str]:
     return shell_script(_WITH_A_PYTHON, python, "-c", _PROBE.read_text(), *arguments)
 
 
-def with_link_probe(launch: Launch) -> Launch:
+@dataclass(frozen=True)
+class Checks:
+    """What the probe of `doctor` measures."""
+
+    speeds: bool = False
+    all_pairs: bool = False
+    prints_all: bool = False  # each host has a command of its own, which needs all hosts' reports
+
+
+def with_link_probe(launch: Launch, checks: Checks) -> Launch:
     """It runs where the job's program would: in its container, if it has one. Under torchrun, it measures with Gloo."""
     torchrun = launch if isinstance(launch, Torchrun) else inner_launch(launch)
     if isinstance(torchrun, Torchrun):
-        program = _packed_program(_python_beside(torchrun.executable), ["probe", "doctor.links", "doctor.gloo_world"])
-        probe = torchrun.with_one_process(program)
+        probe = torchrun.with_one_process(_doctor_program(_python_beside(torchrun.executable), torchrun.NAME, checks))
         return probe if torchrun is launch else with_own_program(launch, probe.command.argv)
     # The probe's own command hides the container, so that gets its variables first.
     inside = launch.with_settings(PROOF_OF_MPI) if launch.container() else launch
-    return inside.with_program(
-        _in_the_container(inside, _packed_program(_python_of(inside), ["probe", "doctor.links"]))
-    )
+    return inside.with_program(_in_the_container(inside, _doctor_program(_python_of(inside), launch.NAME, checks)))
+
+
+def _doctor_program(python: str, launcher: str | None, checks: Checks) -> list[str]:
+    parts = ["rounds", "world", "gloo_world", "slurm_world", "speeds", "links", "main"]
+    order = {"launcher": launcher, **asdict(checks), "port": secrets.choice(_PORTS), "greeting": secrets.token_hex(16)}
+    return [*_packed_program(python, ["probe", *(f"doctor.{part}" for part in parts)]), json.dumps(order)]
 
 
 def is_probed_with_gloo(launch: Launch) -> bool:
@@ -129,6 +146,8 @@ def survey_hosts(remote: Remote, output: ProbeOutput) -> str | None:
 
 def survey_this_host() -> ProbeOutput:
     output = ProbeOutput()
-    if failure := run_helper(Command(probe_program()), output.take_bytes, _IMPORTING_HOROVOD_S):
+    if failure := run_helper(
+        Command(_doctor_program(sys.executable, None, Checks(speeds=True))), output.take_bytes, _IMPORTING_HOROVOD_S
+    ):
         output.problems.append(failure.reason)
     return output
