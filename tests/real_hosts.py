@@ -26,6 +26,7 @@ _ENTER = """#!/bin/bash
 host=$1
 shift
 [[ ! -e {folder}/cores-$host ]] || taskset -pc "$(<{folder}/cores-$host)" $$ >/dev/null
+[[ ! -e {folder}/group-$host ]] || echo $$ >{folder}/group-$host/cgroup.procs
 {preload}
 exec ip netns exec "$host" unshare --uts bash -c '
   hostname "$0"
@@ -114,6 +115,25 @@ def _shape(namespace, interface, rate):
     else:
         with contextlib.suppress(subprocess.CalledProcessError):  # it has none
             _ip(*tc, "del", *root)
+
+
+@contextlib.contextmanager
+def cpu_limit(cores, name):
+    """Gives the folder of a new control group."""
+    is_version_2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
+    group, quota_us = Path("/sys/fs/cgroup", "" if is_version_2 else "cpu", name), round(cores * 100_000)
+    try:
+        group.mkdir()
+    except OSError as error:
+        pytest.skip(f"cannot make a control group: {error}")
+    try:
+        limit = group / ("cpu.max" if is_version_2 else "cpu.cfs_quota_us")
+        need(limit.exists(), "the CPU controller is not enabled")
+        limit.write_text(str(quota_us))
+        yield group
+    finally:
+        wait_until(lambda: not (group / "cgroup.procs").read_text())
+        group.rmdir()
 
 
 class Hosts:
@@ -219,6 +239,28 @@ class Hosts:
         finally:
             for path in paths:
                 path.unlink()
+
+    @contextlib.contextmanager
+    def slow_cpu(self, host, cores):
+        """Meanwhile, what is started on that host gets no more CPU time than this many cores have."""
+        link = self.folder / f"group-{host}"
+        with cpu_limit(cores, host) as group:
+            link.symlink_to(f"/proc/{os.getpid()}/root{group}")  # a host has a /sys of its own
+            try:
+                yield
+            finally:
+                link.unlink()
+
+    def python_with_mpi4py(self):
+        """It lacks Horovod, whose import would take most of `doctor`'s time where many hosts share a few cores."""
+        python, packages = self.folder / "bin" / "python", self.folder / "packages"
+        if not python.exists():
+            [mpi4py] = STACK.parent.glob("lib/*/site-packages/mpi4py")
+            packages.mkdir()
+            (packages / "mpi4py").symlink_to(mpi4py)
+            python.write_text(f'#!/bin/sh\nPYTHONPATH={packages} exec {(STACK / "python").resolve()} "$@"\n')
+            python.chmod(0o755)
+        return python
 
     def processes(self, *hosts):
         listings = [subprocess.run(["ip", "netns", "pids", host], capture_output=True) for host in hosts or self.names]

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -11,7 +10,7 @@ from pytest import approx
 from timeline_analyzer.hosts.samples import Sample, Samples
 from timeline_analyzer.payloads.sampler.limit import limited_s, read_throttling, throttling_of
 
-from .real_hosts import need
+from .real_hosts import cpu_limit, need
 
 # It spins for two seconds, and prints for how long it stood still.
 _SPIN = """
@@ -66,17 +65,8 @@ def test_the_sum_that_an_earlier_release_stored():
 @pytest.fixture
 def limited_group():
     """A real control group that may use 10% of one core."""
-    is_version_2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
-    group = Path("/sys/fs/cgroup", "" if is_version_2 else "cpu", f"hvdtest{os.getpid()}")
-    need(os.access(group.parent, os.W_OK), "a control group needs root")
-    group.mkdir()
-    try:
-        limit = group / ("cpu.max" if is_version_2 else "cpu.cfs_quota_us")
-        need(limit.exists(), "the CPU controller is not enabled")
-        limit.write_text("10000")
+    with cpu_limit(0.1, f"hvdtest{os.getpid()}") as group:
         yield group
-    finally:
-        group.rmdir()
 
 
 @pytest.mark.real

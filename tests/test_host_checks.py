@@ -15,7 +15,7 @@ from timeline_analyzer.diagnosis.checks.properties import PROPERTIES, difference
 from timeline_analyzer.hosts.facts import read_host
 from timeline_analyzer.hosts.probe_output import ProbeOutput
 from timeline_analyzer.payloads import probe
-from timeline_analyzer.payloads.doctor.links import rounds as rounds_of
+from timeline_analyzer.payloads.doctor.rounds import all_pairs as rounds_of
 from timeline_analyzer.store.run import RunRecord, write_hosts, write_run
 
 from .synthetic import Job, finding

@@ -158,6 +158,15 @@ def test_srun_in_an_allocation(hosts, slurm):
     assert Path("run/timeline.json").read_text() == "[\n"
 
 
+def test_doctor_under_srun_needs_no_mpi4py(hosts, slurm):
+    done = hosts.run(TOOL, "doctor", "--format", "json", "--", "srun", "--mpi=none", "-N2", env=slurm)
+    report = json.loads(done.stdout)
+    assert [(link["from"], link["interfaces"]) for link in report["links"]] == [
+        (name, ["slow0"]) for name in hosts.names
+    ]
+    assert report["carrier"] == "tcp" and "not-checked" not in done.stdout
+
+
 def test_the_batch_script_runs_the_benchmark(hosts, slurm, stack):
     env = slurm | {"OUT": "run", "MPIRUN_OPTIONS": "--mca btl_tcp_if_include fast0 --mca mpi_yield_when_idle 1"}
     flags = ["--model=small", "--batch_size=8", "--num_batches=10", "--num_warmup_batches=2"]

@@ -168,3 +168,4 @@ def test_without_mpi4py_doctor_says_that_links_were_not_checked(hosts):
     Path("mpi4py.py").write_text("raise ImportError('not here')")
     done = hosts.run(TOOL, "doctor", "--", *hosts.mpirun())
     assert done.returncode == 0 and "Links: not checked" in done.stdout and "2 hosts" in done.stdout
+    assert hosts.run(TOOL, "doctor", "--fail-on", "critical", "--", *hosts.mpirun()).returncode == 1
