@@ -12,7 +12,7 @@ from pytest import approx
 from timeline_analyzer import analyze
 from timeline_analyzer.core.context import JobContext
 from timeline_analyzer.diagnosis.diagnose import diagnose
-from timeline_analyzer.hosts.samples import read_samples
+from timeline_analyzer.host_state.samples import read_samples
 from timeline_analyzer.jobs.shipping.archive import Archive
 from timeline_analyzer.logs.facts import LogFacts
 from timeline_analyzer.payloads.sampler.tail import Puncher, Tail

@@ -7,7 +7,7 @@ import pytest
 
 from timeline_analyzer import InputError, analyze
 from timeline_analyzer.core.settings import Settings
-from timeline_analyzer.hosts.probe_output import ProbeOutput
+from timeline_analyzer.host_state.probe_output import ProbeOutput
 from timeline_analyzer.payloads import probe
 from timeline_analyzer.store.run import RunRecord, write_hosts, write_run
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from pytest import approx
 
-from timeline_analyzer.hosts.samples import Sample, Samples
+from timeline_analyzer.host_state.samples import Sample, Samples
 from timeline_analyzer.payloads.sampler.limit import limited_s, read_throttling, throttling_of
 
 from .real_hosts import cpu_limit, need

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from timeline_analyzer.diagnosis.checks.speeds import Speed, best_of_each, speed_findings
-from timeline_analyzer.hosts.probe_output import ProbeOutput
+from timeline_analyzer.host_state.probe_output import ProbeOutput
 from timeline_analyzer.jobs.remote.survey import Checks, with_link_probe
 from timeline_analyzer.launchers.detect import parse_launch
 from timeline_analyzer.payloads.doctor import speeds

@@ -12,8 +12,8 @@ from timeline_analyzer import analyze
 from timeline_analyzer.diagnosis.checks.hosts import host_faults
 from timeline_analyzer.diagnosis.checks.links import Link, link_findings
 from timeline_analyzer.diagnosis.checks.properties import PROPERTIES, differences
-from timeline_analyzer.hosts.facts import read_host
-from timeline_analyzer.hosts.probe_output import ProbeOutput
+from timeline_analyzer.host_state.facts import read_host
+from timeline_analyzer.host_state.probe_output import ProbeOutput
 from timeline_analyzer.payloads import probe
 from timeline_analyzer.payloads.doctor.rounds import all_pairs as rounds_of
 from timeline_analyzer.store.run import RunRecord, write_hosts, write_run

@@ -13,7 +13,7 @@ import pytest
 from timeline_analyzer import analyze
 from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.configurations.grid import expand
-from timeline_analyzer.hosts.samples import read_samples
+from timeline_analyzer.host_state.samples import read_samples
 from timeline_analyzer.store.sweep_file import read_sweep_file
 
 from .rdma_hosts import BUILT, NAMES, booted

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from timeline_analyzer.core.errors import InputError
-from timeline_analyzer.hosts.samples import read_samples
+from timeline_analyzer.host_state.samples import read_samples
 from timeline_analyzer.readers.pytorch.step_logs import read_step_logs
 from timeline_analyzer.recording.steps import Steps
 from timeline_analyzer.recording.summary import append_summary, read_summary

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from timeline_analyzer import analyze
-from timeline_analyzer.hosts.samples import Sample, Samples
+from timeline_analyzer.host_state.samples import Sample, Samples
 from timeline_analyzer.payloads.recorder import rows
 from timeline_analyzer.payloads.sampler import cores
 

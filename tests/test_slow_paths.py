@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from timeline_analyzer.hosts.blame import Between, blame
-from timeline_analyzer.hosts.load import HostLoad, PeerLoad
-from timeline_analyzer.hosts.slow_paths import find_slow_paths
+from timeline_analyzer.host_state.blame import Between, blame
+from timeline_analyzer.host_state.load import HostLoad, PeerLoad
+from timeline_analyzer.host_state.slow_paths import find_slow_paths
 
 HOSTS = "abcdefgh"
 RING = list(zip(HOSTS, HOSTS[1:] + HOSTS[0], strict=True))

@@ -6,7 +6,7 @@ from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.experiments.configurations.grid import expand
 from timeline_analyzer.experiments.configurations.relevance import skip_reasons
 from timeline_analyzer.experiments.configurations.situation import Situation
-from timeline_analyzer.hosts.facts import RdmaPort
+from timeline_analyzer.host_state.facts import RdmaPort
 from timeline_analyzer.options.receive_queues import queue_problems
 from timeline_analyzer.store.sweep_file import read_sweep_file, shipped_files
 

@@ -3,9 +3,9 @@
 import json
 
 from pytest import approx
+from timeline_analyzer.host_state import samples
 
-from timeline_analyzer.hosts import samples
-from timeline_analyzer.hosts.thinning import thin
+from timeline_analyzer.host_state.thinning import thin
 
 
 def lines_of(host, seconds, full_from=None):

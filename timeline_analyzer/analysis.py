@@ -32,8 +32,8 @@ from .diagnosis.groups import GroupFigures, group_figures
 from .diagnosis.history.attempts import EarlierAttempt, about_earlier_attempts
 from .diagnosis.phase_figures import PhaseFigures, phase_figures
 from .diagnosis.wall_time import WallTime, wall_time
-from .hosts.facts import HostFacts
-from .hosts.load import HostLoad
+from .host_state.facts import HostFacts
+from .host_state.load import HostLoad
 from .logs.facts import Damage, LogFacts
 from .logs.reader import read_logs
 from .readers.inputs import Inputs, find_inputs

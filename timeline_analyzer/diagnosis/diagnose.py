@@ -13,8 +13,8 @@ from ..core.finding_ids import FindingId
 from ..core.findings import Finding
 from ..core.snapshot import Raised, Snapshot
 from ..core.transport import Transport
-from ..hosts.facts import HostFacts
-from ..hosts.samples import Samples
+from ..host_state.facts import HostFacts
+from ..host_state.samples import Samples
 from ..logs.facts import LogFacts
 from ..recording.history import StepHistory, Stretch
 from ..recording.phases import PhaseRecord

@@ -9,10 +9,10 @@ from functools import cached_property
 from ..core.context import JobContext
 from ..core.snapshot import Raised, Snapshot
 from ..core.transport import Transport
-from ..hosts.facts import HostFacts
-from ..hosts.load import HostLoad
-from ..hosts.samples import Samples
-from ..hosts.slow_paths import SlowPaths, find_slow_paths
+from ..host_state.facts import HostFacts
+from ..host_state.load import HostLoad
+from ..host_state.samples import Samples
+from ..host_state.slow_paths import SlowPaths, find_slow_paths
 from ..logs.facts import LogFacts
 from ..recording.history import StepHistory
 from ..recording.phases import PhaseRecord

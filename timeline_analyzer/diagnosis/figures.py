@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..hosts.load import HostLoad
+from ..host_state.load import HostLoad
 from ..recording.recording import Recording
 from ..recording.steps import PHASES, Steps
 from ..recording.table import StepTable

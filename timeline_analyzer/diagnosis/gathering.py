@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.context import JobContext
 from ..core.transport import Transport
-from ..hosts.load import HostLoad
+from ..host_state.load import HostLoad
 from ..logs.facts import Kind
 from ..recording.history import StepHistory, Stretch
 from ..recording.recording import Recording

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..hosts.slow_paths import SlowPaths
+from ..host_state.slow_paths import SlowPaths
 from ..recording.table import StepTable
 
 # The polls of the connections are a sample, and miss the round trips between a transfer's messages.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..hosts.load import HostLoad
+from ..host_state.load import HostLoad
 from ..recording.columns import Array
 from ..recording.history import Stretch
 from ..replay.lockstep import Lockstep

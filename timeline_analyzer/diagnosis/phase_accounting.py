@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..core.finding_ids import FindingId
 from ..core.units import format_ms
-from ..hosts.slow_paths import SlowPaths
+from ..host_state.slow_paths import SlowPaths
 from ..replay.lockstep import Lockstep
 from .evidence import Evidence
 from .faults import Fault, Words

@@ -33,8 +33,8 @@ from ..diagnosis.merge import without_repeated_causes
 from ..diagnosis.transport.counters import judge_counters
 from ..diagnosis.transport.verdict import judge_transport
 from ..diagnosis.wording import word
-from ..hosts.facts import HostFacts, read_host, with_host_facts
-from ..hosts.probe_output import ProbeOutput
+from ..host_state.facts import HostFacts, read_host, with_host_facts
+from ..host_state.probe_output import ProbeOutput
 from ..jobs.planning.plan import RecordOptions
 from ..jobs.remote.survey import Checks, is_probed_with_gloo, survey_this_host
 from ..launchers.launch import Launch

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..core.context import JobContext
 from ..core.errors import InputError
 from ..core.frameworks import HOROVOD, PYTORCH, Framework
-from ..hosts.facts import HostFacts, read_host
+from ..host_state.facts import HostFacts, read_host
 from ..launchers.mpi.openmpi import major_version_of
 from ..launchers.pytorch.common import TORCH_LAUNCHERS
 from ..logs.files import is_log, logs_in, short_names

@@ -12,8 +12,8 @@ from ..core.finding_ids import FindingId
 from ..core.findings import Finding, plain_note
 from ..core.libraries import under_libraries
 from ..core.units import format_names
-from ..hosts.facts import with_host_facts
-from ..hosts.samples import Samples, read_samples
+from ..host_state.facts import with_host_facts
+from ..host_state.samples import Samples, read_samples
 from ..logs.facts import LogFacts
 from ..recording.history import StepHistory
 from ..recording.phases import PhaseRecord

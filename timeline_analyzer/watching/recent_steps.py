@@ -12,7 +12,7 @@ from ..core.libraries import under_libraries
 from ..diagnosis.diagnose import Diagnosis, diagnose
 from ..diagnosis.level import Level
 from ..diagnosis.pricing import FEW_STEPS
-from ..hosts.samples import Samples
+from ..host_state.samples import Samples
 from ..logs.facts import LogFacts
 from ..readers.following import Window
 from ..readers.standstill import Standstill

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..core.context import JobContext
 from ..core.errors import InputError
-from ..hosts.samples import Sample, Samples, parse_samples
+from ..host_state.samples import Sample, Samples, parse_samples
 from ..logs.facts import LogFacts
 from ..logs.files import short_names
 from ..logs.reader import GrowingLogs

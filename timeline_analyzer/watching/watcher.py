@@ -19,7 +19,7 @@ from ..diagnosis.history.onsets import since_its_onset
 from ..diagnosis.level import Level
 from ..diagnosis.phase_figures import named_ms
 from ..diagnosis.wording import word
-from ..hosts.load import HostLoad
+from ..host_state.load import HostLoad
 from ..readers.following import Window
 from ..readers.standstill import read_standstill
 from ..recording.levels import Change, LevelTracker

@@ -9,7 +9,7 @@ from ...core.context import JobContext
 from ...core.finding_ids import FindingId
 from ...core.transport import Carrier
 from ...core.units import format_names
-from ...hosts.facts import HostFacts
+from ...host_state.facts import HostFacts
 from ...logs.facts import LogFacts
 from ..checks.hosts import host_faults
 from ..transport.cures import Cause

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...core.context import JobContext
 from ...core.settings import Settings
-from ...hosts.facts import HostFacts, are_on_roce
+from ...host_state.facts import HostFacts, are_on_roce
 from ...logs.facts import Kind, LogFacts, quotes
 from ...options.intent import rdma_requests
 from ...options.receive_queues import PORTABLE_QUEUES, queue_problems

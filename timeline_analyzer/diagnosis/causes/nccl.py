@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...core.context import JobContext
 from ...core.settings import Settings
-from ...hosts.facts import HostFacts
+from ...host_state.facts import HostFacts
 from ...logs.facts import Kind, LogFacts, quotes
 from ...logs.parsers.libfabric import provider_verdict
 from ...options.values import is_on

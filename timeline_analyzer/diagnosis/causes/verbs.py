@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...hosts.facts import HostFacts
+from ...host_state.facts import HostFacts
 from ...logs.facts import Fact, Kind, LogFacts, quotes
 from ..transport.cures import DEVICE_ADVICE, PROVIDER_ADVICE, VERBS_ADVICE, Cause
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...core.finding_ids import FindingId
 from ...core.findings import Severity
 from ...core.units import format_bytes, format_names
-from ...hosts.facts import HostFacts
-from ...hosts.pcie import Card
+from ...host_state.facts import HostFacts
+from ...host_state.pcie import Card
 from ..faults import Fault, Words
 from ..transport.cures import CLOSED_ADVICE, MEMLOCK_ADVICE, PORT_ADVICE, PROVIDER_ADVICE, VERBS_ADVICE
 from .properties import PROPERTIES

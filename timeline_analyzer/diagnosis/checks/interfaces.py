@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import format_gbit_s
-from ...hosts.networks import Network, shared_networks
+from ...host_state.networks import Network, shared_networks
 from ..evidence import Evidence
 from ..transport.paths import interface_advice, interface_settings
 from .links import FASTER_FACTOR, Link

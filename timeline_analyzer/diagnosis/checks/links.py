@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import format_gbit_s, format_names
-from ...hosts.blame import Between, Blame, blame
-from ...hosts.facts import HostFacts
+from ...host_state.blame import Between, Blame, blame
+from ...host_state.facts import HostFacts
 from ...payloads.doctor.rounds import TRIES, Rates
 from ..load.path_words import place_in_words
 from .speeds import different_hardware

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ...core.finding_ids import FindingId
 from ...core.findings import Finding
 from ...core.units import format_bytes, format_gbit_s, format_names
-from ...hosts.facts import HostFacts
+from ...host_state.facts import HostFacts
 
 NOT_CHECKED = "not checked"
 

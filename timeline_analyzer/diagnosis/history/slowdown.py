@@ -9,8 +9,8 @@ import numpy as np
 
 from ...core.finding_ids import FindingId
 from ...core.units import format_bytes, format_gbit_s, format_ms
-from ...hosts.load import HostLoad, links_in_use
-from ...hosts.slow_paths import find_slow_paths
+from ...host_state.load import HostLoad, links_in_use
+from ...host_state.slow_paths import find_slow_paths
 from ...recording.phases import BACKWARD, FORWARD, OPTIMIZER, WORK
 from ...recording.steps import PHASES
 from ...replay.lockstep import Lockstep

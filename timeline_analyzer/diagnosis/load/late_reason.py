@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median_high, median_low
 
-from ...hosts.load import GpuLoad, HostLoad, RankLoad
+from ...host_state.load import GpuLoad, HostLoad, RankLoad
 from ..faults import Explanation
 
 # A rank is singled out by a wait that exceeds the usual rank's by this share of the lateness, and of all time.

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from ...core.findings import LinkState
 from ...core.units import counted, format_gbit_s
-from ...hosts.load import FEWEST_LOST, LOSSY_SHARE, HostLoad, links_in_use
-from ...hosts.slow_paths import SlowPaths, find_slow_paths
+from ...host_state.load import FEWEST_LOST, LOSSY_SHARE, HostLoad, links_in_use
+from ...host_state.slow_paths import SlowPaths, find_slow_paths
 from ...recording.table import StepTable
 from ..faults import Explanation, Fault
 from .path_words import advice_on, evidence_of, verdict_on

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...core.units import counted, format_gbit_s, format_names
-from ...hosts.blame import Blame
-from ...hosts.slow_paths import Figure, SlowPaths
+from ...host_state.blame import Blame
+from ...host_state.slow_paths import Figure, SlowPaths
 
 _FIGURES_SHOWN, _PLACES_SHOWN, _HOSTS_SHOWN = 4, 2, 8
 _OWN_LINK_ADVICE = (

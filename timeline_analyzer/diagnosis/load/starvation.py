@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...core.finding_ids import FindingId
 from ...core.units import format_duration, format_names, format_ranks
-from ...hosts.load import HostLoad
+from ...host_state.load import HostLoad
 from ...replay.model import Replay
 from ...replay.scenario import without
 from ..evidence import Evidence

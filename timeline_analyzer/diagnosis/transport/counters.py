@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from ...core.transport import Carried, Verdict
 from ...core.units import format_bytes, format_names
-from ...hosts.facts import HostFacts
-from ...hosts.traffic import Path, Traffic
+from ...host_state.facts import HostFacts
+from ...host_state.traffic import Path, Traffic
 from .volumes import Volume, volumes_of
 
 # Whatever its algorithm, a collective moves at least this share of its size into and out of each host.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ...core.context import JobContext
 from ...core.settings import Settings
 from ...core.transport import Carrier, Transport
-from ...hosts.facts import HostFacts
-from ...hosts.networks import Network
+from ...host_state.facts import HostFacts
+from ...host_state.networks import Network
 from ...logs.facts import Kind, LogFacts
 from ...logs.line import short_name
 

@@ -14,8 +14,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from ...hosts.facts import HostFacts
-from ...hosts.traffic import Counts, Path, Traffic
+from ...host_state.facts import HostFacts
+from ...host_state.traffic import Counts, Path, Traffic
 
 Direction = Literal["sent", "received"]
 

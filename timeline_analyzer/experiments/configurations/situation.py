@@ -9,7 +9,7 @@ from ...core.frameworks import HOROVOD
 from ...core.settings import Settings
 from ...core.transport import Carrier, Verdict
 from ...diagnosis.transport.fabrics import fabric_present
-from ...hosts.facts import RdmaPort, are_on_roce
+from ...host_state.facts import RdmaPort, are_on_roce
 from ...launchers.launch import Launch
 from ...launchers.ompi_info import openib_has_rdmacm
 from ...launchers.script import Script

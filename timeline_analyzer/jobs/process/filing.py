@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.errors import InputError
-from ...hosts.probe_output import ProbeOutput
+from ...host_state.probe_output import ProbeOutput
 from ...store.live import remove_live
 from ...store.run import TIMELINE, TRACES, RunRecord, write_hosts
 from ..planning.plan import Plan

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
-from ...hosts.probe_output import Reports
-from ...hosts.thinning import MOST_SAMPLE_BYTES
+from ...host_state.probe_output import Reports
+from ...host_state.thinning import MOST_SAMPLE_BYTES
 from ...store.live import LIVE, Heartbeat, write_heartbeat
 from ...store.run import SAMPLES
 from ...store.samples import SampleLog

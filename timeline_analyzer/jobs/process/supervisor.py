@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.errors import InputError
-from ...hosts.probe_output import ProbeOutput
+from ...host_state.probe_output import ProbeOutput
 from ...options.secrets import known_secrets
 from ...store.files import decode, encode
 from ...store.run import LOG, Outcome, RunRecord, write_run

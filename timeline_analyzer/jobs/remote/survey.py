@@ -11,7 +11,7 @@ import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ...hosts.probe_output import ProbeOutput
+from ...host_state.probe_output import ProbeOutput
 from ...launchers.launch import Command, Launch
 from ...launchers.prefixes import prefix_length
 from ...launchers.pytorch.nested import inner_launch, with_own_program

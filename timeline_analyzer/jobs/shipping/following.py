@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.units import format_bytes
-from ...hosts.probe_output import Reports
+from ...host_state.probe_output import Reports
 from ...payloads.sampler.step_logs import StepLogs
 from ...store.live import LIVE
 from ...store.run import STEP_LOG, TIMELINE

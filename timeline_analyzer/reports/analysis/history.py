@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ...analysis import Analysis
 from ...core.units import format_gbit_s, format_ms, format_names
 from ...diagnosis.figures import StretchFigures
-from ...hosts.load import HostLoad, links_in_use
+from ...host_state.load import HostLoad, links_in_use
 from ...recording.history import time_of_day
 from ...store.live import STALE_S, Heartbeat
 from ..rendering.document import Block, Heading, Paragraph, Table

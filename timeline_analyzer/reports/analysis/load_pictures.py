@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...hosts.load import HostLoad, links_in_use
-from ...hosts.samples import Samples
+from ...host_state.load import HostLoad, links_in_use
+from ...host_state.samples import Samples
 from ...recording.columns import Array
 from ...recording.history import StepHistory
 from ..rendering.document import Picture

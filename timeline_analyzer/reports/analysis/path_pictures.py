@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ...diagnosis.load.path_words import figure_in_words
-from ...hosts.slow_paths import SlowPaths
+from ...host_state.slow_paths import SlowPaths
 from ..rendering.document import Picture
 from ..rendering.pictures import FAINT, PHASE_COLOURS, is_narrow, label
 

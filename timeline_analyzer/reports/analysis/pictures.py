@@ -12,7 +12,7 @@ from ...analysis import Study
 from ...core.units import format_bytes, format_gbit_s, format_ms
 from ...diagnosis.bandwidth import Bandwidth
 from ...diagnosis.pricing import NOTE_SHARE
-from ...hosts.slow_paths import SlowPaths, find_slow_paths
+from ...host_state.slow_paths import SlowPaths, find_slow_paths
 from ...recording.columns import Array
 from ...recording.delays import RankDelays
 from ...recording.grouped import group_max

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 
-from ...hosts.facts import HostFacts
+from ...host_state.facts import HostFacts
 from .host_mentions import hosts_in
 
 _HOST_FIELDS = ("host", "hosts", "host_names")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ....core.finding_ids import FindingId
-from ....hosts.slow_paths import SlowPaths
+from ....host_state.slow_paths import SlowPaths
 from ....recording.collective_kinds import ALLGATHER
 from ....recording.collectives import PROBABLY_WAITS, WAITS
 from ....recording.table import StepTable

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
 from ....core.units import format_gbit_s
-from ....hosts.networks import Network, shared_networks
+from ....host_state.networks import Network, shared_networks
 from ....replay.scenario import Scenario
 from ...checks.links import FASTER_FACTOR
 from ...evidence import Evidence

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
 from ....core.units import format_ms, format_names
-from ....hosts.facts import HostFacts
+from ....host_state.facts import HostFacts
 from ....logs.facts import Kind
 from ....replay.scenario import Scenario
 from ...evidence import Evidence

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
-from ....hosts.networks import shared_networks
+from ....host_state.networks import shared_networks
 from ....logs.facts import Fact, Kind, quotes
 from ...evidence import Evidence
 from ...faults import Fault, Words
