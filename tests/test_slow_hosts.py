@@ -1,4 +1,7 @@
-"""Which host of one run is bad. The timelines, the light record and the samples are all synthetic."""
+"""Which host of one run is bad. But for the last test, the timelines, the light record and the samples are synthetic."""
+
+import json
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -83,3 +86,17 @@ def test_a_rank_that_another_host_shows_for_a_moment_stays_on_its_own():
     steady = [sample(host, second, rank) for second in range(3) for rank, host in enumerate("ab")]
     assert Samples([*steady, sample("b", 3, 0)]).host_of_rank == {0: "a", 1: "b"}
     assert Samples([*steady, sample("b", 3, 0), sample("b", 4, 0)]).host_of_rank[0] == "b"
+
+
+@pytest.mark.parametrize("name", ["blocking-calls", "three-faults"])
+def test_stored_runs_of_real_horovod_with_bad_hosts(name):
+    """`benchmarks/accuracy/bad_host_jobs.py` recorded them. The job's own clock gave the times in truth.json."""
+    folder = Path(__file__).with_name("bad_host_runs") / name
+    analysis, truth = analyze(folder), json.loads((folder / "truth.json").read_text())
+    causes = {found.id: found for found in analysis.findings if found.severity != "note" and not found.caused_by}
+    link = causes.pop("slow-transfer")
+    assert (link.hosts, [host for found in causes.values() for host in found.hosts]) == (
+        truth["slow_links"],
+        truth["slow_hosts"],
+    )
+    assert link.cost_ms_per_step == approx(truth["step_ms"] - truth["computed_ms"], rel=0.15)

@@ -65,10 +65,9 @@ def _twin(draw: random.Random, number: int) -> HostJob:
 
 
 def _with_fault(draw: random.Random, job: HostJob, fault: str) -> HostJob:
-    """Only a job that leaves two neighbouring hosts healthy has a link to compare the slow ones with."""
-    first = draw.randrange(job.hosts)
-    others = [(first + step) % job.hosts for step in range(job.hosts)]
-    two_cables = sorted([first, draw.choice(others[1 : job.hosts - 2])])
+    """Two slow cables among four or five hosts can leave no fast path, and then no run can place them."""
+    others = draw.sample(range(job.hosts), job.hosts)
+    first, two_cables = others[0], sorted(others[:2]) if job.hosts > 5 else [job.hosts - 2, job.hosts - 1]
     cables = {"slow-cable": [first], "cable-and-host": [first], "two-cables": two_cables}
     job = replace(job, slow_cables=(cables | {"two-cables-and-host": two_cables}).get(fault, []))
     if fault.endswith("host"):

@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..host_state.slow_paths import SlowPaths
+from ..recording.collectives import PROBABLY_GOES_ON, PROBABLY_WAITS
+from ..recording.grouped import group_max
 from ..recording.table import StepTable
 
-# The polls of the connections are a sample, and miss the round trips between a transfer's messages.
+# A rank's delay is taken against a usual rank, and the latest rank's lateness against the first.
 _SLACK = 1.2
 
 
@@ -23,7 +25,10 @@ def with_ranks_held_up(table: StepTable, paths: SlowPaths, host_of_rank: Mapping
     last_rank, rows = table.last_rank, table.collectives
     if last_rank is None or not rows.on_cpu.any():  # on a GPU's stream, a transfer does not hold up the next request
         return table
-    unseen_ms = _SLACK * (paths.busy_share or 1) * table.mean_ms - table.transfers_ms
+    unseen_ms = (paths.busy_share or 1) * table.mean_ms - table.transfers_ms
+    if paths.busy_share:
+        table = _with_blocking_calls(table, unseen_ms)
+        last_rank, rows = table.last_rank or last_rank, table.collectives
     if table.rank_delays and paths.busy_share and host_of_rank:
         unseen_ms = min(unseen_ms, _SLACK * _longest_delay_ms(table, paths.ends, host_of_rank))
 
@@ -42,10 +47,28 @@ def with_ranks_held_up(table: StepTable, paths: SlowPaths, host_of_rank: Mapping
 
     delays = table.rank_delays
     if delays:
-        in_steps_us = np.bincount(segments.step, np.maximum.reduceat(moved_us, segments.first_row), len(table.steps))
-        delays = replace(delays, late_us=delays.late_us - in_steps_us[delays.step])
+        # A usual rank may be held up too. So the delays shrink only until the longest is the lateness that is left.
+        left_us = np.bincount(segments.step, np.maximum.reduceat(late_us, segments.first_row), len(table.steps))
+        excess_us = np.maximum(group_max(delays.step, delays.late_us, len(table.steps)) - left_us, 0)
+        delays = replace(delays, late_us=delays.late_us - excess_us[delays.step])
         delays = delays[delays.late_us > 0]
     return replace(table, last_rank=last_rank, rank_delays=delays)
+
+
+def _with_blocking_calls(table: StepTable, unseen_ms: float) -> StepTable:
+    """Short pauses between single tensors may be compute, or a wait for ranks that are still in the call before.
+
+    They are that wait, if the slow paths were busy for long enough to fill them.
+    """
+    rows, last_rank = table.collectives, table.last_rank
+    assert last_rank
+    pause_us = np.append(rows.ready_at_us[1:] - rows.end_at_us[:-1], 0).clip(0).astype(np.float32)
+    blocks = (rows.waits == PROBABLY_GOES_ON) & (rows.tensors == 1) & (pause_us <= rows.link_us)
+    if not blocks.any() or table.per_step_ms(pause_us[blocks]) > unseen_ms:
+        return table
+    rows = replace(rows, waits=np.where(blocks, np.uint8(PROBABLY_WAITS), rows.waits))
+    held_up_us = np.maximum(last_rank.held_up_us, np.roll(pause_us * blocks, 1))
+    return replace(table, collectives=rows, last_rank=replace(last_rank, held_up_us=held_up_us))
 
 
 def _longest_delay_ms(table: StepTable, hosts: set[str], host_of_rank: Mapping[int, str]) -> float:

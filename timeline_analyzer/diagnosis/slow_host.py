@@ -39,7 +39,7 @@ class SlowHost:
         if self.clocks_mhz:
             lines.append("its CPU runs at {:,.0f} MHz; a usual host's at {:,.0f}".format(*self.clocks_mhz))
         if self.ranks_on_each > 1:
-            lines.append(f"all {self.ranks_on_each} ranks there are late")
+            lines.append(f"each of the {self.ranks_on_each} ranks there is late")
         if not lines and not self.has_reason:
             summary += f", or {'has' if is_one else 'have'} more work"
         return Words(f"{summary}.", lines, _ADVICE)
