@@ -221,10 +221,15 @@ def _diagnosis(
         remarks.append("some hosts had not finished when this report was made")
     try:
         from ..analysis import study
+        from ..cluster.summaries import summary_of_run
         from ..reports.analysis.report import analysis_document
+        from ..store.host_summary import write_host_summary
 
         with reading_progress() as progress:
             result = study(folder, progress=progress)
+        if result.record and not (folder != own_folder and unfinished_parts(folder)) and not result.heartbeat:
+            with contextlib.suppress(OSError):  # `hosts` then analyses the run itself
+                write_host_summary(own_folder, summary_of_run(result, folder))
         if args.prometheus:
             from .printing.metrics import MetricsFile
 

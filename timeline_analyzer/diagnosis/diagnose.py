@@ -15,6 +15,7 @@ from ..core.snapshot import Raised, Snapshot
 from ..core.transport import Transport
 from ..host_state.facts import HostFacts
 from ..host_state.samples import Samples
+from ..host_state.slow_paths import SlowPaths, find_slow_paths
 from ..logs.facts import LogFacts
 from ..recording.history import StepHistory, Stretch
 from ..recording.phases import PhaseRecord
@@ -51,6 +52,16 @@ class Diagnosis:
     stretches: Sequence[Judgement] = ()  # where there are several
     pauses: Sequence[NamedPauses] = ()
     faults: Sequence[Fault] = ()  # the findings, before they were worded
+
+    @property
+    def slow_paths(self) -> list[SlowPaths]:
+        """The slowest stretch's come first. Over the whole run, a link that was slow only for a while may not show."""
+        levels = sorted(filter(None, (one.level for one in self.stretches)), key=lambda level: -level.step_ms)
+        recording = self.evidence.recording
+        steps = StepHistory(recording.steps, recording.epoch_us) if recording else None
+        of_the_steps = during(self.evidence, steps, steps.whole()).slow_paths if steps else None
+        found = [*(find_slow_paths(level.load) for level in levels), self.evidence.slow_paths, of_the_steps]
+        return list(filter(None, found))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from ...analysis import Study
 from ...core.units import format_bytes, format_gbit_s, format_ms
 from ...diagnosis.bandwidth import Bandwidth
 from ...diagnosis.pricing import NOTE_SHARE
-from ...host_state.slow_paths import SlowPaths, find_slow_paths
 from ...recording.columns import Array
 from ...recording.delays import RankDelays
 from ...recording.grouped import group_max
@@ -50,7 +49,7 @@ class _Part(NamedTuple):
 
 def analysis_pictures(study: Study) -> Iterator[Picture]:
     replay, bandwidth = study.diagnosis.evidence.replay, study.analysis.bandwidth
-    yield from path_pictures(_slow_paths(study))
+    yield from path_pictures(next(iter(study.diagnosis.slow_paths), None))
     yield from _over_the_run(study)
     if replay is None:
         return
@@ -90,12 +89,6 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
         yield Picture("lateness", title, None, caption)
     if profile:
         yield phases_picture(profile)
-
-
-def _slow_paths(study: Study) -> SlowPaths | None:
-    """Those of the slowest stretch that has any. Over the whole run, a link that turned slow late would not show."""
-    levels = sorted(filter(None, (one.level for one in study.diagnosis.stretches)), key=lambda level: -level.step_ms)
-    return next(filter(None, (find_slow_paths(level.load) for level in levels)), study.diagnosis.evidence.slow_paths)
 
 
 def _over_the_run(study: Study) -> Iterator[Picture]:

@@ -1,0 +1,1 @@
+"""Which hosts are bad, over many runs and checks."""
