@@ -14,7 +14,7 @@ from .core.version import VERSION
 
 if TYPE_CHECKING:
     from .api.diagnosing import Analysis, analyze
-    from .api.frames import Forecast, Ranking, Scaling, forecast, load_timeline, rank, scale
+    from .api.frames import Forecast, Ranking, Scaling, forecast, hosts, load_timeline, rank, scale
     from .readers.frames import Timeline
 
 __version__ = VERSION
@@ -28,6 +28,7 @@ __all__ = [
     "Timeline",
     "analyze",
     "forecast",
+    "hosts",
     "load_timeline",
     "rank",
     "scale",
@@ -36,7 +37,9 @@ __all__ = [
 # Imported on first use: NumPy and pandas would delay every command's start.
 _MODULES = {
     **dict.fromkeys(["Analysis", "analyze"], "api.diagnosing"),
-    **dict.fromkeys(["Forecast", "Ranking", "Scaling", "forecast", "load_timeline", "rank", "scale"], "api.frames"),
+    **dict.fromkeys(
+        ["Forecast", "Ranking", "Scaling", "forecast", "hosts", "load_timeline", "rank", "scale"], "api.frames"
+    ),
     "Timeline": "readers.frames",
 }
 

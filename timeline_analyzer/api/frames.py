@@ -11,6 +11,8 @@ from typing import Any
 import pandas as pd
 
 from ..analysis import as_list, study
+from ..cluster.collecting import collect
+from ..cluster.review import review_hosts
 from ..comparison.scaling import Point
 from ..comparison.work import Work
 from ..core.errors import InputError
@@ -133,6 +135,14 @@ def scale(path: PathLike, *, work: Work | None = None) -> Scaling:
     scaling = scaling_of(os.fspath(path), Asked(work=work))
     points = pd.DataFrame(map(asdict, scaling.reading.points), columns=[column.name for column in fields(Point)])
     return Scaling(_document=scaling_document(scaling), unit=scaling.unit, points=points, findings=scaling.findings)
+
+
+def hosts(paths: PathLike | Sequence[PathLike]) -> pd.DataFrame:
+    """A row for each host, the worst first. It reads run folders, folders of those, and saved reports of `doctor`."""
+    review = review_hosts(collect(as_list(paths)))
+    frame = pd.DataFrame(map(asdict, review.verdicts)).set_index("name")
+    frame.attrs["left_out"] = review.collection.left_out
+    return frame
 
 
 def _require(least: float, **values: float | None) -> None:

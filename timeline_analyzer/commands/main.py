@@ -33,7 +33,8 @@ _COMMANDS = {
     "sweep": "try MCA, NCCL and Horovod options on a job, and rank them",
     "rank": "rank a sweep, run folders or timelines",
     "scale": "find at which size a job stops scaling",
-    "doctor": "check the hosts and the links between them",
+    "doctor": "check the hosts, their speeds and the links between them",
+    "hosts": "say which hosts are bad, over many runs and saved checks",
     "trim": "cut chosen steps out of a timeline, or join all ranks' traces, for a trace viewer",
 }
 _MPIRUN_HELP = """usage: hvd-mpirun MPIRUN_ARGUMENTS...
