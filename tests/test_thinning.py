@@ -3,8 +3,8 @@
 import json
 
 from pytest import approx
-from timeline_analyzer.host_state import samples
 
+from timeline_analyzer.host_state import samples
 from timeline_analyzer.host_state.thinning import thin
 
 
