@@ -58,17 +58,19 @@ bench: .venv/dev-installed build/hta/ready
 	$(BIN)/python -m benchmarks.watching
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.large_mesh
+	$(BIN)/python -m benchmarks.hosts
 	tools/setup-stack base
 	$(BIN)/python -m benchmarks.window
 	$(BIN)/python -m benchmarks.light
 	$(BIN)/python benchmarks/hangs.py
+	$(BIN)/python -m benchmarks.doctor
 
 build/hta/ready:
 	$(PYTHON) -m venv build/hta
 	build/hta/bin/pip install -q HolisticTraceAnalysis==0.5.0 'pandas<3'
 	touch $@
 
-# Records about 250 jobs on real Horovod and PyTorch. ARGS=--help lists what ARGS takes.
+# Records about 310 jobs on real Horovod and PyTorch. ARGS=--help lists what ARGS takes.
 accuracy: .venv/dev-installed
 	tools/setup-stack all
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)

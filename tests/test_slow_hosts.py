@@ -1,4 +1,4 @@
-"""Which host of one run is bad. But for the last test, the timelines, the light record and the samples are synthetic."""
+"""Which host of one run is bad. All is synthetic, but for the stored runs of the last test."""
 
 import json
 from pathlib import Path
