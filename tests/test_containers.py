@@ -11,7 +11,7 @@ from timeline_analyzer import analyze
 from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.jobs.planning.plan import plan_run
 from timeline_analyzer.jobs.planning.preflight import setting_warnings
-from timeline_analyzer.jobs.remote.survey import with_link_probe
+from timeline_analyzer.jobs.remote.survey import Checks, with_link_probe
 
 from .mock_launcher import program, run, wrapped
 from .real_hosts import ROOT, TOOL, conda, need
@@ -52,7 +52,7 @@ def test_a_variable_that_stops_at_the_container_is_warned_of():
 
 
 def test_dockers_probe_neither_runs_the_job_nor_takes_its_name():
-    probe = with_link_probe(launch(f"mpirun -H a,b {CONTAINERS[2]}")).apps[0].program
+    probe = with_link_probe(launch(f"mpirun -H a,b {CONTAINERS[2]}"), Checks()).apps[0].program
     options = probe[probe.index("run") : probe.index("image")]
     assert options[-2:] == ("--entrypoint", "sh") and not {"job", "-it"} & set(options) and "t.py" not in probe
 

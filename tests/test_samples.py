@@ -83,5 +83,5 @@ def test_frames():
 
 def test_the_public_api():
     classes = ["Analysis", "Finding", "Forecast", "InputError", "Ranking", "Scaling", "Timeline"]
-    names = [*classes, "analyze", "forecast", "load_timeline", "rank", "scale"]
+    names = [*classes, "analyze", "forecast", "hosts", "load_timeline", "rank", "scale"]
     assert timeline_analyzer.__all__ == [getattr(timeline_analyzer, name).__name__ for name in names]
