@@ -121,6 +121,23 @@ def test_a_fault_that_wobbles_before_it_is_judged_has_the_onset_of_its_first_ris
     assert onsets_told(alarms, [replace(STARVED, cost_ms_per_step=180)], range(10, 20)) == [40]
 
 
+@pytest.mark.parametrize("shows_at_s", [1, 10])
+def test_a_slight_earlier_rise_is_not_the_onset_of_a_fault_whose_own_rise_is_not_yet_proved(shows_at_s):
+    alarms = Alarms()
+    alarms.change_level(Change(14, 0, 100_000, 115_000), None, before=[])
+    assert onsets_told(alarms, [], range(1, shows_at_s)) == []
+    assert onsets_told(alarms, [STARVED], range(shows_at_s, 14), may_be_rising=True) == []
+    alarms.change_level(RISE, None, before=[])
+    assert onsets_told(alarms, [STARVED], range(14, 30)) == [60]
+
+
+def test_a_fault_that_costs_more_than_any_rise_came_with_the_largest():
+    alarms = Alarms()
+    alarms.change_level(Change(14, 0, 100_000, 115_000), None, before=[])
+    alarms.change_level(Change(40, 0, 115_000, 200_000), None, before=[])
+    assert onsets_told(alarms, [STARVED], range(1, 10)) == [40]
+
+
 def test_a_rise_that_is_never_proved_does_not_hide_a_fault():
     assert onsets_told(Alarms(), [STARVED], range(1, 20), may_be_rising=True) == [None]
 

@@ -121,19 +121,23 @@ class Alarms:
         """A fault can wobble between several levels before one lasts long enough to be judged.
 
         So a new fault may have come with an earlier rise: the last large one before which it cost much less.
+        If none is large beside its cost, it came with the largest.
         """
         if self._judged_since is None:
             return None
         cost_ms, is_soon_after = group[0].cost_ms_per_step or 0, now - self._judged_since < _WITH_THE_CHANGE_S
-        for rise in reversed(self._rises if is_new else self._rises[-1:]):
-            before_ms = rise.costs_before_ms.get(key_of(group), 0)
-            is_too_small = (
-                is_new and rise is not self._rises[0] and rise.ms < _SHARE_OF_THE_RISE * (cost_ms - before_ms)
-            )
-            if before_ms < SAME_COST_SHARE * cost_ms and not is_too_small:
-                explains_the_rise = cost_ms - before_ms >= _SHARE_OF_THE_RISE * rise.ms
-                return rise if is_soon_after or explains_the_rise else None
-        return None
+
+        def cost_before_ms(rise: _Rise) -> float:
+            return rise.costs_before_ms.get(key_of(group), 0)
+
+        rises = self._rises if is_new else self._rises[-1:]
+        rises = [rise for rise in rises if cost_before_ms(rise) < SAME_COST_SHARE * cost_ms]
+        if not rises:
+            return None
+        large = [rise for rise in rises if rise.ms >= _SHARE_OF_THE_RISE * (cost_ms - cost_before_ms(rise))]
+        rise = large[-1] if large else max(rises, key=lambda rise: rise.ms)
+        explains_the_rise = cost_ms - cost_before_ms(rise) >= _SHARE_OF_THE_RISE * rise.ms
+        return rise if is_soon_after or explains_the_rise else None
 
     def _see(self, group: FindingGroup, now: float, may_be_rising: bool) -> News | None:
         standing = self._standing.setdefault(key_of(group), _Standing(group, now, now, self._first_onset(group[0])))
@@ -142,7 +146,8 @@ class Alarms:
             standing.dated_after = self._rises[-1]
             standing.onset, standing.since, standing.told_gravity = rise.onset, now, None
         standing.group, standing.seen = [_dated(finding, standing.onset) for finding in group], now
-        awaits_its_onset = may_be_rising and group[0].cost_ms_per_step and standing.group[0].from_step is None
+        # An earlier rise gives only a guess, for as long as a later one may be proved.
+        awaits_its_onset = may_be_rising and group[0].cost_ms_per_step and group[0].from_step is None
         is_a_small_loss = group[0].cost_ms_per_step and gravity(group) == _NOTE
         settling_s = _WAIT_FOR_AN_ONSET_S if awaits_its_onset or is_a_small_loss else _SETTLING_S
         is_settled = now - standing.since >= settling_s or kind_of(group[0]).is_fatal
