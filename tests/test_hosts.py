@@ -119,6 +119,13 @@ def test_a_host_whose_link_was_slow_in_its_latest_run_is_not_good():
     assert reviewed(*[("abcd",)] * 100, ("abcd", link("b")), ("abcd",))["b"].verdict == "suspect"
 
 
+def test_a_host_whose_runs_say_more_against_it_than_for_it_is_not_good():
+    healthy = [("bcde", "other")] * 10
+    hosts = reviewed(*healthy, ("abcd",), ("bacd",), ("bacd", late("a", "hang")), ("bacd",), ("bacd",))
+    assert (hosts["a"].verdict, hosts["a"].evidence[0]) == ("unknown", "a hang in 1 of its 5 runs")
+    assert with_verdict(hosts, "good") == "bcde"
+
+
 def test_a_host_that_turned_bad_lately_and_one_that_was_mended():
     healthy = [("abcd",)] * 300
     assert with_verdict(reviewed(*healthy, *[("abcd", link("b"))] * 4), "bad") == "b"

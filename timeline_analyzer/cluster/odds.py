@@ -23,7 +23,7 @@ SPEED: tuple[Kind, ...] = ("link", "compute", "late", "set-up")
 FAILURE: tuple[Kind, ...] = ("hang", "death")
 
 # Before any run is seen, one host in 25 is taken to be bad.
-_PRIOR_ODDS = 1 / 25
+PRIOR_ODDS = 1 / 25
 # A bad host spoils one of these shares of its runs.
 _SPOILT_SHARES = (0.1, 0.3, 0.6, 0.9)
 # It may have turned bad lately. So this many of its latest runs are judged together, each with that weight.
@@ -105,7 +105,7 @@ class Ledger:
             logs, counted = [log + math.log(factor) for log, factor in zip(logs, factors, strict=True)], counted + 1
             odds += _LATEST_RUNS.get(counted, 0) * _mean_of_exp(logs)
         odds += sum(weight for count, weight in _LATEST_RUNS.items() if count > counted) * _mean_of_exp(logs)
-        return Weighed(_PRIOR_ODDS * odds if hits else 0, hits)
+        return Weighed(PRIOR_ODDS * odds if hits else 0, hits)
 
     def _own_counts(self, host: str) -> tuple[Counter[Hashable], Counter[Hashable]]:
         """The host's share of the ledger's counts. It is taken out, so that no host is compared with itself."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..store.host_summary import HostSummary, Kind
-from .odds import FAILURE, SPEED, Hit, Ledger, Weighed
+from .odds import FAILURE, PRIOR_ODDS, SPEED, Hit, Ledger, Weighed
 
 Verdict = Literal["bad", "suspect", "good", "unknown"]
 VERDICTS: tuple[Verdict, ...] = ("bad", "suspect", "unknown", "good")
@@ -49,6 +49,7 @@ def _by_family(summaries: Sequence[HostSummary], kinds: Sequence[Kind]) -> dict[
     """Each bad host that is found clears its company, and makes the other runs a cleaner comparison."""
     bad: dict[str, Judged] = {}
     suspects: dict[str, Judged] = {}
+    weighed: dict[str, Weighed] = {}
     for _ in range(_MOST_PASSES):
         ledger = Ledger(summaries, kinds, frozenset(bad))
         weighed = {host: ledger.weigh(host) for host in sorted(ledger.involved - bad.keys())}
@@ -69,7 +70,9 @@ def _by_family(summaries: Sequence[HostSummary], kinds: Sequence[Kind]) -> dict[
                 explained.update(hit for hit in own.hits if hit.trouble.basis == "among")
         if len(bad) == known:
             break
-    return suspects | bad
+    # A host is not good while its runs say more against it than for it.
+    in_doubt = {host: Judged("unknown", own.hits) for host, own in weighed.items() if own.odds > PRIOR_ODDS}
+    return in_doubt | suspects | bad
 
 
 def _judged(host: str, weighed: dict[str, Weighed], ledger: Ledger) -> Judged | None:
