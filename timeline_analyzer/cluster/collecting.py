@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from ..core.errors import InputError
+from ..logs.line import short_name
 from ..readers.reader import PathLike
 from ..store.host_summary import HOST_SUMMARY, HostSummary, Trouble, read_host_summary
 from ..store.run import RECORD
@@ -115,7 +116,7 @@ def _with_one_name_each(summaries: list[HostSummary]) -> list[HostSummary]:
     names = {host for summary in summaries for host in summary.hosts}
     long_names: dict[str, list[str]] = {}
     for name in names:
-        long_names.setdefault(name.partition(".")[0], []).append(name)
+        long_names.setdefault(short_name(name), []).append(name)
     short = {max(own, key=len): name for name, own in long_names.items() if name in names and len(own) == 2}
     if not short:
         return summaries

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -67,7 +67,10 @@ class _Words:
         self._bad = {host for host, found in judged.items() if found.verdict == "bad"}
         self._good = sorted(host for host, found in judged.items() if found.verdict == "good" and not found.hits)
         self.runs_of: dict[str, list[int]] = {host: [] for host in judged}
+        self._runs_of_job: dict[str, list[HostSummary]] = defaultdict(list)
         for run, summary in enumerate(summaries):
+            if _can_be_judged(summary):
+                self._runs_of_job[summary.job].append(summary)
             for host in summary.hosts:
                 self.runs_of[host].append(run)
 
@@ -81,7 +84,7 @@ class _Words:
             yield f"its latest {found.healthy_since:,} runs are healthy, so it seems to be mended"
             return
         yield from self._comparison(host, found.hits)
-        if found.verdict == "suspect":
+        if found.verdict != "bad":
             yield self._what_would_decide(host, found)
 
     def _troubles(self, host: str, hits: list[Hit]) -> Iterator[str]:
@@ -96,7 +99,7 @@ class _Words:
 
     def _comparison(self, host: str, hits: list[Hit]) -> Iterator[str]:
         jobs = {self._summaries[hit.run].job for hit in hits if not self._summaries[hit.run].is_check}
-        others = [one for one in self._summaries if one.job in jobs and host not in one.hosts and _can_be_judged(one)]
+        others = [one for job in jobs for one in self._runs_of_job[job] if host not in one.hosts]
         kinds = {hit.trouble.kind for hit in hits}
         alike = sum(any(trouble.kind in kinds for trouble in summary.troubles) for summary in others)
         if others and not any(summary.troubles for summary in others):

@@ -16,6 +16,7 @@ from ..core.finding_ids import FindingId
 from ..core.findings import Finding
 from ..diagnosis.checks.links import Link, link_findings
 from ..launchers.pytorch.common import TORCH_LAUNCHERS
+from ..logs.line import short_name
 from ..store.host_summary import Basis, HostSummary, Kind, Trouble
 from ..store.run import RECORD, RunRecord
 from ..store.run_parts import parts_in
@@ -64,8 +65,8 @@ def _hosts_of(with_ranks: list[str], study: Study) -> tuple[str, ...]:
     """The hosts' own names count. The command may give addresses, but only it knows a host that never answered."""
     given = study.record.hosts if study.record else []
     own = dict.fromkeys([*with_ranks, *(host.name for host in study.hosts)])
-    by_short_name = {name.partition(".")[0]: name for name in own}
-    known = [by_short_name.get(name.partition(".")[0], name) for name in given]
+    by_short_name = {short_name(name): name for name in own}
+    known = [by_short_name.get(short_name(name), name) for name in given]
     if set(own) <= set(known):
         return tuple(dict.fromkeys([*with_ranks, *known] if len(set(with_ranks)) == len(known) else known))
     return tuple(own)
@@ -79,13 +80,13 @@ def _program_of(record: RunRecord) -> str:
 
 
 def _troubles(findings: Sequence[Finding], hosts: tuple[str, ...], study: Study) -> Iterator[Trouble]:
-    by_short_name = {name.partition(".")[0]: name for name in hosts}
+    by_short_name = {short_name(name): name for name in hosts}
     job = study.diagnosis.evidence.job
     for finding in findings:
         if finding.severity == "note" or finding.caused_by or not (meaning := _meaning(finding)):
             continue
         kind, basis = meaning
-        names = (by_short_name.get(name.partition(".")[0]) for name in finding.hosts or job.hosts_of(finding.ranks))
+        names = (by_short_name.get(short_name(name)) for name in finding.hosts or job.hosts_of(finding.ranks))
         named = tuple(sorted(set(filter(None, names))))
         if kind == "link":
             yield from _of_links(named, hosts, study)

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from ..cluster.collecting import collect
     from ..cluster.review import review_hosts
-    from ..launchers.hosts import read_host_file
+    from ..launchers.hosts import parse_host_file
     from ..reports.hosts import hosts_document, hosts_json
     from ..streams import Source
 
@@ -43,7 +43,7 @@ def execute(args: argparse.Namespace) -> int:
             say(f"analysing the runs that have no summary: {done:,} of {count:,}")
 
     review = review_hosts(collect(args.paths, tell))
-    own_hosts = [host.name for host in read_host_file(args.hostfile)] if args.hostfile else []
+    own_hosts = [host.name for host in parse_host_file(hostfile or "")]
     files = [host.latest_trouble for host in review.verdicts if host.latest_trouble]
     private = _Private([*own_hosts, *(host.name for host in review.verdicts)], files)
     print_report(args, private, hosts_document(review, hostfile), hosts_json(review))

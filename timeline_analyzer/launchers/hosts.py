@@ -37,11 +37,14 @@ def format_host_list(hosts: Sequence[Host]) -> str:
 
 
 def read_host_file(path: str) -> list[Host]:
-    """Lines of `a slots=4`, `a:4` or `a`."""
     try:
-        text = Source(path).text()
+        return parse_host_file(Source(path).text())
     except InputError as error:
         raise InputError(f"cannot read the host file: {error}") from error
+
+
+def parse_host_file(text: str) -> list[Host]:
+    """Lines of `a slots=4`, `a:4` or `a`."""
     hosts = []
     for line in text.splitlines():
         if words := line.partition("#")[0].split():

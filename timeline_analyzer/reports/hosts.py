@@ -11,6 +11,7 @@ from typing import Any
 from ..cluster.review import HostVerdict, Review
 from ..core.units import counted, format_names
 from ..launchers.quoting import quote
+from ..logs.line import short_name
 from .hosts_picture import hosts_picture
 from .rendering.document import Block, Callout, Code, Document, Paragraph
 
@@ -80,8 +81,8 @@ def _to_paste(review: Review, hostfile: str | None) -> Iterator[Block]:
 
 def _without(lines: list[str], bad: set[str]) -> Iterator[str]:
     """A hostfile may give a name with or without its domain, a user or a count of slots."""
-    short_names = {name.partition(".")[0] for name in bad if not name.partition(".")[0].isdecimal()}
+    short_names = set(map(short_name, bad))
     for line in lines:
         name = re.split(r"[\s:#]", line.strip(), maxsplit=1)[0].rpartition("@")[2]
-        if name not in bad and name not in short_names and name.partition(".")[0] not in bad:
+        if name not in bad and name not in short_names and short_name(name) not in bad:
             yield line

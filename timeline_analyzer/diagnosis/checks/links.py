@@ -48,6 +48,7 @@ class JudgedLinks:
     def __init__(self, links: Sequence[Link], cards: Mapping[str, str] | None = None) -> None:
         self.names = list(dict.fromkeys([*(cards or ()), *(end for one in links for end in (one.source, one.target))]))
         self._number = {name: place for place, name in enumerate(self.names)}
+        self.first_half = set(self.names[: (len(self.names) + 1) // 2])
         self._rates = Rates([(cards or {}).get(name, "") for name in self.names])
         for link in links:
             self._rates.add(self._path(link), link.gbit_s, link.is_survey)
@@ -66,7 +67,7 @@ class JudgedLinks:
         return self._rates.counts[self._path(link)] >= TRIES
 
     def crosses_the_halves(self, link: Link) -> bool:
-        return len({number < (len(self.names) + 1) // 2 for number in self._path(link)}) == 2
+        return (link.source in self.first_half) != (link.target in self.first_half)
 
     def _path(self, link: Link) -> tuple[int, int]:
         return self._number[link.source], self._number[link.target]
@@ -123,8 +124,7 @@ def _slow_paths(slow: list[Link], judged: JudgedLinks) -> Finding:
     pairs = {frozenset((link.source, link.target)) for link in slow}
     if len(between) > 1 and all(map(judged.crosses_the_halves, slow)):
         ends = [name for name in judged.names if any(name in pair for pair in pairs)]
-        first_half = set(judged.names[: (len(judged.names) + 1) // 2])
-        sides = ([name for name in ends if (name in first_half) == is_first] for is_first in (True, False))
+        sides = ([name for name in ends if (name in judged.first_half) == is_first] for is_first in (True, False))
         between = (Between(*map(tuple, sides)),)
     if len(pairs) > 1:
         subject, is_plural = place_in_words(Blame(between=between))
