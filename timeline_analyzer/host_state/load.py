@@ -87,6 +87,7 @@ class HostLoad:
     gpus: list[GpuLoad]
     peers: list[PeerLoad] = field(default_factory=list)
     cpu_mhz: float | None = None  # of the cores on which its ranks ran
+    discarded_packets: int = 0  # they reached it, and its kernel dropped them
 
 
 def links_in_use(load: Sequence[HostLoad]) -> Iterator[tuple[str, LinkLoad]]:

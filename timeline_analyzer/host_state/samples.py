@@ -32,6 +32,7 @@ class Sample(msgspec.Struct):
     cores: int = 0
     busiest: str = ""
     own_s: float = 0
+    discarded: int = 0  # packets, since the host's start
     has_timeline: bool = False
     is_disk_full: bool = False  # the timeline's
     load: _Counters = {}
@@ -46,6 +47,7 @@ class Sample(msgspec.Struct):
 
     def counters(self) -> Iterator[tuple[_Key, float]]:
         yield ("load", "", "own_s"), self.own_s
+        yield ("load", "", "discarded"), self.discarded
         yield from ((("load", "", name), value) for name, value in self.load.items())
         for group in _GROUPS:
             for member, counters in getattr(self, group).items():
@@ -185,6 +187,7 @@ def _host_load(
             for (group, name), counters in grown.items()
             if group == "peers" and name != host and counters["sent"]
         ],
+        discarded_packets=round(load["discarded"]),
         cpu_mhz=load["mhz_s"] / load["clocked_s"] if load["clocked_s"] else None,
     )
 

@@ -21,7 +21,7 @@ from .activity import Activity
 from .cores import Cores
 from .examiner import Examiner
 from .gpus import Gpus
-from .network import Interfaces, rated_gbit_s, sample_ports
+from .network import Interfaces, discarded_packets, rated_gbit_s, sample_ports
 from .peers import Peers
 from .processes import JobProcesses
 from .recent_rows import RecentRows
@@ -101,6 +101,7 @@ def main() -> None:
                 "interfaces": interfaces.sample(elapsed_s),
                 "addresses": interfaces.addresses,
                 "peers": interfaces.peers.totals,
+                "discarded": discarded_packets(),
                 "ports": sample_ports(),
                 "rated_gbit_s": rates,
                 "gpus": gpus.sample(),

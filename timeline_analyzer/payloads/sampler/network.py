@@ -73,6 +73,17 @@ class Interfaces:
         self._connections, self._is_first = connections, False
 
 
+def discarded_packets() -> int:
+    """Those that reached this host and got no further, as behind a firewall's rule or a policer."""
+    rows = [line.split()[1:] for line in (read("/proc/net/snmp") or "").splitlines() if line.startswith("Ip:")]
+    if len(rows) != 2:
+        return 0
+    counts = collections.Counter({name: int(rows[1][place]) for place, name in enumerate(rows[0])})
+    joined_fragments = counts["ReasmReqds"] - counts["ReasmOKs"]
+    passed_on = counts["InDelivers"] + counts["ForwDatagrams"]
+    return counts["InReceives"] - passed_on - counts["InAddrErrors"] - joined_fragments
+
+
 def sample_ports(sysfs: str = "/sys") -> dict[str, dict[str, float]]:
     if not listing(sysfs, "class", "infiniband") and not listing(sysfs, "class", "cxi"):
         return {}
