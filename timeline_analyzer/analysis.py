@@ -22,6 +22,7 @@ from .diagnosis.figures import (
     StepFigures,
     StretchFigures,
     TimelineFigures,
+    logged_step_figures,
     queue_figures,
     rank_lateness,
     step_figures,
@@ -126,7 +127,9 @@ def study(
         snapshot=standstill.snapshot,
         raised=standstill.raised,
     )
-    source = recording if recording is None or recording.is_window else history
+    source = (
+        history if diagnosis.evidence.has_only_logged_steps or (recording and not recording.is_window) else recording
+    )
     if metric is not None and not facts.throughput:
         notes.append(
             plain_note(FindingId.METRIC_NOT_FOUND, f"No line of the log matches --metric {metric!r} with a number.")
@@ -139,7 +142,7 @@ def study(
     analysis = Analysis(
         timeline=timeline_figures(recording, context.ranks) if recording else None,
         activities=recording.activities if recording else None,
-        steps=step_figures(source.steps, diagnosis) if source else None,
+        steps=_step_figures(source, diagnosis),
         queue=queue_figures(replay),
         bandwidth=diagnosis.evidence.bandwidth,
         transport=diagnosis.evidence.transport,
@@ -159,10 +162,16 @@ def study(
     return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.heartbeat, job.script)
 
 
+def _step_figures(source: Recording | StepHistory | None, diagnosis: Diagnosis) -> StepFigures | None:
+    if isinstance(source, StepHistory) and source.is_logged:
+        return logged_step_figures(source)
+    return step_figures(source.steps, diagnosis) if source else None
+
+
 def _wall_time(diagnosis: Diagnosis, inputs: Inputs, starts: Starts | None) -> WallTime | None:
     record, heartbeat = inputs.record, inputs.heartbeat
     began_s = record.began_s if record else None
-    if record is None or began_s is None:
+    if record is None or began_s is None or diagnosis.evidence.has_only_logged_steps:
         return None
     seconds = heartbeat.time - began_s if heartbeat else record.outcome.seconds
     return wall_time(diagnosis, began_s, seconds, starts, bool(inputs.earlier_attempts)) if seconds else None
@@ -182,7 +191,7 @@ def _chosen_steps(
     first, stop = steps[0], math.inf if steps[1] is None else steps[1]
     known = [source.steps for source in (history, recording) if source and len(source.steps)]
     if not known:
-        raise InputError("--steps needs a timeline or traces with whole steps, and there are none: leave it out")
+        raise InputError("--steps needs a timeline, traces or a log with whole steps, and there are none: leave it out")
     recording, history = recording and recording.between(first, stop), history and history.between(first, stop)
     if not any(source.steps.measured.any() for source in (history, recording) if source):
         numbers = known[0].number

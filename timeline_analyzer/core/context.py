@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .frameworks import HOROVOD, Framework
 from .settings import Settings
 
 # A link of this rate or less is taken for plain Ethernet, unless the hosts show an RDMA card.
 _FASTEST_PLAIN_GBIT_S = 10
+# It ends the unit of a rate that counts one rank's work. Jobs of different sizes cannot be compared by that.
+PER_RANK = " per rank"
+
+Counts = Literal["job", "rank", "unknown"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Throughput:
-    """The whole job's rate, as its log states it."""
+    """The job's rate, as its log states it."""
 
     value: float
     unit: str
     source: str  # which kind of line gave it
+    counts: Counts = "job"  # whose work
+    is_running_mean: bool = False  # since the start, so warm-up and pauses have lowered it
+    step_ms: float | None = None  # where the same line gives it, and the log has no steps
 
 
 @dataclass(frozen=True, kw_only=True)

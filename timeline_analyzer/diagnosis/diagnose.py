@@ -27,6 +27,8 @@ from .evidence import Evidence
 from .faults import Fault
 from .gathering import during, gather, with_lockstep, with_table
 from .history.between_steps import work_between_steps
+from .history.growth import find_growth
+from .history.logged_input import lasting_wait
 from .history.named_pauses import NamedPauses, find_named_pauses, named_pause_faults, without_named_pauses
 from .history.onsets import StretchResult, with_onsets
 from .history.pauses import pause_fault, time_the_run
@@ -129,6 +131,9 @@ def diagnose(
         faults, judgements = _by_stretch(evidence, lasting, whole.faults, history, stretches)
     elif recording and recording.dropped_bytes and evidence.replay and level:
         faults = _of_the_kept_steps(faults, evidence.replay.table.mean_ms, level.step_ms)
+    if history and history.is_logged:
+        faults, judgements = _with_what_the_log_adds(faults, judgements, history, [] if as_one_stretch else stretches)
+        evidence = evidence if evidence.load else during(evidence, None, None)
     if between_steps and not as_one_stretch:  # a part of a run does not show the share of rare work
         faults = _with_long_work_as_a_pause(faults, evidence)
     of_the_run = [*filter(None, [pauses]), *(named_pause_faults(named_pauses, phases) if phases else [])]
@@ -150,6 +155,7 @@ def _judge(evidence: Evidence, lasting: list[Fault], stretch: Stretch | None, us
         faults += [of_the_rest] if of_the_rest else []
     if stretch:
         level = level_of(stretch, account.lost.ms if account else None, evidence.load, lockstep)
+        level = replace(level, input_ms=evidence.history.input_ms(stretch.steps) if evidence.history else None)
         if usual and (slowdown := find_slowdown(level, usual, evidence)):
             faults = [fault for fault in faults if fault.id is not FindingId.COMPUTE_BOUND] + [slowdown]
         elif lockstep and (of_the_rest := account_for_the_waits(evidence, lockstep, faults)):
@@ -166,6 +172,17 @@ def _judge(evidence: Evidence, lasting: list[Fault], stretch: Stretch | None, us
     elif level:  # the run's own figures do not have this stretch's step time
         faults = [priced(fault, None).of_steps_that_take(level.step_ms) for fault in faults]
     return Judgement(in_order(faults), account, level, len(stretch.steps) if stretch else 0)
+
+
+def _with_what_the_log_adds(
+    faults: list[Fault], judgements: list[Judgement], history: StepHistory, stretches: list[Stretch]
+) -> tuple[list[Fault], list[Judgement]]:
+    """A steady growth takes the place of the levels into which it was cut."""
+    growth = find_growth(history, stretches)
+    if growth:
+        faults, judgements = [fault for fault in faults if fault.id is not FindingId.SLOWDOWN], []
+    added = [priced(fault, None) for fault in (growth, lasting_wait(history)) if fault]
+    return by_importance(finding_groups([*faults, *added])) if added else faults, judgements
 
 
 def _of_the_kept_steps(faults: list[Fault], kept_ms: float, usual_ms: float) -> list[Fault]:

@@ -59,7 +59,8 @@ class Evidence:
     def job(self) -> Job:
         is_one_step = self.replay is not None and len(self.replay.table.steps) == 1
         first_unknown_step = self.recording.first_unknown_step if self.recording else None
-        return Job(self.context, self.host_of_rank, is_one_step, first_unknown_step, self.phases is not None)
+        has_phases, is_logged = self.phases is not None, self.has_only_logged_steps
+        return Job(self.context, self.host_of_rank, is_one_step, first_unknown_step, has_phases, is_logged)
 
     @property
     def is_window(self) -> bool:
@@ -69,7 +70,11 @@ class Evidence:
     @property
     def times_whole_steps(self) -> bool:
         """Whether most steps are known only by their length, as the CPU saw it."""
-        return self.is_window or (self.history is not None and self.history.is_counted)
+        return self.is_window or (self.history is not None and self.history.is_counted) or self.has_only_logged_steps
+
+    @property
+    def has_only_logged_steps(self) -> bool:
+        return self.history is not None and self.history.is_logged
 
     @property
     def profile(self) -> Profile | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..host_state.load import HostLoad
+from ..recording.history import StepHistory
 from ..recording.recording import Recording
 from ..recording.steps import PHASES, Steps
 from ..recording.table import StepTable
@@ -125,6 +126,21 @@ def step_figures(steps: Steps, diagnosis: Diagnosis) -> StepFigures | None:
         lost_range_ms=[low_ms, high_ms] if replay.is_reliable else None,
         unexplained_ms=unexplained_ms,
         replay_error=replay.error,
+    )
+
+
+def logged_step_figures(history: StepHistory) -> StepFigures:
+    """A log shows no phases and no bytes. Each of its rows counts by the steps that it stands for."""
+    steps, measured = history.steps, history.steps[history.steps.measured]
+    count = int(steps.number[-1] - steps.number[0]) + (not history.is_counted)
+    if not len(measured):
+        return StepFigures(count, 0)
+    weights = history.counts_of(measured)
+    return StepFigures(
+        count=max(count, int(weights.sum())),
+        measured=len(measured),
+        mean_ms=float(np.average(measured.length_us, weights=weights)) / 1e3,
+        median_ms=float(np.median(measured.length_us)) / 1e3,
     )
 
 

@@ -16,6 +16,7 @@ class Job:
     is_one_step: bool = False  # only one step was measured
     first_unknown_step: int | None = None  # from it on, steps have no known numbers, so times of day stand for them
     shows_collections: bool = False  # Python's garbage collection was timed
+    has_only_logged_steps: bool = False
 
     @property
     def in_each_step(self) -> str:

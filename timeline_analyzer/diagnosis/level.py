@@ -21,6 +21,7 @@ class Level:
     lost_ms: float | None  # to communication; None where no step of it is there in detail
     load: Sequence[HostLoad]
     lockstep: Lockstep | None = None
+    input_ms: float | None = None  # the wait for data, where only the log gives it
 
 
 def level_of(stretch: Stretch, lost_ms: float | None, load: Sequence[HostLoad], lockstep: Lockstep | None) -> Level:

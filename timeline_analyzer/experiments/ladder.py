@@ -14,6 +14,7 @@ from ..comparison.results_table import read_results_table
 from ..comparison.scaling import Measurement, Reading, read_scaling
 from ..comparison.thresholds import in_doubt
 from ..comparison.work import OF_STEPS, OF_TIMES, Work, WorkQuestion
+from ..core.context import PER_RANK
 from ..core.errors import InputError
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding, plain_note
@@ -24,7 +25,6 @@ from ..launchers.pytorch.common import TorchLaunch
 from ..launchers.pytorch.nested import ranks_of_each_agent, starts_agents
 from ..launchers.quoting import quote
 from ..launchers.script import require_a_launcher, require_all_ranks
-from ..logs.parsers.throughput.training import PER_RANK
 from ..store.sweep import DIAGNOSED, SweepFolder
 from ..store.sweep_record import Configuration, SweepRecord
 from .results.of_a_sweep import Trials, damage_notes, study_if_whole

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
 from collections.abc import Iterator
 
 from ..options.secrets import known_secrets
-from ..streams import Source
+from ..streams import Source, plain_name
 from .prefixes import LONGEST_LINE
 
 _BLOCK_BYTES = 1 << 17
@@ -56,6 +57,12 @@ def line_blocks(source: Source) -> Iterator[bytes]:
     yield from filter(None, map(cutter.whole_lines, source.blocks(_BLOCK_BYTES)))
     if rest := cutter.rest():
         yield rest
+
+
+def count_blocks(path: str) -> int | None:
+    """None where the file's size does not tell."""
+    is_plain = os.path.isfile(path) and plain_name(path) == os.path.basename(path)
+    return os.path.getsize(path) // _BLOCK_BYTES + 1 if is_plain else None
 
 
 def _without_colours(block: bytes) -> bytes:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..core.context import Throughput
 from ..core.settings import Settings
 from ..core.snapshot import Snapshot
 from .errors.record import LoggedError
 from .line import Line, short_name
+
+if TYPE_CHECKING:
+    from .steps.series import LoggedSteps
 
 # More than the ranks of any job; past it a log is repeating itself with changing numbers.
 _MOST_OF_A_KIND = 50_000
@@ -131,6 +134,7 @@ class LogFacts:
     stall_groups: list[tuple[Kind, frozenset[int]]] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)  # from each kind of line that shows where ranks wait
     throughput: Throughput | None = None
+    steps: LoggedSteps | None = None
     _facts: dict[Kind, dict[tuple[str, str], Fact]] = field(default_factory=lambda: defaultdict(dict))
     _counts: Counter[tuple[Kind, str]] = field(default_factory=Counter)
 

@@ -18,6 +18,9 @@ class Parser:
         self.words = self.WORDS  # a change takes effect with the next block of the log
         self.lines_wanted = 0  # the reader counts it down
 
+    def begin_block(self, blocks_in_all: int | None) -> None:
+        """Called before each block of a file. Their number is not known for a pipe or an archive."""
+
     def read(self, line: Line) -> None:
         raise NotImplementedError
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..core.errors import InputError
 from ..streams import Progress, Source
-from .blocks import LineCutter, is_binary, line_blocks
+from .blocks import LineCutter, count_blocks, is_binary, line_blocks
 from .errors.rules import known_rules
 from .facts import Damage, LogFacts
 from .files import find_logs, short_names
@@ -23,7 +23,8 @@ from .parsers.ras import RasParser
 from .parsers.scripts import ScriptParser
 from .parsers.stack_dumps import StackDumpParser
 from .parsers.throughput.metric import MetricParser, compile_metric
-from .parsers.throughput.network import NcclTestsParser, OsuParser
+from .parsers.throughput.network import NcclTestsParser, OsuParser, SizeTableParser
+from .parsers.throughput.steps import StepsParser
 from .parsers.throughput.suggestion import SuggestionParser
 from .parsers.throughput.training import TrainingParser
 from .parsers.ucx import UcxParser
@@ -42,6 +43,7 @@ _PARSERS = (
     TrainingParser,
     NcclTestsParser,
     OsuParser,
+    SizeTableParser,
     SuggestionParser,
     NcclParser,
     WatchdogParser,
@@ -56,14 +58,14 @@ def read_logs(
 ) -> LogFacts:
     """Each path is a file, a folder or a pattern."""
     facts = LogFacts()
-    parsers: list[Parser] = [kind(facts) for kind in _PARSERS]
+    parsers: list[Parser] = [*(kind(facts) for kind in _PARSERS), StepsParser(facts)]
     if metric is not None:
         parsers.append(MetricParser(facts, compile_metric(metric)))
     files = find_logs(paths)
     facts.files = short_names([Source(file.path).name for file in files])
     for file, name in zip(files, facts.files, strict=True):
         try:
-            damage = _read(Source(file.path, progress), Scanner(name, parsers))
+            damage = _read(Source(file.path, progress), Scanner(name, parsers, count_blocks(file.path)))
         except InputError:
             if file.was_named:
                 raise
@@ -81,6 +83,7 @@ class GrowingLogs:
     def __init__(self) -> None:
         self._facts = LogFacts()
         self._parsers: list[Parser] = [kind(self._facts) for kind in _PARSERS]
+        self._parsers.append(StepsParser(self._facts, is_growing=True))
         self._files: dict[str, tuple[LineCutter, Scanner]] = {}
 
     def add(self, name: str, data: bytes) -> None:

@@ -27,13 +27,15 @@ def _searcher(words_of_parsers: tuple[tuple[str, ...], ...]) -> tuple[BytesAhoCo
 class Scanner:
     """Reads one file."""
 
-    def __init__(self, file: str, parsers: Sequence[Parser]) -> None:
-        self._parsers = parsers
+    def __init__(self, file: str, parsers: Sequence[Parser], blocks: int | None = None) -> None:
+        self._parsers, self._blocks = parsers, blocks
         self._splitter = Splitter(file)
         self._number = 1
         self._following = [parser for parser in parsers if parser.lines_wanted]
 
     def read(self, block: bytes) -> None:
+        for parser in self._parsers:
+            parser.begin_block(self._blocks)
         if self._splitter.may_rejoin(block):
             self._read_lines(list(self._splitter.lines_of_block(block, self._number)))
             self._number += block.count(b"\n")

@@ -24,6 +24,7 @@ from ..recording.summary import read_summary, with_summary
 from ..store.run import RunRecord
 from ..streams import Progress
 from .inputs import Inputs
+from .logged_steps import logged_history
 from .pytorch.light_record import read_light_record
 from .pytorch.step_logs import read_step_logs, starts_of
 from .pytorch.windows import first_step_of, one_window
@@ -86,6 +87,8 @@ def read_job(
     if recording and not recording.is_window:
         history = _history_of(recording, inputs, samples, notes)
         recording.job_bytes = float(history.steps.bytes.sum())
+    if facts.steps and not recording and not step_times:
+        history = logged_history(facts.steps)
     script = next((log.script for log in attempt.logs.values() if log.script), None)
     return RecordedJob(recording, history, step_times, phases, starts_of(attempt), script, samples, context, notes)
 

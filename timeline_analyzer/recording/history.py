@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .bursts import SMALLEST_FACTOR
+from .bursts import FEWEST_STEPS, SMALLEST_FACTOR
 from .columns import Array
 from .levels import find_changes
 from .steps import PHASES, Steps
@@ -35,6 +35,14 @@ class Stretch:
 
 
 @dataclass(frozen=True)
+class InputWaits:
+    """For how long each step waited for its data, where no record of its phases shows that."""
+
+    number: Array
+    wait_us: Array
+
+
+@dataclass(frozen=True)
 class StepHistory:
     """It can hold more steps than a recording has in detail."""
 
@@ -42,6 +50,8 @@ class StepHistory:
     epoch_us: int | None  # the time of day at which the steps' clock was 0
     profiled: Steps = field(default_factory=Steps.none)  # those of its steps that ran under a profiler
     is_counted: bool = False  # only whole steps were timed, on the CPU, and a row may stand for several
+    is_logged: bool = False  # the job has printed these times, and nothing else is known of its steps
+    input_waits: InputWaits | None = None
 
     def between(self, first: int, stop: float) -> StepHistory:
         """With each row that holds one of these steps. The row before them stays too, unmeasured, if it dates them."""
@@ -60,6 +70,16 @@ class StepHistory:
         follows_a_row = (previous >= 0) & ~self.steps.interrupted[previous]  # one that is set aside may be far earlier
         return np.where(follows_a_row, some.number - self.steps.number[previous], 1)
 
+    def input_us(self, some: Steps) -> Array | None:
+        """For each of these measured rows."""
+        waits = self.input_waits
+        return waits.wait_us[np.searchsorted(waits.number, some.number)] if waits else None
+
+    def input_ms(self, some: Steps) -> float | None:
+        """Their mean."""
+        waits_us = self.input_us(some)
+        return None if waits_us is None else float(waits_us.mean()) / 1e3
+
     def whole(self) -> Stretch | None:
         steps = self.steps[self.steps.measured]
         return Stretch(steps, steps.number[:1], steps.number[-1:] + 1) if len(steps) else None
@@ -69,7 +89,10 @@ class StepHistory:
         steps = self.steps[self.steps.measured]
         if not len(steps):
             return []
-        edges = np.array([0, *find_changes(steps.length_us), len(steps)])
+        # A log's line often stands for many steps. Then three lines are enough for a level.
+        weight = 2 if self.is_logged and len(steps) > 1 and np.median(np.diff(steps.number)) >= FEWEST_STEPS else 1
+        changes = np.array(find_changes(np.repeat(steps.length_us, weight)), int) // weight
+        edges = np.unique([0, *changes, len(steps)])
         numbers = np.append(steps.number, steps.number[-1] + 1)[edges]
         group = np.arange(len(edges) - 1)
         if len(group) > _MOST_STRETCHES:

@@ -72,7 +72,7 @@ class Pauses:
         summary = self._summary()
         if self.ranks:
             summary += f" The others wait for {job.with_hosts(self.ranks)}."
-        return Words(summary, list(self._evidence()), self._advice())
+        return Words(summary, list(self._evidence()), self._advice(job))
 
     def _summary(self) -> str:
         length, timed = format_ms(self.mean_ms), counted(self.timed_steps, "timed step")
@@ -99,14 +99,14 @@ class Pauses:
         if self.place == "transfers" and not self.is_timed_only:
             yield "most of the extra time is spent in communication"
 
-    def _advice(self) -> str:
+    def _advice(self, job: Job) -> str:
         if self.place == "transfers":
             return STALL_ADVICE
         if self.shows_checkpoints and self.place == "work":
             return _NO_CHECKPOINT_ADVICE
         if self.place == "untraced" or not self.period:
             return PAUSE_ADVICE if self.place == "work" else _UNKNOWN_ADVICE
-        if not self.is_timed_only or self.profiled:
+        if not self.is_timed_only or self.profiled or job.has_only_logged_steps:
             return _RHYTHM_ADVICE
         step = next(step for step in self.steps if step >= min(max(self.steps), 10))
         how = f"To see which rank pauses, profile one: `run --profile-steps {max(step - 6, 1)}:{step + 6}`."

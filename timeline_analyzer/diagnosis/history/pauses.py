@@ -105,6 +105,8 @@ def _timed(steps: Steps, history: StepHistory, evidence: Evidence) -> Timed:
     count = history.counts_of(steps)
     length_us, usual_us = steps.length_us * count, float(np.median(steps.length_us))
     pause_us = find_pauses(steps.length_us, usual_us, count) * (len(steps) >= _FEWEST_STEPS)
+    if history.is_logged:
+        return _as_logged(steps, history, pause_us)
     if _may_run_ahead(evidence) and pause_us.any():
         # A step that reads a result waits for the kernels of the steps before it, which were that much shorter.
         net_us = length_us.sum() - count.sum() * max(usual_us, _gpu_step_us(evidence))
@@ -114,9 +116,32 @@ def _timed(steps: Steps, history: StepHistory, evidence: Evidence) -> Timed:
     return Timed(steps.number, count, length_us, pause_us, is_outside)
 
 
+def _as_logged(steps: Steps, history: StepHistory, pause_us: Array) -> Timed:
+    count, waits_us = history.counts_of(steps), history.input_us(steps)
+    if not pause_us.any():
+        pause_us = _in_every_second_row(steps.length_us) * count
+    if waits_us is not None:  # the wait for data has a finding of its own
+        pause_us = pause_us * ((waits_us - np.median(waits_us)) * count < pause_us / 2)
+    if not history.is_counted and period_of(steps.number[pause_us > 0]):
+        # A job logs the steps in which it saves or evaluates. The steps between its lines are usual ones.
+        count = np.where(pause_us > 0, 1, int(np.median(np.diff(steps.number))))
+    return Timed(steps.number, count, steps.length_us * count, pause_us, np.ones(len(steps), bool))
+
+
+def _in_every_second_row(length_us: Array) -> Array:
+    """Where half of the steps pause, their median is no usual step."""
+    pause_us = np.zeros(len(length_us))
+    for start in (0, 1) if len(length_us) >= 2 * _FEWEST_STEPS else ():
+        usual_us = float(np.median(length_us[1 - start :: 2]))
+        if np.mean(length_us[start::2] >= _ALIKE_FACTOR * usual_us) > 0.9:
+            pause_us[start::2] = np.maximum(length_us[start::2] - usual_us, 0)
+    return pause_us
+
+
 def _may_run_ahead(evidence: Evidence) -> bool:
     """Steps are timed on the CPU, which does not wait for its GPU."""
-    return evidence.times_whole_steps and evidence.may_use_gpus and not evidence.phases
+    is_timed_by_us = evidence.times_whole_steps and not evidence.has_only_logged_steps
+    return is_timed_by_us and evidence.may_use_gpus and not evidence.phases
 
 
 def _gpu_step_us(evidence: Evidence) -> float:

@@ -21,6 +21,7 @@ from ..level import Level
 from ..load.late_reason import reasons, throttle_of
 from ..load.link_state import FULL_SHARE_OF_LIMIT, judge_loss, judge_paths
 from ..pricing import WARNING_SHARE
+from .logged_input import because_of_input
 
 _PATH_FELL_FACTOR, _MORE_BYTES_FACTOR = 2, 1.1
 # A wait for the disk is named if it has grown by this share of the slowdown.
@@ -41,6 +42,10 @@ _PROFILE_ADVICE = (
     "No profile explains it. While the job runs, take one: `hvd-timeline profile RUN`. "
     "In a new run, profile these steps: `run --profile-steps {}:{}`."
 )
+_LOG_ADVICE = (
+    "Read what the log says just before that step. A log does not show whether a rank, a link or the work has changed. "
+    "A job under `hvd-timeline run` does."
+)
 _DROPPED_ADVICE = "Only a summary of these steps was kept. To keep more, raise `run --max-timeline`."
 
 
@@ -54,6 +59,8 @@ class Slowdown:
         now, usual = self.now, self.usual
         lines = [f"steps {usual.first_step:,} to {usual.stop_step - 1:,} took {format_ms(usual.step_ms)} each"]
         advice = _PROFILE_ADVICE.format(now.first_step, now.first_step + 12)
+        if job.has_only_logged_steps:
+            advice = _LOG_ADVICE
         if now.lockstep and usual.lockstep:
             lines.append(_growth(now.lockstep, usual.lockstep))
         if self.phase:
@@ -78,7 +85,8 @@ def find_slowdown(now: Level, usual: Level, evidence: Evidence) -> Fault | None:
         facts=Slowdown(now, usual, None if evidence.times_whole_steps else phase),
         measured=Measured(now.step_ms, usual.step_ms + explained_ms, gravest="warning"),
     )
-    return next(_by_the_samples(fault, now, usual, rise_ms / now.step_ms, evidence), fault)
+    of_input = because_of_input(fault, usual.input_ms, now.input_ms, rise_ms)
+    return of_input or next(_by_the_samples(fault, now, usual, rise_ms / now.step_ms, evidence), fault)
 
 
 def _priced_ms(lockstep: Lockstep) -> float:

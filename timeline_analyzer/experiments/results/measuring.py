@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Literal
 
 from ...analysis import Study
+from ...core.context import PER_RANK
 from ...core.errors import InputError
 from ...core.finding_ids import FindingId
 from ...core.settings import Settings
 from ...diagnosis.detectors.limits.throughput_unknown import suggested_metric
 from ...diagnosis.kinds import kind_of
 from ...logs.blocks import line_blocks
-from ...logs.parsers.throughput.training import PER_RANK
 from ...options.intent import asks_for_tcp, rdma_requests
 from ...store.run import LOG
 from ...store.run_parts import parts_in

@@ -44,7 +44,10 @@ def stretches_table(analysis: Analysis, detailed: bool) -> Iterator[Block]:
         ]
         for stretch in stretches
     ]
-    yield Table(["steps", "from", "step time", "lost to communication"], rows, numeric=[2, 3])
+    header = ["steps", "from", "step time", "lost to communication"]
+    filled = [place for place in range(len(header)) if analysis.timeline or any(row[place] for row in rows)]
+    numeric = [number for number, place in enumerate(filled) if place >= 2]
+    yield Table([header[place] for place in filled], [[row[place] for place in filled] for row in rows], numeric)
 
 
 def _steps_in_words(stretch: StretchFigures, first_unknown: int | None) -> str:

@@ -15,6 +15,7 @@ from ...diagnosis.pricing import NOTE_SHARE
 from ...recording.columns import Array
 from ...recording.delays import RankDelays
 from ...recording.grouped import group_max
+from ...recording.history import StepHistory
 from ...recording.phases import GC, INPUT, OPTIMIZER, PASSES, PAUSES, PhaseRecord
 from ...recording.steps import PHASES, Steps
 from ...recording.table import StepTable
@@ -109,6 +110,9 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
         if is_counted and evidence.phases:
             parts = _light_phases(steps, evidence.phases)
             caption += " The phases are the mean of all ranks."
+        elif history and history.is_logged:
+            parts = _as_logged(steps, history)
+            caption += " These are the times in the job's log."
         elif is_counted:
             parts = _whole(steps)
             caption += " Only whole steps were timed here, so they are not split into phases."
@@ -122,6 +126,14 @@ def _over_the_run(study: Study) -> Iterator[Picture]:
 
 def _whole(steps: Steps) -> list[_Part]:
     return [_Part("", PHASE_COLOURS["outside"], steps.length_us)]
+
+
+def _as_logged(steps: Steps, history: StepHistory) -> list[_Part]:
+    waits_us = history.input_us(steps)
+    if waits_us is None:
+        return _whole(steps)
+    rest = _Part("the rest of the step", PHASE_COLOURS["outside"], steps.length_us - waits_us)
+    return [rest, _Part("waiting for data", PHASE_COLOURS["waiting_for_data"], waits_us)]
 
 
 def _light_phases(steps: Steps, record: PhaseRecord) -> list[_Part]:

@@ -30,6 +30,8 @@ from .whole_run import light_phases_table, wall_time_in_words
 
 SCHEMA = 1
 _LATEST_RANKS_SHOWN, _HOSTS_SHOWN = 8, 64
+# With fewer timed lines, a log says too little of how steady its steps are.
+_STEADY_STEPS = 20
 _NAME_THE_TRANSPORT = (FindingId.TCP_FALLBACK, FindingId.TCP_IN_USE, FindingId.TRANSPORT_UNKNOWN)
 _ABOUT_OWN_WORK = (FindingId.NEGOTIATION_DELAY, FindingId.UNBALANCED_PIPELINE)
 _IN_THE_PHASES = (FindingId.NEGOTIATION_DELAY, FindingId.INPUT_BOUND, FindingId.GC_PAUSES, FindingId.SLOWDOWN)
@@ -174,6 +176,8 @@ def _without_alarm(analysis: Analysis) -> str:
         return "No diagnosis: the job was stopped, and its log shows no error before that."
     if analysis.recorder:
         return _ONLY_TIMED
+    if steps and steps.measured >= _STEADY_STEPS and not any(found.cost_ms_per_step for found in analysis.findings):
+        return "The log shows no slowdown and no long pause. Only a recording shows where a step's time goes."
     known = analysis.transport.verdict != "unknown"
     source = "log and the counters show" if analysis.transport.basis == "counters" else "log shows"
     return (
@@ -217,7 +221,7 @@ def _the_job(study: Study) -> Iterator[str]:
     """Sentences on its size and its pace."""
     analysis, ranks = study.analysis, study.context.ranks
     steps, bandwidth, throughput = analysis.steps, analysis.bandwidth, analysis.throughput
-    source = "profile" if analysis.profile else "timeline"
+    source = "profile" if analysis.profile else "timeline" if analysis.timeline else "log"
     if steps and steps.mean_ms and steps.median_ms:
         mean, median = format_ms(steps.mean_ms), format_ms(steps.median_ms)
         yield f"The {source} has {counted(steps.count, 'step')}" + (f" on {counted(ranks, 'rank')}." if ranks else ".")
@@ -241,6 +245,14 @@ def _the_job(study: Study) -> Iterator[str]:
             yield f"The {source} has {counted(analysis.timeline.collectives, 'collective')}."
     if throughput:
         yield f"The log reports {throughput.value:,.6g} {throughput.unit or 'for --metric'}."
+        if throughput.step_ms and not steps and not analysis.phases:
+            yield f"A step takes {format_ms(throughput.step_ms)}."
+        if throughput.is_running_mean:
+            yield "That rate is a running mean since the start, so warm-up and pauses count in it."
+        if throughput.counts == "unknown":
+            yield "It does not say whether that is the whole job's rate, or one rank's."
+    if study.diagnosis.evidence.has_only_logged_steps and study.facts.steps and study.facts.steps.is_sampled:
+        yield "The log has so many steps that only evenly spread pieces of it were read for them."
 
 
 def _facts(study: Study) -> Iterator[str]:

@@ -8,11 +8,12 @@ import sys
 
 from ....core.errors import InputError
 from ...facts import LogFacts
+from ...figures import FIGURE, figure_of
 from ...line import Line
 from ...parser import Parser
 from .samples import Samples
 
-_THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+_FIGURE = re.compile(FIGURE)
 
 
 def compile_metric(pattern: str) -> re.Pattern[str]:
@@ -38,7 +39,7 @@ class MetricParser(Parser):
         for text in self._metric.findall(line.text):
             number = text.rstrip(".,")
             try:
-                value = float(number.replace(",", "") if _THOUSANDS.fullmatch(number) else number)
+                value = figure_of(number) if _FIGURE.fullmatch(number) else float(number)
             except ValueError:
                 continue
             if math.isfinite(value):

@@ -1,4 +1,4 @@
-"""The tables of nccl-tests and of the OSU benchmarks."""
+"""The tables of nccl-tests, the OSU benchmarks, Intel MPI Benchmarks and perftest."""
 
 from __future__ import annotations
 
@@ -23,7 +23,21 @@ _USUAL_COLUMN = -6
 
 _OSU_TITLE = re.compile(r"# OSU (.*?) Test")
 _OSU_ROW = re.compile(rf"\s*(\d{{1,12}}) +{NUMBER}(?: +[\d.]+)*\s*$")
-_OSU_LINES = 200
+_TABLE_LINES = 200
+
+_TABLE_TITLE = re.compile(r"# Benchmarking (\S+)|(RDMA_\w+|Send|Atomic \w+) +(?:Bidirectional )?(?:BW|Latency) Test")
+_PROCESSES = re.compile(r"# #processes = (\d{1,7})")
+_COLUMN = re.compile(r"(?:BW |99\S* percentile)?\S+")
+_ROW = re.compile(r"\s*\d{1,12}(?:\s+\d[\d.]{0,20}){2,12}\s*")
+# In GB/s. perftest's MB are 2^20 bytes, whatever its heading says.
+_RATE_COLUMNS = {
+    "BW average[Gb/sec]": 1 / 8,
+    "BW average[MB/sec]": 2**20 / 1e9,
+    "BW average[MiB/sec]": 2**20 / 1e9,
+    "Mbytes/sec": 1e-3,
+}
+# A collective lasts until its slowest rank has ended. perftest's longest time is only a stray one.
+_TIME_COLUMNS = ("t_typical[usec]", "t_max[usec]", "t[usec]", "t_avg[usec]")
 
 
 def _at_the_largest_sizes(by_size: dict[int, float]) -> float:
@@ -99,13 +113,13 @@ class OsuParser(Parser):
 
     def read(self, line: Line) -> None:
         if title := _OSU_TITLE.search(line.text):
-            self._title, self.lines_wanted = title[1], _OSU_LINES
-        elif (row := _OSU_ROW.match(line.text)) and float(row[2]) and len(self._tables) < _OSU_LINES:
+            self._title, self.lines_wanted = title[1], _TABLE_LINES
+        elif (row := _OSU_ROW.match(line.text)) and float(row[2]) and len(self._tables) < _TABLE_LINES:
             size, figure = int(row[1]), float(row[2])
             gb_s = size / figure / 1e3 if "Latency" in self._title else figure / 1e3  # from microseconds, or from MB/s
             if "Latency" in self._title or "Bandwidth" in self._title:
                 self._tables.setdefault(self._title, {})[size] = gb_s
-            self.lines_wanted = _OSU_LINES
+            self.lines_wanted = _TABLE_LINES
 
     def finish(self) -> None:
         if self._tables and not self.facts.throughput:
@@ -113,3 +127,47 @@ class OsuParser(Parser):
             source = f"OSU {title} Test, at the largest sizes"
             value = _at_the_largest_sizes(self._tables[title])
             self.facts.throughput = Throughput(value=value, unit="GB/s", source=source)
+
+
+class SizeTableParser(Parser):
+    """Intel MPI Benchmarks and perftest. The first table with a bandwidth counts, on its most processes."""
+
+    WORDS = ("#bytes ", "# Benchmarking ", "# #processes", "BW Test", "Latency Test")
+
+    def __init__(self, facts: LogFacts) -> None:
+        super().__init__(facts)
+        self._title, self._processes, self._columns = "", 0, list[str]()
+        self._tables: dict[tuple[bool, str, int], dict[int, float]] = {}
+
+    def read(self, line: Line) -> None:
+        text = line.text
+        if title := _TABLE_TITLE.search(text):
+            self._title, self._columns = title[1] or title[2], []
+        elif processes := _PROCESSES.search(text):
+            self._processes = int(processes[1])
+        elif text.lstrip().startswith("#bytes "):
+            self._columns, self.lines_wanted = _COLUMN.findall(text), _TABLE_LINES
+        elif _ROW.fullmatch(text) and len(cells := text.split()) == len(self._columns):
+            self._read_row(dict(zip(self._columns, cells, strict=True)))
+
+    def _read_row(self, cells: dict[str, str]) -> None:
+        figures = {name: float(cell) for name, cell in cells.items() if re.fullmatch(NUMBER, cell)}
+        size, time_us = figures["#bytes"], next((figures[name] for name in _TIME_COLUMNS if name in figures), 0)
+        rate = next((figures[name] * factor for name, factor in _RATE_COLUMNS.items() if name in figures), None)
+        one_way = size / time_us / 1e3 if time_us else 0
+        # Older versions of IMB count 2^20 bytes as a MB. Its rate is always a whole multiple of the size over the time.
+        gb_s = one_way if rate is None else rate
+        if rate and one_way and rate > one_way / 2:
+            gb_s = round(rate / one_way) * one_way
+        suite = "perftest" if "#iterations" in cells else "Intel MPI Benchmarks"
+        key = (rate is None, f"{suite} {self._title}".strip(), self._processes)
+        if gb_s and (key in self._tables or len(self._tables) < _TABLE_LINES):
+            self._tables.setdefault(key, {})[int(size)] = gb_s
+            self.lines_wanted = _TABLE_LINES if len(self._tables[key]) < _TABLE_LINES else 0
+
+    def finish(self) -> None:
+        if self._tables and not self.facts.throughput:
+            first = min(self._tables, key=lambda key: key[0])
+            key = max(key for key in self._tables if key[:2] == first[:2])
+            value = _at_the_largest_sizes(self._tables[key])
+            self.facts.throughput = Throughput(value=value, unit="GB/s", source=f"{key[1]}, at the largest sizes")

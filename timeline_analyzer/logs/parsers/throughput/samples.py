@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 
-from ....core.context import Throughput
+from ....core.context import PER_RANK, Throughput
 
 NUMBER = r"(\d{1,12}(?:\.\d{1,12})?(?:e[+-]?\d{1,2})?)"
 MOST_SAMPLES = 1 << 16
@@ -27,4 +27,5 @@ class Samples:
     def throughput(self, unit: str, source: str, factor: float = 1) -> Throughput | None:
         if not self.values:
             return None
-        return Throughput(value=factor * statistics.median(self.values), unit=unit, source=source)
+        value = factor * statistics.median(self.values)
+        return Throughput(value=value, unit=unit, source=source, counts="rank" if unit.endswith(PER_RANK) else "job")

@@ -6,10 +6,11 @@ import re
 from collections import Counter
 
 from ...facts import Kind, LogFacts
+from ...figures import FIGURE
 from ...line import Line
 from ...parser import Parser
 
-_NUMBER = r"\d[\d,]*(?:\.\d+)?"
+_NUMBER = rf"(?P<figure>{FIGURE})"
 _THINGS = r"(?:samples?|examples?|images?|imgs?|tokens?|toks?|words?|sequences?|seqs?|sentences?|frames?|items?)"
 _UNIT = rf"{_THINGS}[ _]?(?:/|per[ _]?)s(?:ec(?:ond)?)?(?![a-z])"
 # Each has the text that stands before the number, or after it. The more telling come first.
@@ -52,8 +53,10 @@ class SuggestionParser(Parser):
 def _pattern(match: re.Match[str]) -> str:
     parts = match.groupdict()
     before, after = (re.escape(parts.get(name, "")).replace("\\ ", " ") for name in ("before", "after"))
+    # A figure that has a K on one line may lack it on the next, and the other way round.
+    figure = "([0-9.,]+(?:e[+-]?[0-9]+|[kKMG]\\b)?)"
     if before:
-        return f"{before.rstrip()} *([0-9.,]+)"
+        return f"{before.rstrip()} *{figure}"
     # Every progress bar counts in it/s. Its title tells this one from the others.
     title = re.match(r"[A-Za-z]+", match.string) if match.re is _FORMS[-1] else None
-    return f"^{title[0]}.* ([0-9.,]+){after}" if title else f"([0-9.,]+){after}"
+    return f"^{title[0]}.* {figure}{after}" if title else f"{figure}{after}"
