@@ -13,7 +13,7 @@ import socket
 import time
 from typing import Any
 
-from .tcp import Connection, read_again
+from .tcp import Connection, Rereader
 
 # A connection counts while it carries this much between two samples.
 _BULK_BYTES = 50_000
@@ -23,6 +23,8 @@ _SEGMENTS_UNDER_WAY = 4
 _MOST_PEERS, _MOST_POLLED = 16, 32
 # With many connections, the polls come less often, so that they take only this share of a core.
 _POLL_S, _CPU_SHARE = 0.05, 0.003
+# The median of this many polls is their cost. A single one can be charged with an interrupt's time, or a hypervisor's.
+_COSTS_HELD = 9
 
 
 class Peers:
@@ -32,6 +34,8 @@ class Peers:
         self._polled: list[Connection] = []
         self._polls: Any = collections.Counter()  # since the last sample, those that found bytes under way to a peer
         self._count = 0
+        self._reader = Rereader()
+        self._costs_s: Any = collections.deque([0.0] * _COSTS_HELD, _COSTS_HELD)
 
     def poll_for(self, seconds: float) -> None:
         """Sleeps, and polls meanwhile. The intervals vary, so that they cannot keep in step with the job."""
@@ -45,10 +49,11 @@ class Peers:
     def _poll(self) -> None:
         cpu_s = time.thread_time()
         with contextlib.suppress(OSError):
-            now = list(read_again(self._polled))
+            now = self._reader.read(self._polled)
             self._polls.update({one.peer for one in now if one.segments_in_flight >= _SEGMENTS_UNDER_WAY})
             self._count += 1
-        self._poll_s = max(_POLL_S, (self._poll_s + (time.thread_time() - cpu_s) / _CPU_SHARE) / 2)
+        self._costs_s.append(time.thread_time() - cpu_s)
+        self._poll_s = max(_POLL_S, sorted(self._costs_s)[_COSTS_HELD // 2] / _CPU_SHARE)
 
     def add(self, readings: list[tuple[Connection, Connection]], elapsed_s: float) -> None:
         """Each reading is a connection at the sample before, and now. Only the time in which it was polled counts."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import socket
 import struct
@@ -47,15 +48,23 @@ def own_connections() -> Iterator[Connection]:
                     yield connection
 
 
-def read_again(connections: list[Connection]) -> Iterator[Connection]:
-    """Those that still exist. This is far quicker than a search of all sockets. Raises OSError."""
-    with _kernel() as kernel:
-        kernel.send(b"".join(_request(_REQUEST, *connection.key) for connection in connections))
-        answers = _answers(kernel)
-        for _ in connections:
-            message = next(answers)
-            if message:
-                yield _parsed(message)[1]
+class Rereader:
+    """Reads known connections again. This is far quicker than a search of all sockets."""
+
+    def __init__(self) -> None:
+        self._kernel: socket.socket | None = None
+
+    def read(self, connections: list[Connection]) -> list[Connection]:
+        """Those that still exist. Raises OSError."""
+        kernel = self._kernel = self._kernel or _kernel()
+        try:
+            kernel.send(b"".join(_request(_REQUEST, *connection.key) for connection in connections))
+            messages = list(itertools.islice(_answers(kernel), len(connections)))
+        except OSError:
+            kernel.close()  # late answers must not pass for those of the next request
+            self._kernel = None
+            raise
+        return [_parsed(message)[1] for message in messages if message]
 
 
 def _kernel() -> socket.socket:
