@@ -63,7 +63,7 @@ def test_three_racks_are_not_cut_into_two_sides():
     )
 
 
-def polled(paths, busy_share, polls, seed, sent=lambda *_: 1, lost_share=lambda *_: 0):
+def polled(paths, busy_share, polls, seed, sent=lambda *_: 1, lost_share=lambda *_: 0, discarded=None):
     """Each poll finds a path busy by chance."""
     draw, peers = np.random.default_rng(seed), {}
     for path in paths:
@@ -72,8 +72,10 @@ def polled(paths, busy_share, polls, seed, sent=lambda *_: 1, lost_share=lambda 
         peers.setdefault(path[0], []).append(PeerLoad(host=path[1], sent_gbit_s=sent(*path), **figures))
     idle = {"others_cores": 0, "busiest": None, "stolen_share": 0, "throttled_share": 0, "sampler_cores": 0}
     parts = {"ranks": [], "links": [], "gpus": []}
+    parts |= {"sampled_s": polls / 20, "cores": 1, **idle}
+    counts = dict.fromkeys(peers, 0) | (discarded or {})
     return find_slow_paths(
-        [HostLoad(host=host, sampled_s=polls / 20, cores=1, peers=own, **idle, **parts) for host, own in peers.items()]
+        [HostLoad(host=host, peers=own, discarded_packets=counts[host], **parts) for host, own in peers.items()]
     )
 
 
@@ -102,6 +104,32 @@ def test_two_links_that_are_slow_by_different_factors_are_both_found():
 def test_a_parameter_server_that_shares_its_link_out_is_not_slow():
     paths = [*RING, *((host, "a") for host in "bcdefg")]
     assert polled(paths, lambda _, receiver: 0.7 if receiver == "a" else 0.1, 2000, 0) is None
+
+
+def test_a_host_that_sends_much_does_not_clear_the_slow_host_that_it_sends_to():
+    """As in a real job on six hosts, where a sends to three peers."""
+    sent = {"ab": 39, "ac": 26, "ae": 13, "ba": 26, "cd": 38, "ca": 25, "cf": 12, "dc": 26}
+    sent |= {"ef": 25, "ea": 13, "fe": 26, "fc": 13}
+    for seed in range(20):
+        found = polled(
+            list(map(tuple, sent)),
+            lambda *ends: sent["".join(ends)] * (0.008 if "e" in ends else 0.0007),
+            200,
+            seed,
+            sent=lambda *ends: sent["".join(ends)],
+        )
+        assert (found.blame.hosts, found.blame.between) == (("e",), ())
+
+
+@pytest.mark.parametrize(
+    ("discarded", "hosts", "between"), [({}, (), ["b", "c"]), ({"c": 900}, ("c",), []), ({"f": 900}, (), ["b", "c"])]
+)
+def test_in_a_ring_only_a_hosts_own_counters_place_a_loss(discarded, hosts, between):
+    found = polled(RING, lambda *_: 0.05, 200, 0, lost_share=lambda _, end: 0.05 * (end == "c"), discarded=discarded)
+    assert (found.blame.hosts, [end for one in found.blame.between for end in one.hosts + one.other_hosts]) == (
+        hosts,
+        between,
+    )
 
 
 def test_lost_packets_are_the_fault_of_the_receiver_that_all_senders_share():

@@ -10,6 +10,7 @@ import numpy as np
 from ..core.context import JobContext
 from ..core.transport import Transport
 from ..host_state.load import HostLoad
+from ..host_state.samples import Span
 from ..logs.facts import Kind
 from ..recording.history import StepHistory, Stretch
 from ..recording.recording import Recording
@@ -42,7 +43,20 @@ def during(evidence: Evidence, history: StepHistory | None, stretch: Stretch | N
         # The job's start loads the hosts in its own way, so the span begins with its first step at the earliest.
         begin_s = min(max(first_s - margin_s, _first_step_s(evidence.history)), first_s)
         spans = [(begin_s, begin_s + last_s - first_s + 2 * margin_s)]
+        return replace(evidence, load=_with_the_levels_peers(evidence, spans[0]))
     return replace(evidence, load=evidence.samples.load(spans) if spans else [])
+
+
+def _with_the_levels_peers(evidence: Evidence, window: Span) -> list[HostLoad]:
+    """A few seconds hold too few polls to compare the paths. So all steps of the profile's level count for those."""
+    load, history = evidence.samples.load([window]), evidence.history
+    spans = [span for stretch in history.stretches() for span in history.spans_s(stretch)] if history else []
+    level = min((span for span in spans if span[1] >= window[0]), default=None)
+    if level is None:
+        return load
+    wider = evidence.samples.load([(min(level[0], window[0]), max(level[1], window[1]))])
+    peers = {host.host: host.peers for host in wider}
+    return [replace(host, peers=peers.get(host.host, host.peers)) for host in load]
 
 
 def _first_step_s(history: StepHistory | None) -> float:
@@ -94,7 +108,7 @@ def with_table(evidence: Evidence, table: StepTable | None) -> Evidence:
         table = with_ranks_held_up(table, paths, evidence.host_of_rank)
     unseen = unseen_cost(table, _profiler_ms(evidence, table), _core_wait_ms(meanwhile.load, table))
     replay = Replay(table, _host_count(evidence.transport, evidence.context), unseen)
-    transfer_faults = find_transfer_faults(replay, has_slow_paths=paths is not None and paths.measure == "rate")
+    transfer_faults = find_transfer_faults(replay, paths)
     bandwidth = measure_bandwidth(table.own, replay.hosts)
     return replace(evidence, replay=replay, bandwidth=bandwidth, transfer_faults=transfer_faults)
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from ..host_state.slow_paths import SlowPaths
 from ..replay.model import Estimate, Replay
 from ..replay.scenario import Loss, Scenario, without
 from .pricing import WARNING_SHARE, is_large, may_be_large
@@ -24,8 +25,17 @@ class TransferFault:
     cost: Estimate
 
 
-def find_transfer_faults(replay: Replay, has_slow_paths: bool = False) -> list[TransferFault]:
-    """No fault, one, or a slow link beside a slow peer. `has_slow_paths` says that the samples have proved a link."""
+def find_transfer_faults(replay: Replay, paths: SlowPaths | None = None) -> list[TransferFault]:
+    """No fault, one, or a slow link beside a slow peer. A host's bad link is one even while it costs little."""
+    faults = _costly_faults(replay, has_slow_paths=paths is not None and paths.measure == "rate")
+    if paths and paths.is_grave and all(fault.cause != "link" for fault in faults):
+        link = TransferFault("link", without(Loss.LINK), replay.saving(without(Loss.LINK)))
+        return [link, *(fault for fault in faults if fault.cause)]
+    return faults
+
+
+def _costly_faults(replay: Replay, has_slow_paths: bool) -> list[TransferFault]:
+    """`has_slow_paths` says that the samples have proved a link."""
     rows = replay.table.collectives
     both = without(Loss.LINK, Loss.SLOW_PEER)
     total = replay.saving(both)

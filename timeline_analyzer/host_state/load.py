@@ -38,10 +38,15 @@ class LinkLoad:
     drops: int  # by the interface itself
     path_gbit_s: float | None  # what the path gave a TCP connection that had enough to send
     window_full_share: float  # TCP waited for room in a socket's buffer
+    has_lasting_loss: bool = True  # the packets were not all lost in one or two moments
 
     @property
     def lost_share(self) -> float:
         return self.lost_packets / self.packets if self.packets else 0
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.lost_packets >= FEWEST_LOST and self.lost_share >= LOSSY_SHARE[self.kind] and self.has_lasting_loss
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +59,12 @@ class PeerLoad:
     busy_polls: int  # the number of polls on which that share rests
     packets: int
     lost_packets: int
+    has_lasting_loss: bool = True
+
+    @property
+    def is_lossy(self) -> bool:
+        is_large = self.lost_packets >= max(FEWEST_LOST, LOSSY_SHARE["interface"] * self.packets)
+        return is_large and self.has_lasting_loss
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,9 @@ _Key = tuple[str, str, str]  # a group, one of its members, and a counter: ("ran
 _GROUPS = ("ranks", "interfaces", "ports", "gpus", "peers")
 # Less time than this holds too few samples to say anything.
 _SHORTEST_S = 2.0
+# When a receiver has no core for a moment, TCP sends a whole window again, and not all of it counts as needless.
+# So a link loses packets only if that goes on for this long, or for half of the time.
+_LASTING_LOSS_S = 3.0
 
 
 class Sample(msgspec.Struct):
@@ -81,6 +84,18 @@ class _Series:
         for number, row in enumerate(rows):
             self._totals[number] = self._totals[number - 1] if number else 0  # a rank that has ended is left out
             self._totals[number, list(row)] = list(row.values())
+        self._add_lossy_times(columns)
+
+    def _add_lossy_times(self, columns: dict[_Key, int]) -> None:
+        """For each link and peer, a counter of the time in which most of what it sent again had really been lost."""
+        grown = np.diff(self._totals, axis=0, prepend=self._totals[:1])
+        intervals_s, added = np.diff(self.times_s, prepend=self.times_s[0]), []
+        for (group, member, name), column in columns.items():
+            if name == "retransmits":
+                needless = grown[:, columns[group, member, "needless"]] if (group, member, "needless") in columns else 0
+                self._keys.append((group, member, "lossy_s"))
+                added.append(np.cumsum(intervals_s * (grown[:, column] > 2 * needless)))
+        self._totals = np.column_stack([self._totals, *added]) if added else self._totals
 
     def growth(self, spans: Sequence[Span]) -> tuple[float, dict[_Key, float]]:
         """For how long it sampled in these spans, and by how much each counter grew."""
@@ -227,7 +242,12 @@ def _link(name: str, group: str, grown: Counter[str], seconds: float, last: Samp
         drops=round(grown["drops"]),
         path_gbit_s=math.exp(min(log_rate, 50)) * 8e-9 if log_rate else None,
         window_full_share=min(grown["window_full_s"] / seconds, 1),
+        has_lasting_loss=_has_lasting_loss(grown, seconds),
     )
+
+
+def _has_lasting_loss(grown: Counter[str], seconds: float) -> bool:
+    return grown["lossy_s"] >= min(_LASTING_LOSS_S, seconds / 2)
 
 
 def _peer(host: str, grown: Counter[str], seconds: float) -> PeerLoad:
@@ -238,6 +258,7 @@ def _peer(host: str, grown: Counter[str], seconds: float) -> PeerLoad:
         busy_polls=math.ceil(grown["busy_polls"]),
         packets=round(grown["segments"]),
         lost_packets=round(max(grown["retransmits"] - grown["needless"], 0)),
+        has_lasting_loss=_has_lasting_loss(grown, seconds),
     )
 
 

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import median, median_high
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median, median_high, median_low
 from typing import Literal
 
 from .blame import Blame, HostPath, blame
-from .load import FEWEST_LOST, LOSSY_SHARE, HostLoad, PeerLoad, links_in_use
+from .load import FEWEST_LOST, HostLoad, PeerLoad, links_in_use
 
 # A path is slow if a byte takes this many times as long as on the others, beyond what chance explains.
 _SLOW_FACTOR = 2
@@ -21,6 +21,10 @@ _SLOW_FACTOR = 2
 _DEVIATIONS = 2
 # A path that is busy for less of the time than this costs too little to be named.
 _LEAST_BUSY_SHARE = 0.04
+# From this share, a host's slow link is worth a warning whatever it costs today.
+_GRAVE_BUSY_SHARE = 0.1
+# A host drops packets itself if it counts this many times as many as a usual host. One of them can hold many segments.
+_DROPS_FACTOR, _SEGMENTS_A_DROP = 10, 45
 # A path counts if it carries this share of what the busiest does.
 _TELLING_SHARE = 0.05
 # A host that carries this many times a usual host's bytes, as a parameter server does, shares its link among its peers.
@@ -50,6 +54,12 @@ class SlowPaths:
     others: Sequence[Figure]
     usual: float
     busy_share: float | None = None  # the longest that one host's slow paths had bytes under way, added up
+    dropped: Mapping[str, int] = field(default_factory=dict)  # the packets that blamed hosts have dropped themselves
+
+    @property
+    def is_grave(self) -> bool:
+        """Whether a host's own link is so slow that only the job's compute, or another fault, can hide it."""
+        return bool(self.blame.hosts) and (self.busy_share or 0) >= _GRAVE_BUSY_SHARE
 
     @property
     def factor(self) -> float | None:
@@ -69,6 +79,7 @@ class _Count:
     events: float
     amount: float
     may_be_slow: bool
+    crowding: float = 1  # it is in the amount. It may excuse a slow path, but it makes none fast
 
 
 def find_slow_paths(load: Sequence[HostLoad]) -> SlowPaths | None:
@@ -78,7 +89,7 @@ def find_slow_paths(load: Sequence[HostLoad]) -> SlowPaths | None:
     peers = {path: peer for path, peer in peers.items() if peer.sent_gbit_s >= _TELLING_SHARE * most_gbit_s > 0}
     if not peers:
         return _by_rating(load) or _by_delivery(load)
-    return _by_loss(peers) or _by_rate(peers) or _by_rating(load)
+    return _by_loss(peers, load) or _by_rate(peers) or _by_rating(load)
 
 
 def _by_rate(peers: dict[HostPath, PeerLoad]) -> SlowPaths | None:
@@ -91,6 +102,7 @@ def _by_rate(peers: dict[HostPath, PeerLoad]) -> SlowPaths | None:
             min(peer.busy_polls, peer.busy_share * polls / busy) if busy else 0,
             peer.sent_gbit_s * crowding[path],
             peer.busy_share >= _LEAST_BUSY_SHARE,
+            crowding[path],
         )
         for path, peer in peers.items()
     ]
@@ -107,11 +119,8 @@ def _by_rate(peers: dict[HostPath, PeerLoad]) -> SlowPaths | None:
     return SlowPaths(blame(slow, fast), "rate", slow_figures, others, gbit_s(fast), _busiest_share(slow, peers))
 
 
-def _by_loss(peers: dict[HostPath, PeerLoad]) -> SlowPaths | None:
-    def is_lossy(peer: PeerLoad) -> bool:
-        return peer.lost_packets >= FEWEST_LOST and peer.lost_packets >= LOSSY_SHARE["interface"] * peer.packets
-
-    counts = [_Count(path, one.lost_packets, one.packets, is_lossy(one)) for path, one in peers.items() if one.packets]
+def _by_loss(peers: dict[HostPath, PeerLoad], load: Sequence[HostLoad]) -> SlowPaths | None:
+    counts = [_Count(path, one.lost_packets, one.packets, one.is_lossy) for path, one in peers.items() if one.packets]
     lossy, sound = _split(counts)
     by_rate = _by_rate(peers)
     # A slow link drops packets when its queue is full. Loss is the fault only if no other path is slow.
@@ -122,7 +131,22 @@ def _by_loss(peers: dict[HostPath, PeerLoad]) -> SlowPaths | None:
         return sum(peers[path].lost_packets for path in paths) / sum(peers[path].packets for path in paths)
 
     lossy_figures, others = ([Figure(*path, share([path])) for path in paths] for paths in (lossy, sound))
-    return SlowPaths(blame(lossy, sound), "loss", lossy_figures, others, share(sound))
+    dropping = _dropping_hosts(lossy, peers, load)
+    rest = blame([path for path in lossy if dropping.keys().isdisjoint(path)], sound)
+    blamed = replace(rest, hosts=tuple(sorted({*rest.hosts, *dropping})))
+    return SlowPaths(blamed, "loss", lossy_figures, others, share(sound), dropped=dropping)
+
+
+def _dropping_hosts(lossy: list[HostPath], peers: dict[HostPath, PeerLoad], load: Sequence[HostLoad]) -> dict[str, int]:
+    """The ends of lossy paths whose own counters show the loss, with their counts. In a ring, nothing else tells."""
+    dropped = {host.host: host.discarded_packets + sum(link.drops for link in host.links) for host in load}
+    usual = median_low(dropped.values())
+    return {
+        host: dropped[host]
+        for path in lossy
+        for host in path
+        if dropped.get(host, 0) >= max(FEWEST_LOST, _DROPS_FACTOR * usual, peers[path].lost_packets / _SEGMENTS_A_DROP)
+    }
 
 
 def _split(counts: list[_Count]) -> tuple[list[HostPath], list[HostPath]]:
@@ -132,16 +156,23 @@ def _split(counts: list[_Count]) -> tuple[list[HostPath], list[HostPath]]:
     """
     counts = sorted(counts, key=lambda count: -count.events / count.amount)
     events, amount = sum(count.events for count in counts), sum(count.amount for count in counts)
-    size = 0
+    all_events, all_amount, size = events, amount, 0
     for place, count in enumerate(counts[:-1]):
         events, amount = max(events - count.events, 0), amount - count.amount
-        if count.may_be_slow and _fewest(count.events) / count.amount >= _SLOW_FACTOR * _most(events) / amount:
+        # Together they must be slow beyond chance, and the least slow of them must stand clear of the rest.
+        are_slow = _fewest(all_events - events) / (all_amount - amount) >= _SLOW_FACTOR * _most(events) / amount
+        stands_clear = min(_fewest(count.events), count.events / _SLOW_FACTOR) / count.amount >= _most(events) / amount
+        if are_slow and stands_clear:
             size = place + 1
     slow = [count for count in counts[:size] if count.may_be_slow]
     if not slow:
         return [], []
     slow_rate = sum(count.events for count in slow) / sum(count.amount for count in slow)
-    fast = [count.path for count in counts[size:] if _most(count.events) / count.amount < slow_rate]
+    fast = [
+        count.path
+        for count in counts[size:]
+        if max(_most(count.events), _SLOW_FACTOR * count.events) * count.crowding / count.amount < slow_rate
+    ]
     return ([count.path for count in slow], fast) if fast else ([], [])
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...core.findings import LinkState
 from ...core.units import counted, format_gbit_s
-from ...host_state.load import FEWEST_LOST, LOSSY_SHARE, HostLoad, links_in_use
+from ...host_state.load import FEWEST_LOST, HostLoad, links_in_use
 from ...host_state.slow_paths import SlowPaths, find_slow_paths
 from ...recording.table import StepTable
 from ..faults import Explanation, Fault
@@ -57,11 +57,7 @@ def judge_loss(load: Sequence[HostLoad]) -> Judged | None:
     """A sender counts the packets that it sends again. Only the paths tell whose link has lost them."""
     if paths := find_slow_paths(load):
         return judge_paths(paths) if paths.measure == "loss" else None
-    lossy = [
-        (host, link)
-        for host, link in links_in_use(load)
-        if link.lost_packets >= FEWEST_LOST and link.lost_share >= LOSSY_SHARE[link.kind]
-    ]
+    lossy = [(host, link) for host, link in links_in_use(load) if link.is_lossy]
     if not lossy:
         return None
     host, link = max(lossy, key=lambda entry: entry[1].lost_share)

@@ -52,6 +52,8 @@ def evidence_of(paths: SlowPaths) -> Iterator[str]:
     yield {"rate": f"the other paths carry {usual}", "loss": f"the other paths lose {usual}"}.get(
         paths.measure, f"a usual host has {usual}"
     )
+    for host, count in list(paths.dropped.items())[:_PLACES_SHOWN]:
+        yield f"{host} itself counts {counted(count, 'dropped packet')}"
     if doubtful := paths.blame.doubtful:
         yield f"only one peer shows this for {format_names(doubtful)}, so the fault may also lie between those two"
     if unchecked := paths.blame.unchecked:

@@ -20,6 +20,8 @@ from .link_state import judge_link
 
 # A host is starved if it may keep a rank off its cores for this share of the time.
 _STARVED_SHARE = 0.15
+# Hosts fare alike if their shares lie within this factor.
+_ALIKE_FACTOR = 2
 # From this share, a job's start takes at least twice as long as it should.
 _STARVED_START_SHARE = 0.5
 # A collective needs about this many turns of the library's polling thread on each rank, and so does a step's start.
@@ -60,6 +62,7 @@ _CAUSES = {
 class _Starved:
     host: HostLoad
     cause: str
+    share: float  # of the time, by that cause
     least_share: float  # of the time, in which a rank's own work stood still
     most_share: float
     turn_wait_ms: float
@@ -99,8 +102,13 @@ def _starved(load: Sequence[HostLoad]) -> list[_Starved]:
         work_share = min(max(rank.work_wait_share for rank in host.ranks), host.others_cores)
         computing_share = min(max(rank.main_cpu_cores for rank in host.ranks), 1)  # a sleeping rank loses no core
         least_share = min(work_share + host.stolen_share * computing_share + host.throttled_share, 1)
-        if shares[cause] >= _STARVED_SHARE:
-            found.append(_Starved(host, cause, least_share, min(sum(shares.values()), 1), longest.turn_wait_ms))
+        most_share = min(sum(shares.values()), 1)
+        found.append(_Starved(host, cause, shares[cause], least_share, most_share, longest.turn_wait_ms))
+    worst_share = max((entry.share for entry in found), default=0)
+    if worst_share < _STARVED_SHARE:
+        return []
+    # A fixed limit must not part hosts that fare alike, or chance would single some of them out.
+    found = [entry for entry in found if entry.share >= min(_STARVED_SHARE, worst_share / _ALIKE_FACTOR)]
     return sorted(found, key=lambda starved: -starved.least_share - starved.most_share)
 
 
@@ -182,6 +190,8 @@ def _may_be_false(fault: Fault, starved: list[_Starved], evidence: Evidence) -> 
         return False
     if fault.link_state and evidence.slow_paths:
         return False
+    if fault.is_in_compute and _fares_like_most(fault.ranks, starved, evidence):
+        return False
     if fault.id == FindingId.UNEVEN_WORK:
         return fault.cause is None
     if fault.id == FindingId.LONG_CYCLE:
@@ -191,6 +201,14 @@ def _may_be_false(fault: Fault, starved: list[_Starved], evidence: Evidence) -> 
         link = judge_link(evidence.load, evidence.replay.table, running_share)
         return link is None or link.state == "underused"
     return fault.link_state is None
+
+
+def _fares_like_most(ranks: Sequence[int], starved: list[_Starved], evidence: Evidence) -> bool:
+    """A lack of cores that most hosts share does not explain why only these ranks compute slowly."""
+    own = [entry for entry in starved if any(rank.rank in ranks for rank in entry.host.ranks)]
+    worst_share = max((entry.share for entry in own), default=0)
+    alike = [entry for entry in starved if entry not in own and _ALIKE_FACTOR * entry.share >= worst_share]
+    return 2 * len(alike) > len(evidence.load)
 
 
 def _fault(starved: list[_Starved], replaced: list[Fault], cost_ms: float, most_ms: float, step_ms: float) -> Fault:

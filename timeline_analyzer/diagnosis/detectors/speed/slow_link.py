@@ -59,6 +59,8 @@ def slow_link(transfer: TransferFault, evidence: Evidence, replay: Replay) -> Fa
     return Fault(
         id=FindingId.SLOW_TRANSFER,
         facts=facts,
+        severity="warning" if paths and paths.is_grave else "note",  # a faster host would show what is hidden today
+        is_hidden=bool(paths and paths.is_grave) and not is_large(transfer.cost.ms, replay),
         cause="link",
         cure=Cure(cure, at_link_rate=at_link_rate),
         link_state=counters.state if counters else None,
