@@ -17,6 +17,30 @@ OSU_BANDWIDTH = (
     "# OSU MPI Bandwidth Test v7.1\n# Size  Bandwidth (MB/s)\n1  4.10\n2097152  11990.00\n4194304  12010.00\n"
 )
 OSU_LATENCY = "# OSU MPI Allreduce Latency Test v7.1\n# Size  Avg Latency(us)\n4  3.10\n1000000  500.00\n"
+IMB = """# Benchmarking Allreduce
+# #processes = 4
+       #bytes #repetitions  t_min[usec]  t_max[usec]  t_avg[usec]
+      1000000           40       300.00       400.00       350.00
+# Benchmarking Allreduce
+# #processes = 8
+       #bytes #repetitions  t_min[usec]  t_max[usec]  t_avg[usec]
+            0         1000         0.03         0.04         0.03
+      1000000           40       400.00       500.00       450.00
+"""
+# An older version, whose MB has 2^20 bytes.
+IMB_SENDRECV = """# Benchmarking Sendrecv
+       #bytes #repetitions  t_min[usec]  t_max[usec]  t_avg[usec]   Mbytes/sec
+      1048576           40       190.00       200.00       195.00     10000.00
+"""
+PERFTEST = """                    RDMA_Write BW Test
+ #bytes     #iterations    BW peak[{0}/sec]    BW average[{0}/sec]   MsgRate[Mpps]
+Conflicting CPU frequency values detected: 800.000000 != 2600.000000. CPU Frequency is not max.
+ 65536      5000             {1}            {1}\t\t     0.176487
+"""
+PERFTEST_LATENCY = """ #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    t_stdev[usec]   \
+99% percentile[usec]   99.9% percentile[usec]
+ 1000000  1000          49.00          900.00       50.00    \t       51.00     \t0.10   \t\t60.00    \t\t900.00
+"""
 KERAS_2 = (
     "Epoch 1/2\n 40/100 [===>....] - ETA: 9s - loss: 2.0\r100/100 [========] - 13s 125ms/step - loss: 1.9\n"
     + "20/20 [========] - 1s 10ms/step - loss: 1.8\n" * 3
@@ -46,6 +70,11 @@ KERAS_2 = (
         (WITH_TIMESTAMPS, None, 20.2, "GB/s"),
         (OSU_LATENCY + OSU_BANDWIDTH, None, 12.0, "GB/s"),
         (OSU_LATENCY, None, 2.0, "GB/s"),
+        (IMB, None, 2.0, "GB/s"),
+        (IMB + IMB_SENDRECV, None, 10.48576, "GB/s"),
+        (PERFTEST.format("Gb", "96.00"), None, 12.0, "GB/s"),
+        (PERFTEST.format("MB", "10000.00"), None, 10.48576, "GB/s"),
+        (PERFTEST_LATENCY, None, 20.0, "GB/s"),
         (KERAS_2, None, 8, "steps/s per rank"),
         ("Epoch 1/3\n500/500 - 4s - loss: 0.2 - 4s/epoch - 8ms/step\n", None, 125, "steps/s per rank"),
         ("Epoch 1/3\n100/100 ━━━━━━ 125s 1s/step - accuracy: 0.5 - loss: 0.9\n", None, 0.8, "steps/s per rank"),
@@ -70,15 +99,32 @@ def test_a_metric_that_matches_nothing_is_not_replaced_by_another_figure(read):
 
 
 @pytest.mark.parametrize(
+    ("line", "value", "unit", "counts"),
+    [
+        ("step 7/100 | loss 2.1 | (310.2 ms | 52810 tok/s)", 52810, "tokens/s", "unknown"),
+        ("step 7 | loss 2.1 | total_tokens_per_sec: 22.8K", 22800, "tokens/s", "job"),
+        ("epoch=1 step=7 RunningAvgSamplesPerSec=41.5, CurrSamplesPerSec=40.1", 40.1, "samples/s", "job"),
+        ("iteration 7 | samples per second: 1,204.5 | lr: 1e-4", 1204.5, "samples/s", "unknown"),
+        ("Epoch[0] Batch [20]\tSpeed: 388.10 samples/sec\taccuracy=0.1", 388.1, "samples/s", "unknown"),
+        ("{'step': 7, 'tokens/s/gpu': 3100.5, 'lr': 0.1}", 3100.5, "tokens/s per rank", "rank"),
+        ("Step 7 | loss:2.1 tokens_per_second_per_gpu:3100.5", 3100.5, "tokens/s per rank", "rank"),
+    ],
+)
+def test_a_rate_beside_a_step_is_read_by_its_name(read, line, value, unit, counts):
+    rate = read(f"Downloading: 100%| 9/9 [00:01<00:00, 7.00it/s]\n{line}\n").throughput
+    assert (rate.value, rate.unit, rate.counts) == (pytest.approx(value), unit, counts)
+
+
+@pytest.mark.parametrize(
     ("line", "value"),
     [
-        ("step 7/100 | loss 2.1 | (310.2 ms | 52810 tok/s)", 52810),
-        ("epoch=1 step=7 RunningAvgSamplesPerSec=41.5, CurrSamplesPerSec=40.1", 41.5),
-        ("iteration 7 | samples per second: 1,204.5 | lr: 1e-4", 1204.5),
-        ("Epoch[0] Batch [20]\tSpeed: 388.10 samples/sec\taccuracy=0.1", 388.1),
-        ("{'tokens/s/gpu': 3100.5, 'lr': 0.1}", 3100.5),
+        ("loss 2.1 | (310.2 ms | 52810 tok/s)", 52810),
+        ("loss 2.1 | 22.8K tokens/s", 22800),
+        ("loss 2.1 | tokens per second: 1.2M", 1.2e6),
+        ("samples per second: 1,204.5 | lr: 1e-4", 1204.5),
+        ("{'tokens/s/gpu': 3.1e+03, 'lr': 0.1}", 3100),
         ("it's at throughput (TFLOP/s/GPU): 140.2 | step 9", 140.2),
-        ("Epoch 0:  5%| | 5/100 [00:05<01:35,  3.50it/s, loss=2]", 3.5),
+        ("Fitting:  5%| | 5/100 [00:05<01:35,  3.50it/s]", 3.5),
     ],
 )
 def test_the_suggested_metric_reads_the_line_that_it_quotes(read, line, value):

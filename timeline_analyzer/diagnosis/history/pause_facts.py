@@ -66,6 +66,7 @@ class Pauses:
     run_ms: float
     is_timed_only: bool  # most steps are known only by their length
     is_cpu_time: bool  # the GPU's own times are not known
+    skips_steps: bool  # the log timed only some steps
     shows_checkpoints: bool  # the recorder would have named a usual checkpoint or evaluation, and saw none here
 
     def words(self, job: Job) -> Words:
@@ -94,6 +95,8 @@ class Pauses:
         lost, run = format_ms(self.lost_ms), format_ms(self.run_ms)
         yield f"the pauses take {lost} of {run}; without them, a step takes {usual}"
         yield from map(_in_the_profile, self.profiled)
+        if self.skips_steps:
+            yield "the steps between the log's lines were not timed, so the true cost may be another"
         if self.is_cpu_time:
             yield "these are the CPU's times: a step that reads a result also waits for earlier steps' kernels"
         if self.place == "transfers" and not self.is_timed_only:

@@ -124,7 +124,8 @@ def _as_logged(steps: Steps, history: StepHistory, pause_us: Array) -> Timed:
         pause_us = pause_us * ((waits_us - np.median(waits_us)) * count < pause_us / 2)
     if not history.is_counted and period_of(steps.number[pause_us > 0]):
         # A job logs the steps in which it saves or evaluates. The steps between its lines are usual ones.
-        count = np.where(pause_us > 0, 1, int(np.median(np.diff(steps.number))))
+        gap, is_pause = int(np.median(np.diff(steps.number))), pause_us > 0
+        count = np.where(is_pause, 1, gap + (gap - 1) * is_pause.sum() / (~is_pause).sum())
     return Timed(steps.number, count, steps.length_us * count, pause_us, np.ones(len(steps), bool))
 
 
@@ -238,6 +239,7 @@ def pause_fault(timed: Timed, evidence: Evidence) -> Fault | None:
         run_ms=float(timed.length_us.sum()) / 1e3,
         is_timed_only=evidence.times_whole_steps,
         is_cpu_time=_may_run_ahead(evidence) and not evidence.replay,
+        skips_steps=bool(evidence.history and evidence.history.is_logged and not evidence.history.is_counted),
         shows_checkpoints=evidence.phases is not None,
     )
     # Nothing shows that a single pause comes again.

@@ -63,7 +63,9 @@ def _resolution_s(steps: Numbered) -> Array:
     """A launcher stamps a line when it arrives. Where the job buffers its output, many lines then have one time."""
     ticks_s = np.diff(steps.rows.clock)[~steps.is_cut_off[1:]]
     is_bunched = np.quantile(ticks_s, 0.25) < ticks_s.mean() / 100
-    return np.maximum(steps.rows.resolution, np.median(ticks_s[ticks_s >= ticks_s.mean()]) * is_bunched)
+    bunch_s = float(np.median(ticks_s[ticks_s > ticks_s.mean() / 2]))
+    resolution_s: Array = np.maximum(steps.rows.resolution, bunch_s * is_bunched)
+    return resolution_s
 
 
 def _is_bunched(steps: Numbered, figure_s: Array | None, form: Format) -> bool:
@@ -111,7 +113,9 @@ def _looks_like_seconds(steps: Numbered) -> bool:
 
 def _as_printed(steps: Numbered, figure_s: Array, form: Format) -> Spans:
     count = np.where(steps.is_cut_off, steps.usual_gap, np.diff(steps.number, prepend=0))
-    is_sample = form.covers == "step" and steps.usual_gap > 1 and not form.is_bar
+    # Where the format does not say, the smaller claim is that a time is only that of the line's own step.
+    is_of_one_step = form.covers == "step" or (form.is_guessed and not form.names_a_mean and not form.data)
+    is_sample = is_of_one_step and steps.usual_gap > 1 and not form.is_bar
     return Spans(np.arange(len(figure_s)), count, figure_s, "one step" if is_sample else "figure")
 
 

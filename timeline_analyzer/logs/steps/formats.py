@@ -54,6 +54,7 @@ class Format:
     is_guessed: bool = False
     unless: str = ""  # it must not match before the step
     has_bare_time: bool = False  # its name does not say of what
+    names_a_mean: bool = False  # as "ms/step" and "avg_step_time" do
     has_time_unit: bool = True
 
     def __deepcopy__(self, _: object) -> Format:

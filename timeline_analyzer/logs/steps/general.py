@@ -62,6 +62,7 @@ _RATES = (
 )
 _OF_ONE_RANK, _OF_THE_JOB = re.compile(rf"(?i){_EACH}"), re.compile(r"(?i)total|global|overall")
 _RUNNING = re.compile(r"(?i)running|cumulative")
+_MEAN = re.compile(r"(?i)avg|average|mean|/|per")
 _NOT_TRAINING = re.compile(r"(?i)(?<![\w/.-])(?:eval(?:uat\w+)?|valid(?:at\w+)?|val|test(?:ing)?|warm-?up)(?![\w/.-])")
 _LOSS = re.compile(r"(?i)loss")
 
@@ -96,6 +97,7 @@ def guess_format(text: str, stamp: str) -> Format | None:
         is_guessed=True,
         unless=_NOT_TRAINING.pattern,
         has_bare_time=_is_bare(time),
+        names_a_mean=bool(time and _MEAN.search(_words_of(time))),
         has_time_unit=bool(time_unit),
     )
 
@@ -127,7 +129,7 @@ def _is_bare(time: re.Match[str] | None) -> bool:
 
 
 def _words_of(figure: re.Match[str]) -> str:
-    return figure["before"] + (figure.groupdict().get("after") or "")
+    return f"{figure['before']} {figure.groupdict().get('after') or ''}"
 
 
 def _plain_part(figure: re.Match[str]) -> str:

@@ -20,8 +20,6 @@ from .rows import Array, Row, Rows
 _MOST_WARM_UP_LINES, _WARM_UP_FACTOR = 8, 1.15
 # A log whose first line has a step beyond this many intervals is an excerpt, and has no warm-up.
 _FIRST_INTERVALS = 2
-# Steps with a batch that differs from the last ones' by this share are of a ramp-up.
-_BATCH_SHARE = 0.2
 # Fewer lines of an unknown format may be of something else than steps.
 _FEWEST_GUESSED_LINES = 3
 _MOST_STEPS = 10**12
@@ -147,8 +145,8 @@ def _warm_up(steps: Numbered, spans: Spans) -> Array:
         if not is_warm_up[place] and step_s[place] < _WARM_UP_FACTOR * rest_s:
             break
         is_warm_up[place] = True
-    last_batch = np.median(batch[-max(len(batch) // 10, 1) :])
-    is_warm_up |= np.abs(batch - last_batch) > _BATCH_SHARE * last_batch
+    if (np.diff(batch) >= 0).all():  # a batch that ramps up makes the steps longer by design
+        is_warm_up |= batch < batch[-1]
     is_warm_up[-1] &= not is_warm_up.all()
     return is_warm_up
 

@@ -220,7 +220,7 @@ def group_callouts(analysis: Analysis, launcher: str | None, detailed: bool) -> 
 def _the_job(study: Study) -> Iterator[str]:
     """Sentences on its size and its pace."""
     analysis, ranks = study.analysis, study.context.ranks
-    steps, bandwidth, throughput = analysis.steps, analysis.bandwidth, analysis.throughput
+    steps, bandwidth = analysis.steps, analysis.bandwidth
     source = "profile" if analysis.profile else "timeline" if analysis.timeline else "log"
     if steps and steps.mean_ms and steps.median_ms:
         mean, median = format_ms(steps.mean_ms), format_ms(steps.median_ms)
@@ -243,6 +243,10 @@ def _the_job(study: Study) -> Iterator[str]:
             yield f"{which}, a step takes {format_ms(phases.step_ms)} on average."
         if analysis.timeline:
             yield f"The {source} has {counted(analysis.timeline.collectives, 'collective')}."
+
+
+def _the_logs_rate(study: Study) -> Iterator[str]:
+    analysis, steps, throughput = study.analysis, study.analysis.steps, study.analysis.throughput
     if throughput:
         yield f"The log reports {throughput.value:,.6g} {throughput.unit or 'for --metric'}."
         if throughput.step_ms and not steps and not analysis.phases:
@@ -257,8 +261,7 @@ def _the_job(study: Study) -> Iterator[str]:
 
 def _facts(study: Study) -> Iterator[str]:
     analysis, transport = study.analysis, study.analysis.transport
-    if sentences := list(_the_job(study)):
-        yield " ".join(sentences)
+    yield from filter(None, (" ".join(_the_job(study)), " ".join(_the_logs_rate(study))))
     library = f" ({library_name(transport, study.facts)})" if transport.carrier else ""
     is_sound = transport.verdict in ("rdma", "single-host") or (transport.fabric and transport.fallback is False)
     proof = f"; {transport.evidence[0]}" if is_sound else ""
