@@ -377,3 +377,87 @@ def test_the_recorders_frames_are_never_the_users_line(read):
     log = "".join(["Traceback (most recent call last):\n", *(f"  File {frame}\n" for frame in frames), "KeyError: 1\n"])
     [stack] = read(log).findings[0].stacks
     assert [frame.function for frame in stack.frames] == ["main"]
+
+
+TERMINATED = (
+    "W1225 10:00:09.1 71 torch/distributed/elastic/agent/server/api.py:9] Received 15 death signal, shutting down\n"
+)
+CQE = warning("NET/IB: Got CQE with error (devIndex=0, wr_id=0)")
+
+
+@pytest.mark.parametrize(
+    ("logs", "cause"),
+    [
+        ([TERMINATED + traceback(PEER_GONE) + EXITED], "terminated"),
+        ([traceback(PEER_GONE) + EXITED, TERMINATED], "terminated"),
+        ([EXITED + TERMINATED], None),
+        ([TERMINATED, EXITED], None),
+        ([TERMINATED, traceback(OUT_OF_MEMORY) + EXITED], "gpu-memory"),
+        ([TERMINATED + LINES["time-limit"][0] + "\n"], "time-limit"),
+    ],
+)
+def test_a_signal_from_outside_is_the_cause_only_if_no_process_failed_by_itself(read, logs, cause):
+    assert first_alarm(read(*logs)).cause == cause
+
+
+@pytest.mark.parametrize("name", ["retries-exhausted", "cannot-connect", "port-event", "dma-buf"])
+@pytest.mark.parametrize("unknown", [CQE, warning("Unheard of")], ids=["cqe", "new"])
+def test_an_unknown_line_hides_no_known_cause_beside_it(read, name, unknown):
+    known = LINES[name][0] + "\n"
+    assert first_alarm(read(unknown + known + EXITED)).cause == name
+    assert first_alarm(read(unknown, known)).cause == name
+
+
+def joining(*ranks):
+    return "".join(f"Initializing distributed: GLOBAL_RANK: {rank}, MEMBER: {rank + 1}/4\n" for rank in ranks)
+
+
+BARRIER = "RuntimeError: Timed out initializing process group in store based barrier (world_size=4, worker_count={})"
+
+
+@pytest.mark.parametrize(
+    ("log", "causes"),
+    [
+        (joining(0, 1, 1, 0), ["ranks-misnumbered"]),
+        (joining(0, 1), []),
+        (joining(0, 1, 2, 3) * 2, []),
+        ((joining(0, 1) + "All distributed processes registered. Starting with 4 processes\n") * 2, []),
+        (joining(0, 1) + traceback(OUT_OF_MEMORY) + EXITED + joining(0, 1), ["gpu-memory"]),
+        (traceback(BARRIER.format(8)) + EXITED, ["ranks-misnumbered"]),
+        (traceback(BARRIER.format(2)) + EXITED, ["rendezvous"]),
+    ],
+)
+def test_processes_that_do_not_add_up_to_the_world_size(read, log, causes):
+    assert [found.cause for found in read(log).findings if found.severity != "note"] == causes
+
+
+@pytest.mark.parametrize(
+    ("line", "spelling"),
+    [
+        ("W1225 10:00:00.1 71 torch/distributed/run.py:9] *****", "PYTHONFAULTHANDLER=1 torchrun ..."),
+        ("[2026-12-25 10:00:00,100] [INFO] [runner.py:9:main] cmd = python", "PYTHONFAULTHANDLER=1 deepspeed ..."),
+        ("[gpu1:mpispawn_0][readline] Unexpected End-Of-File", "mpirun_rsh ... PYTHONFAULTHANDLER=1 PROGRAM"),
+        ("[proxy:0:1@gpu1] assert (!closed) failed", "-genv PYTHONFAULTHANDLER 1"),
+        ("srun: launching the step", "PYTHONFAULTHANDLER=1 srun ..."),
+        ("srun: launching the step\nmpirun noticed that something ended", "-x PYTHONFAULTHANDLER=1"),
+    ],
+)
+def test_advice_is_spelt_for_the_launcher_that_the_log_shows(cli, tmp_path, line, spelling):
+    (tmp_path / "job.log").write_text(f"Segmentation fault (core dumped)\n{line}\n")
+    out = cli("analyze", tmp_path / "job.log").out
+    assert spelling in out and ("-x " in out) == spelling.startswith("-x")
+
+
+def test_mvapichs_prefix_gives_the_rank_and_the_host(read):
+    found = first_alarm(read(LINES["crash"][0] + "\n"))
+    assert (found.ranks, found.hosts) == ([3], ["gpu1"])
+
+
+def test_the_ranks_files_are_read_where_torchrun_names_their_folder(read, tmp_path):
+    rank = tmp_path / "none_x" / "attempt_0" / "1"
+    log = f"E1225 torch/distributed/elastic/api.py:9] failed (exitcode: 1)\n  error_file: {rank}/error.json\n"
+    assert str(rank.parents[1]) in first_alarm(read(log)).advice
+    rank.mkdir(parents=True)
+    (rank / "stderr.log").write_text(traceback(OUT_OF_MEMORY, "[rank1]: "))
+    found = first_alarm(read(log))
+    assert (found.cause, found.ranks) == ("gpu-memory", [1])

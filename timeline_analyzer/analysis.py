@@ -36,7 +36,7 @@ from .diagnosis.wall_time import WallTime, wall_time
 from .host_state.facts import HostFacts
 from .host_state.load import HostLoad
 from .logs.facts import Damage, LogFacts
-from .logs.reader import read_logs
+from .logs.reader import read_logs, redirected_output
 from .readers.inputs import Inputs, find_inputs
 from .readers.job import read_job
 from .readers.reader import PathLike
@@ -104,9 +104,11 @@ def study(
     paths = as_list(path)
     inputs = find_inputs(paths, as_list(logs))
     facts = read_logs(inputs.logs, metric, progress)
+    if not inputs.record and "-" not in inputs.logs and (redirected := redirected_output(facts)):
+        facts = read_logs([*inputs.logs, *redirected], metric, progress)
     if not (inputs.files or inputs.record or inputs.dumps):
         _require_a_readable_log(facts)
-    context = replace(inputs.context, link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
+    context = replace(inputs.context_with(facts), link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
     job = read_job(inputs, context, facts, ranks, progress, steps)
     recording, history, step_times, context, notes = job.recording, job.history, job.step_times, job.context, job.notes
     standstill = read_standstill(inputs)

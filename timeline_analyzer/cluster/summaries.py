@@ -36,6 +36,7 @@ _OF_THE_NETWORK = (
 # No host causes these.
 _OF_THE_USER = (
     *("cancelled", "time-limit", "scheduler-refused", "too-few-slots", "ranks-differ", "ranks-misnumbered"),
+    *("preempted", "terminated", "hung-up", "evicted", "graph-changed", "no-backend"),
     *("unused-parameters", "reduced-twice", "nccl-setting", "different-collectives", "different-tensors", "deadlock"),
 )
 _WITHOUT_A_HOSTFILE = ("srun", *(name for name in TORCH_LAUNCHERS if name != "deepspeed"))

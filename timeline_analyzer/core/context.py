@@ -33,6 +33,7 @@ class JobContext:
     """What is known of a job beside its timeline and log: from the user's flags and from a run folder."""
 
     launcher: str | None = None  # the NAME of its class in `launchers/`
+    shown_launcher: str | None = None  # by the lines in the log
     framework: Framework = HOROVOD  # advice is worded for it
     open_mpi: int | None = None  # its major version, where it is the launcher
     settings: Settings = field(default_factory=Settings)  # those in force on the ranks
@@ -54,7 +55,7 @@ class JobContext:
     def spelling(self) -> str | None:
         """The launcher for which advice spells its settings."""
         if self.launcher in (None, "script"):
-            return self.framework.spelling or self.launcher
+            return self.shown_launcher or self.framework.spelling or self.launcher
         return self.launcher
 
     @property

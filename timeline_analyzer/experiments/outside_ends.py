@@ -23,7 +23,11 @@ def outside_end(result: Study) -> OutsideEnd | None:
     errors = [error for error in result.facts.errors if not error.survived]
     for error in errors:
         is_cancelled = error.rule.name == "cancelled" and "CANCELLED" in error.line.text
-        if is_cancelled or (error.rule.name == "host-lost" and _LOST_NODE.search(error.line.text)):
+        if (
+            is_cancelled
+            or error.rule.name == "preempted"
+            or (error.rule.name == "host-lost" and _LOST_NODE.search(error.line.text))
+        ):
             return "accident"
     if any(error.rule.name == "time-limit" for error in errors):
         return "limit"

@@ -21,6 +21,10 @@ def spell_settings(settings: Settings, launcher: str | None) -> str:
         return f"{Command(['srun'], dict(as_environment(settings)))} ..."
     if launcher in TORCH_LAUNCHERS:
         return f"{Command([launcher], dict(settings.env))} ..."
+    if launcher == "mpirun_rsh":
+        return f"mpirun_rsh ... {shlex.join(map('='.join, settings.env.items()))} PROGRAM"
+    if launcher == "mvapich":  # it has several launchers, and none has -x
+        return f"{Command(['COMMAND'], dict(settings.env))} ..."
     if launcher == "script" and not settings.mca:
         return f"{Command(['COMMAND'], dict(settings.env))} ..."
     if launcher == "horovodrun":

@@ -35,6 +35,14 @@ class Kind(IntEnum):
     NCCL_RING = auto()  # its number of ranks
     NCCL_NODES = auto()  # "nodes/size"
     WORLD = auto()  # ranks in the job
+    STATED_WORLD = auto()  # the same, by a trainer's own line
+    MEMBER = auto()  # "rank/size", of a process that joins the job
+    MEMBER_AGAIN = auto()  # the same, for a rank that has joined already
+    ALL_JOINED = auto()
+    TOO_MANY_WORKERS = auto()  # "workers/size"
+    LAUNCHER = auto()  # its name, as in `launchers/`
+    FRAMEWORK = auto()  # "horovod" or "pytorch"
+    RANK_LOGS = auto()  # the folder into which torchrun writes its ranks' output
     ADDRESS = auto()  # "interface=address"
     PROCESS_WITH_ADDRESS = auto()  # pid
     RANK_ZERO = auto()  # the launcher's tag, of a process that calls itself rank 0

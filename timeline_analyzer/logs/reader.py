@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import glob
 import os
 from collections.abc import Sequence
 
@@ -10,12 +11,13 @@ from ..core.errors import InputError
 from ..streams import Progress, Source
 from .blocks import LineCutter, count_blocks, is_binary, line_blocks
 from .errors.rules import known_rules
-from .facts import Damage, LogFacts
+from .facts import Damage, Kind, LogFacts
 from .files import find_logs, short_names
 from .parser import Parser
 from .parsers.errors import ErrorParser
 from .parsers.horovod import HorovodParser
 from .parsers.intelmpi import IntelMpiParser
+from .parsers.launch import LaunchParser
 from .parsers.nccl import NcclParser
 from .parsers.openmpi import OpenMpiParser
 from .parsers.openmpi_help import HelpParser
@@ -39,6 +41,7 @@ _PARSERS = (
     VerbsParser,
     IntelMpiParser,
     HorovodParser,
+    LaunchParser,
     ScriptParser,
     TrainingParser,
     NcclTestsParser,
@@ -75,6 +78,13 @@ def read_logs(
     for parser in parsers:
         parser.finish()
     return facts
+
+
+def redirected_output(facts: LogFacts) -> list[str]:
+    """The ranks' files in the folders that torchrun has named, as far as this host has them."""
+    folders = sorted(facts.values(Kind.RANK_LOGS))
+    patterns = (os.path.join(glob.escape(folder), "attempt_*", "*", "std???.log") for folder in folders)
+    return [path for pattern in patterns for path in sorted(glob.glob(pattern)) if os.access(path, os.R_OK)]
 
 
 class GrowingLogs:

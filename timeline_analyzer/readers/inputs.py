@@ -14,7 +14,9 @@ from ..core.frameworks import HOROVOD, PYTORCH, Framework
 from ..host_state.facts import HostFacts, read_host
 from ..launchers.mpi.openmpi import major_version_of
 from ..launchers.pytorch.common import TORCH_LAUNCHERS
+from ..logs.facts import Kind, LogFacts
 from ..logs.files import is_log, logs_in, short_names
+from ..logs.parsers.launch import launcher_in
 from ..store import live
 from ..store import run as run_folder
 from ..store.live import Heartbeat
@@ -71,6 +73,15 @@ class Inputs:
     def is_whole_run(self) -> bool:
         count = self.record.host_count if self.record else 0
         return count is None or 0 < count <= self.commands
+
+    def context_with(self, facts: LogFacts) -> JobContext:
+        """With what only the logs show of the launcher and the framework."""
+        context = replace(self.context, shown_launcher=launcher_in(facts))
+        frameworks = facts.values(Kind.FRAMEWORK) | (
+            {"pytorch"} if context.shown_launcher in TORCH_LAUNCHERS else set()
+        )
+        is_unrecorded = not self.files and (self.record is None or self.record.launcher == "script")
+        return replace(context, framework=PYTORCH) if is_unrecorded and frameworks == {"pytorch"} else context
 
     @property
     def context(self) -> JobContext:
@@ -165,6 +176,7 @@ def _of_folder(folder: Path) -> Inputs:
         inputs.samples = list(filter(None, [plain_or_compressed(folder / run_folder.SAMPLES)]))
         inputs.summary = plain_or_compressed(folder / run_folder.SUMMARY.removesuffix(".gz"))
         inputs.run_folders, inputs.dumps = [folder], sorted(folder.glob(f"{run_folder.TRACES}/{run_folder.NCCL_DUMP}*"))
+        inputs.logs += logs_in(str(folder / run_folder.RANK_OUTPUT))
         inputs.earlier_attempts = live.earlier_attempts(folder)
         if so_far := live.timeline_so_far(folder) or timeline:
             inputs.reader, inputs.files = HOROVOD_READER, [so_far]

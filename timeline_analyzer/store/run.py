@@ -23,6 +23,7 @@ PHASE_ROWS, RECENT_ROWS = ".phases", ".recent"  # there, the endings of their ph
 NCCL_DUMP = "rank-dump-"  # in that folder, the start of the name of each of Flight Recorder's dumps
 LAUNCH_FOLDER = "launch-{}"  # the run folder of each launcher that a script calls
 ATTEMPT_FOLDER = "attempt-{}"  # the timeline of each hvd.init() but the last
+RANK_OUTPUT = "ranks"  # the folder of the output that torchrun had redirected
 SAMPLES = "samples.jsonl"  # what the hosts were doing
 SUMMARY = "steps.csv.gz"  # a row for every step, where parts of the timeline were dropped
 _MOST_RANKS = 10**7

@@ -10,6 +10,8 @@ from ...logs.errors.rules import Role
 
 # Python prints an error that was raised while it handled another one within this many lines.
 _CHAIN_LINES = 80
+# One message can take this many lines.
+_MESSAGE_LINES = 3
 # The message of a failed Horovod operation comes many lines after these words.
 _TENSORFLOWS_HEADING = "UnknownError: Graph execution error"
 # Where no time tells which of several files' errors came first, the one that says most is taken.
@@ -34,7 +36,9 @@ def first_error(errors: Sequence[LoggedError], has_died: bool) -> FirstError | N
         first = _earliest(candidates)
         return FirstError(_explained(first.error, candidates), first.rival)
 
-    known = [error for error in consequences if error.rule.name]
+    if from_outside := _ended_from_outside(standing):
+        return FirstError(from_outside)
+    known = [error for error in consequences if error.rule.name and not error.rule.from_outside]
     overtaken = _overtaken(errors, consequences) if has_died else None
     if overtaken and (not known or any(_is_soon_after(overtaken, error) for error in standing)):
         return FirstError(overtaken)
@@ -42,7 +46,7 @@ def first_error(errors: Sequence[LoggedError], has_died: bool) -> FirstError | N
         return FirstError(_earliest(known).error)
     hints = _with_role(standing, Role.HINT)
     if consequences:
-        first = _earliest(consequences)
+        first = _earliest([error for error in consequences if not error.rule.from_outside] or consequences)
         reason = _hint_just_before(first.error, hints + _with_role(standing, Role.CLUE))
         # mpirun can print its first banner before the rank's last words, and its summary after them.
         reason = reason or _hint_just_before(consequences[-1], hints)
@@ -50,6 +54,15 @@ def first_error(errors: Sequence[LoggedError], has_died: bool) -> FirstError | N
         last_words = (hint for hint in hints if hint.ends_log and _is_soon_after(consequences[-1], hint))
         return FirstError(reason or next(last_words, first.error))
     return FirstError(next((hint for hint in hints if hint.ends_log), hints[-1])) if hints else None
+
+
+def _ended_from_outside(standing: list[LoggedError]) -> LoggedError | None:
+    """Only if no process is known to have failed by itself. Ranks that then lose their peers are no such ones."""
+    firsts = {error.line.file: error for error in reversed(standing) if error.rule.role is not Role.CLUE}
+    if not all(error.rule.name or error.rule.role is Role.HINT for error in firsts.values()):
+        return None
+    signalled = [error for error in reversed(firsts.values()) if error.rule.from_outside]
+    return _by_time(signalled) if signalled else None
 
 
 def _with_role(errors: Sequence[LoggedError], *roles: Role) -> list[LoggedError]:
@@ -85,7 +98,9 @@ def _earliest(errors: list[LoggedError]) -> FirstError:
     clocks = {error.origin.time.clock if error.origin.time else None for error in firsts}
     if len(clocks) == 1 and None not in clocks:
         return FirstError(_by_time(firsts))
-    first = min(firsts, key=lambda error: _ORDER_OF_ROLES.index(error.rule.role))
+    has_a_known_one = any(error.rule.name for error in firsts)
+    telling = [error for error in firsts if error.rule.name or error.rule.role is not Role.ERROR or not has_a_known_one]
+    first = min(telling, key=lambda error: _ORDER_OF_ROLES.index(error.rule.role))
     rivals = (error for error in firsts if error.rule.role is first.rule.role and not is_alike(error, first))
     return FirstError(first, next(rivals, None))
 
@@ -109,7 +124,11 @@ def _explained(first: LoggedError, candidates: list[LoggedError]) -> LoggedError
     for error in candidates:
         is_near = _is_soon_after(first, error)
         is_same_writer = error.origin.host in ("", first.origin.host) and error.origin.rank in (None, first.origin.rank)
-        if is_near and is_same_writer and error.rule.name and error.rule.role in (Role.CAUSE, first.rule.role):
+        # An exception can be the true cause of a later timeout. A library's remark, or the line just before, is none.
+        is_its_message = error.line.number - first.line.number <= _MESSAGE_LINES and not error.rule.any_level
+        says_little = first.rule.role is Role.ERROR or is_its_message
+        is_as_telling = error.rule.role in (Role.CAUSE, first.rule.role) or (says_little and not error.rule.signals)
+        if is_near and is_same_writer and error.rule.name and is_as_telling:
             return error
     return first
 

@@ -45,8 +45,9 @@ def failed_first(facts: LogFacts, file: str) -> Place:
 def has_victims(facts: LogFacts, file: str) -> bool:
     """Whether other ranks failed because one had gone. Any of them can then be the first to exit."""
     return any(
-        error.rule.role is Role.FOLLOWS and error.rule.name and not error.survived and error.line.file == file
+        error.rule.role is Role.FOLLOWS and error.rule.name and not error.rule.from_outside
         for error in facts.errors
+        if not error.survived and error.line.file == file
     )
 
 

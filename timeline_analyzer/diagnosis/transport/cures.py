@@ -8,7 +8,7 @@ from ...core.settings import Settings
 
 MEMLOCK_ADVICE = (
     "Raise the locked-memory limit where the ranks run: `* - memlock unlimited` in /etc/security/limits.conf, "
-    "`--ulimit memlock=-1` for Docker, LimitMEMLOCK=infinity for slurmd. Check with `mpirun ... sh -c 'ulimit -l'`."
+    "`--ulimit memlock=-1` for Docker, LimitMEMLOCK=infinity for slurmd. Check it with `ulimit -l` in a rank."
 )
 QUEUES_ADVICE = (
     "Remove btl_openib_receive_queues, or correct it and give every rank the same value; "

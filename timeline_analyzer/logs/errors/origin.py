@@ -15,11 +15,12 @@ _PROCESSES = re.compile(
 )
 _HOSTS = re.compile(
     rf"\bon node ({_NAME})|srun: error: ({_NAME}): tasks? \d| ON ({_NAME}) CANCELLED|slurmstepd-({_NAME}):"
-    rf"|^\[({_NAME})\]\[\[\d|^({_NAME}): (?:rank \d|Test \w+ failure)"
+    rf"|^\[({_NAME})\]\[\[\d|^({_NAME}): (?:rank \d|Test \w+ failure)|\[({_NAME}):(?:mpi_rank|mpispawn)_\d"
 )
 _RANKS = re.compile(
     r"\[rank ?(\d{1,7})\]|\bRank (\d{1,7})\]|\bprocess rank (\d{1,7}) |: rank (\d{1,7}) (?:died|exited)"
     r"|invoked on rank (\d{1,7})|: task (\d{1,7}):|\[[^\[\]]+,\d+\],(\d{1,7})\]|\[[\w.-]+@\d+,(\d{1,7})\]"
+    r"|:mpi_rank_(\d{1,7})\]|MPI process \(rank: (\d{1,7}),|^\[cli_(\d{1,7})\]"
 )
 _RANK_OF_STREAM = re.compile(r"(?:.*,)?(\d+)(?:out|err|diag)|\[(?:rank)?(\d+)\]:?|(\d+):")
 _RANK_OF_FILE = re.compile(r"(?:^|[/_.-])rank[._-]?(\d{1,7})(?:[/_.-]|$)")

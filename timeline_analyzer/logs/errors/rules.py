@@ -24,10 +24,13 @@ else:
 # A pattern's first characters that stand for themselves. The last one does not count if it may be left out.
 _PLAIN_START = re.compile(r"(?:(?:[^\\.^$*+?{}\[\]|()]|\\\W)(?![*?{]))+")
 
-_SIGNAL_NUMBER = re.compile(r"(?i)signal:? (\d{1,2})\b|(?:exitcode|return code|with code)\W+?-(\d{1,2})\b")
+_SIGNAL_NUMBER = re.compile(
+    r"(?i)signal:? (\d{1,2})\b|(?:exitcode|return code|with code)\W+?-(\d{1,2})\b|(\d+) death signal"
+)
 # A shell gives 128 plus the signal.
-_SHELL_STATUS = re.compile(r"(?i)code\W+(1[345]\d)\b")
+_SHELL_STATUS = re.compile(r"(?i)(?:code|status)\W+(129|1[345]\d)\b")
 _SIGNAL_WORDS = {"Segmentation fault": 11, "Bus error": 7, "Illegal instruction": 4, "Floating point": 8, "Killed": 9}
+_SIGNAL_WORDS |= {"Terminated": 15, "Hangup": 1}
 
 
 class Role(Enum):
@@ -61,6 +64,7 @@ class Rule:
     env: dict[str, str] = field(default_factory=dict)
     finding: FindingId = FindingId.JOB_FAILED
     unless: str = ""
+    from_outside: bool = False
     serious: bool = False
     any_level: bool = False
     often_handled: bool = False
@@ -111,7 +115,7 @@ def plain_start(pattern: str) -> str:
 def signal_in(text: str) -> int | None:
     """The signal that ended a process, in any launcher's or shell's words."""
     if match := _SIGNAL_NUMBER.search(text):
-        return int(match[1] or match[2])
+        return int(match[1] or match[2] or match[3])
     if match := _SHELL_STATUS.search(text):
         return int(match[1]) - 128
     if (match := re.search(r"SIG[A-Z]+", text)) and match[0] in signal.Signals.__members__:

@@ -25,13 +25,22 @@ from ...silence import long_silence
 # A hang and a missing transport have detectors of their own, which say more.
 PRECEDENCE = 1
 _SUMMARY_CHARACTERS = 120
+_NO_FAULT_OF_THE_JOB = ("cancelled", "preempted")
 _UNKNOWN_ADVICE = (
     "This is no known fault of the network or the launcher. Start with this error, not with those after it."
 )
 _NO_REASON_ADVICE = (
     "Give the logs of all ranks, with their standard error. If none shows an error, read `dmesg` on the hosts."
 )
-_TAG_ADVICE = "To see each line's rank, give mpirun --tag-output, mpiexec -l, srun --label, or torchrun --tee 3."
+_TAG_FLAGS = {
+    "openmpi": "mpirun --tag-output",
+    "hydra": "mpiexec -l",
+    "srun": "srun --label",
+    "torchrun": "torchrun --tee 3",
+}
+_REDIRECTS_ADVICE = (
+    "With --redirects, torchrun writes the ranks' output into files on each host, in {}. Give that folder to --log too."
+)
 
 
 def detect(evidence: Evidence) -> Iterator[Fault]:
@@ -110,6 +119,9 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
         summary = f"The log shows an error: {_meaning(error)} {doubt}"
     elif error.rule.role is Role.FOLLOWS and not error.rule.name:
         summary = "The job died, and the log does not say why."
+        if evidence.context.spelling == "torchrun":
+            folder = min(facts.values(Kind.RANK_LOGS), default="its --log-dir, or else in /tmp/torchelastic_*")
+            advice += f" {_REDIRECTS_ADVICE.format(folder)}"
     else:
         summary = f"The job died: {_meaning(error)}"
     place, blamed = place_of(error, facts), failed_first(facts, error.line.file)
@@ -126,7 +138,8 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
     if blamed and is_anyones and error.rule.role is not Role.FOLLOWS:
         summary += " The log does not show on which rank."
         lines.append(f"the first to exit was {blamed}, but that may be one of the ranks that failed as a result")
-        advice += f" {_TAG_ADVICE}"
+        flag = _TAG_FLAGS.get(evidence.context.spelling or "") or ", or ".join(_TAG_FLAGS.values())
+        advice += f" To see each line's rank, give {flag}."
     elif place.rank is None and blamed and place.host in ("", blamed.host):
         summary += f" The first process to fail was {blamed}."
         ranks, hosts = [blamed.rank or 0], [blamed.host] if blamed.host else []
@@ -138,7 +151,7 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
         summary += f" That was {place}."
     fault = Fault(
         id=error.rule.finding,
-        severity="warning" if doubt or error.rule.name == "cancelled" else "critical",
+        severity="warning" if doubt or error.rule.name in _NO_FAULT_OF_THE_JOB else "critical",
         facts=Words(summary, lines + _other_errors(first, errors), advice, _settings(error, evidence)),
         cause=error.rule.name or None,
         ranks=ranks,
