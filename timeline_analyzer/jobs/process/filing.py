@@ -19,6 +19,7 @@ from ..planning.stand_ins import launch_folders
 from ..remote.ending import end_local_processes, end_remote_processes
 from ..remote.helpers import Remote
 from ..remote.survey import survey_hosts
+from ..shipping.rank_output import file_rank_output
 from .monitor import Monitor
 from .relay import Relay
 
@@ -66,6 +67,7 @@ def file_run(
 
 def _fetch(plan: Plan, remote: Remote, monitor: Monitor, has_succeeded: bool) -> list[str]:
     notes = monitor.shipper.finish(remote, monitor.job_ended)
+    notes += file_rank_output(Path(plan.folder), plan.record.launched)
     has_recorded = Path(plan.folder, TIMELINE).exists() or Path(plan.folder, TRACES).exists()
     is_unrecorded = bool(plan.out_folder or plan.timeline) and not has_recorded and not plan.script
     return [_NO_STEP] if has_succeeded and not notes and is_unrecorded else notes

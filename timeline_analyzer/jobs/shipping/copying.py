@@ -23,7 +23,7 @@ from ..remote.helpers import Remote, shell_script
 
 # The name under which the timeline travels.
 TIMELINE_NAME = "timeline"
-RANK_FILES = ("rank-*.json", "rank-*.steps", "rank-*.phases", "rank-*.recent", f"{NCCL_DUMP}*")
+RANK_FILES = ("rank-*.json", "rank-*.steps", "rank-*.phases", "rank-*.recent", "rank-*.output", f"{NCCL_DUMP}*")
 
 # `each` calls its argument with the name and the path of every wanted file on this host.
 _EACH = r"""
@@ -33,7 +33,7 @@ each() {
   if [ -f "$timeline" ] && [ "$(date -r "$timeline" +%s)" -ge "$not_before" ]; then "$1" timeline "$timeline"; fi
   [ -O "$folder" ] || return 0
   for path in "$folder"/rank-*.json "$folder"/rank-*.steps "$folder"/rank-*.phases "$folder"/rank-*.recent \
-    "$folder"/rank-dump-*; do
+    "$folder"/rank-*.output "$folder"/rank-dump-*; do
     if [ -f "$path" ]; then "$1" "${path##*/}" "$path"; fi
   done
 }

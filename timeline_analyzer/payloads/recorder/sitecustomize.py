@@ -104,6 +104,17 @@ def follow_collectives(torch: "Any", responder: "Any") -> None:
         own_module("torch_waits").keep_nccls_dumps(STEPS_FOLDER)
 
 
+def note_redirected_output(rank: int) -> None:
+    """torchrun keeps a rank's redirected output beside its error file."""
+    try:
+        folder = os.path.dirname(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))
+        if folder and {"stdout.log", "stderr.log"}.intersection(os.listdir(folder)):
+            with open(os.path.join(STEPS_FOLDER, "rank-" + str(rank) + ".output"), "w") as note:
+                note.write(os.path.abspath(folder))
+    except Exception:
+        return  # the job runs without it
+
+
 def run_the_hidden_one() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != FOLDER]
     this_module = sys.modules.pop("sitecustomize")
@@ -121,4 +132,6 @@ if __name__ == "sitecustomize":
     if not any(hasattr(finder, "is_hvd_timeline") for finder in sys.meta_path):
         own_rank = rank_by_the_environment()
         sys.meta_path.insert(0, TorchFinder(None if own_rank is None else start_responder(own_rank)))
+        if own_rank is not None:
+            note_redirected_output(own_rank)
     run_the_hidden_one()
