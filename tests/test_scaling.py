@@ -204,7 +204,7 @@ def test_steps_are_each_ranks_own(scale, columns):
         ("hosts,ranks,time\n1,1,2 h\n1,2,9 steps\n", "not a time"),
         (RATES + "1,1,900 img/s\n1,2,800 img/s/GPU\n", "in one unit"),
         (RATES + "1,1,900-950\n1,2,1700\n", "line 2"),
-        ("gpus,throughput\n1,900\n2,1700\n", "has only ranks and throughput"),
+        ("gpus,loss\n1,900\n2,1700\n", "has only ranks"),
         (b"PK\x03\x04....[Content_Types].xml", "save its sheet as CSV"),
     ],
 )
@@ -224,3 +224,78 @@ def test_a_table_that_leaves_doubt(scale, content, cause):
 def test_a_gradual_loss_gets_a_place_and_a_next_step(scale, rows, expected):
     [found] = scale(f"{RATES}{rows}\n").json["findings"]
     assert (found["id"], found["severity"]) == expected and "hvd-timeline run" in found["advice"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "GPUs,images/s\n1,100\n2,180\n4,300\n",
+        "Results\n\n| # of A100s | Speed (img/sec) |\n|--|--|\n| 1 | 100 |\n| 2 | 180 |\n| 4 | 300 |\n",
+        "nodes\tthroughput\n1\t100\n2\t180\n4\t300\n",
+        "| | 1 GPU | 2 GPUs | 4 GPUs |\n|-|-|-|-|\n| MFU | 40% | 36% | 30% |\n| tok/s | ~0.1k | ~0.18k | ~0.3k |\n",
+        "GPUs,1,2,4\nsamples/s,100,180,300\n",
+        "images/sec | 1x V100 | 2x V100 | 4x V100\nResNet-50 | 100 | 180 | 300\n",
+        "I got:\n1 GPU = 100 img/sec\n2 GPU = 180 img/sec\n4 GPU = 300 img/sec\nWhy?\n",
+        "- **1 GPU**: ~100 samples/s\n- **2 GPUs**: 180 samples/s (1.8x)\n- **4 GPUs**: 300 samples/s.\n",
+        "1 node, 1 GPU -> 100 tok/s per GPU\n1 node, 2 GPUs -> 90 tok/s per GPU\n2 nodes x 2 GPUs -> 75 tok/s per GPU\n",
+        "CPUs,img/sec per CPU\n1,100\n2,90\n4,75\n",
+        "cores,samples/s/core\n1,100\n2,90\n4,75\n",
+        "replicas,TGS\n1,100\n2,90\n4,75\n",
+        "GPUs,samples/s\n1x1,100\n1x2,180\n2x2,300\n",
+        "GPUs,global batch,steps/s\n1,20,5\n2,20,9\n4,20,15\n",
+        "GPUs,batch size per GPU,step time (ms)\n1,90,900\n2,90,1000\n4,90,1200\n",
+        "GPUs,batch size,s/it\n1,90,0.9\n2,180,1.0\n4,360,1.2\n",
+        "GPUs,batch size,s/it\n1,360,3.6\n2,180,2.0\n4,90,1.2\n",
+        "GPUs,micro batch,grad accumulation,step time (s)\n1,90,4,3.6\n2,90,2,2.0\n4,90,1,1.2\n",
+        "GPUs,samples,GPU seconds\n1,900,9\n2,900,10\n4,900,12\n",
+    ],
+)
+def test_a_table_as_people_type_it(scale, content):
+    report = scale(content).json
+    assert (column(report, "ranks"), column(report, "throughput")) == ([1, 2, 4], [100, 180, 300])
+    assert "equal-work-assumed" not in ids(report)
+
+
+def test_without_hosts_a_loss_is_not_placed(scale):
+    report = scale("GPUs,images/s\n8,800\n16,900\n").json
+    assert (column(report, "hosts"), ids(report)) == ([None, None], ["loss-unplaced"])
+    assert "number of hosts" in report["findings"][0]["advice"]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (
+            "GPUs,batch size,steps/s\n1,64,10\n2,64,9\n",
+            "one rank, 2 ranks reach 90%. If the batch is that of the whole job",
+        ),
+        ("1 GPU: 100 ms/step\n2 GPUs: 111 ms/step\n", "its batch size, 2 ranks reach 90%. If the global batch"),
+        ("GPUs,time per 100 iterations (s)\n1,100\n2,111\n", "its batch size, 2 ranks reach 90%. If the global batch"),
+        ("1 GPU: 1h 40min\n2 GPUs: 55 min 30 s\n", "the same work, 2 ranks reach 90%. If each rank"),
+    ],
+)
+def test_where_a_table_cannot_tell_both_readings_are_given(scale, content, words):
+    [question] = [found for found in scale(content).json["findings"] if found["id"] == "equal-work-assumed"]
+    assert words in question["summary"] and "--work" in question["advice"]
+
+
+def test_a_fixed_global_batch_is_called_strong_scaling(scale):
+    assert "strong scaling" in scale("GPUs,batch / GPU,samples/s\n1,1024,100\n8,128,500\n", "--format", "text").out
+    assert "strong" not in scale("GPUs,batch / GPU,samples/s\n1,128,100\n8,128,500\n", "--format", "text").out
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("hosts,ranks,samples/s per core\n1,1,100\n1,2,90\n", "for each core"),
+        ("GPUs,samples/s per rack\n1,100\n2,90\n", "for each rack"),
+        ("GPUs,samples/s per node\n8,100\n16,90\n", "needs a column of hosts"),
+        ("GPUs,batch,samples/s\n1,32,100\n1,64,120\n2,32,190\n", "another batch"),
+        ("img/s,1 GPU,2 GPUs\nResNet,100,180\nVGG,50,70\n", "remove one"),
+        ("1 GPU = 100 img/s\n2 GPUs = 90 img/s per GPU\n", "one unit"),
+        ("1 GPU = 100 img/s\n2 nodes = 900 img/s\n", "give the ranks of each"),
+    ],
+)
+def test_no_word_that_changes_a_figure_is_dropped(scale, content, cause):
+    result = scale(content)
+    assert result.code == 2 and cause in result.err

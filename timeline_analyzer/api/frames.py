@@ -19,6 +19,7 @@ from ..core.errors import InputError
 from ..core.findings import Finding
 from ..experiments.ladder import Asked, scaling_of
 from ..experiments.results.of_runs import results_of
+from ..experiments.results.of_sizes import Sizes
 from ..forecasts import answers
 from ..forecasts.question import Question
 from ..readers.frames import Timeline
@@ -128,11 +129,22 @@ def rank(paths: PathLike | Sequence[PathLike], *, metric: str | None = None, low
     )
 
 
-def scale(path: PathLike, *, work: Work | None = None) -> Scaling:
-    """Of a table of your own, or of a folder that `hvd-timeline scale --out` made. `work` is as for --work."""
+def scale(
+    path: PathLike | Sequence[PathLike],
+    *,
+    work: Work | None = None,
+    ranks: Sequence[int] = (),
+    hosts: Sequence[int] = (),
+    metric: str | None = None,
+) -> Scaling:
+    """Of a table, of a ladder's folder, or of a log or a run for each size. The options are as for the command."""
     if work not in (None, "fixed", "per-rank"):
         raise InputError(f"work is {work!r}: give 'fixed' or 'per-rank'")
-    scaling = scaling_of(os.fspath(path), Asked(work=work))
+    if not as_list(path) or min([*ranks, *hosts], default=1) < 1:
+        raise InputError("give a table, a ladder's folder or logs, and only counts from 1 for `ranks` and `hosts`")
+    scaling = scaling_of(
+        [os.fspath(name) for name in as_list(path)], Asked(work=work, sizes=Sizes(ranks, hosts, metric))
+    )
     points = pd.DataFrame(map(asdict, scaling.reading.points), columns=[column.name for column in fields(Point)])
     return Scaling(_document=scaling_document(scaling), unit=scaling.unit, points=points, findings=scaling.findings)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import InputError
 from ..core.finding_ids import FindingId
-from .arguments import add_metric_arguments, check_metric, share
+from .arguments import add_metric_arguments, check_metric, positive_integer, share
 from .printing.output import add_report_arguments, print_report, say
 from .series import add_series_arguments, list_runs, run_series
 
@@ -16,8 +16,17 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s --out DIR [options] -- mpirun ...\n       %(prog)s DIR|RESULTS.csv [options]"
-    parser.add_argument("path", nargs="?", metavar="DIR|RESULTS.csv", help="an earlier ladder, or figures of your own")
+    parser.usage = "%(prog)s --out DIR [options] -- mpirun ...\n       %(prog)s DIR|RESULTS.csv|LOG... [options]"
+    parser.add_argument(
+        "paths",
+        nargs="*",
+        metavar="DIR|RESULTS.csv|LOG",
+        help="an earlier ladder, figures of your own, or a log or a run for each size",
+    )
+    for name in ("ranks", "hosts"):
+        parser.add_argument(
+            f"--{name}", type=_counts, default=(), metavar="N,N,...", help=f"the {name} of each log, in their order"
+        )
     add_series_arguments(parser, repeats=1)
     parser.set_defaults(repeats=None)  # then a size near a threshold gets more
     parser.add_argument(
@@ -32,18 +41,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_report_arguments(parser)
 
 
+def _counts(text: str) -> list[int]:
+    return [positive_integer(word.strip()) for word in text.split(",")]
+
+
 def execute(args: argparse.Namespace) -> int:
     from ..experiments.ladder import Asked, scaling_of
+    from ..experiments.results.of_sizes import Sizes
     from ..reports.scaling import scaling_document, scaling_json
 
-    if (args.path is None) == (not args.command):
+    if bool(args.paths) == bool(args.command):
         raise InputError(
-            "give either `--out DIR -- mpirun ...` to run a ladder, or a ladder's folder or a CSV file to read"
+            "give either `--out DIR -- mpirun ...` to run a ladder, or a ladder's folder, a table or logs to read"
         )
-    asked = Asked(work=args.work, least_efficiency=args.min_efficiency)
+    if args.command and (args.ranks or args.hosts):
+        raise InputError("--ranks and --hosts are for logs. A ladder takes its sizes from the command")
+    asked = Asked(
+        work=args.work, least_efficiency=args.min_efficiency, sizes=Sizes(args.ranks, args.hosts, args.metric)
+    )
     if args.command and ((code := _climb(args, asked)) or args.dry_run):
         return code
-    scaling = scaling_of(str(args.out) if args.command else args.path, asked)
+    scaling = scaling_of([str(args.out)] if args.command else args.paths, asked)
     print_report(args, scaling, scaling_document(scaling), scaling_json(scaling))
     breach = None if args.min_efficiency is None else _breach(scaling, args.min_efficiency)
     if breach:

@@ -59,6 +59,14 @@ def read_number(text: str, mark: str | None, *, whole: bool, plain: bool) -> flo
     return float(number)
 
 
+def is_a_duration(text: str) -> bool:
+    """A number alone is none."""
+    try:
+        return bool(re.search(r"[:a-z]", text)) and seconds_in(text.partition(" per ")[0].strip()) > 0
+    except ValueError:
+        return False
+
+
 def seconds_in(duration: str) -> float:
     """Of a time such as `1h 20 mins`, `0m51.772s` or `1:02:03`. Slurm's `1-02:00:00` has days first."""
     spelt = re.sub(r"^(\d+)-(?=\d+:\d+:)", r"\1 days, ", duration).replace(" and ", " ")

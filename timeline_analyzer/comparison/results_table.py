@@ -5,18 +5,22 @@ from __future__ import annotations
 import re
 import statistics
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..core.errors import InputError
 from ..streams import Source
-from .headings import Column, Role, counts_steps, share_in, without_share
+from .batches import Batches, read_batches
+from .headings import Column, Role, counts_steps, share_in, unknown_divisor, without_share
 from .numbers import bare, decimal_mark, read_number, seconds_in, split_unit
 from .scaling import Measurement
 from .table_text import RawTable, Row, find_table
+from .work import OF_A_BATCH, OF_STEPS, OF_TIMES, WorkQuestion
 
 # The unit of a table that has only times.
 RUNS_A_SECOND = "runs/s"
 _PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6}
+_PRODUCT = re.compile(r"([1-9]\d{0,6}) ?[x\u00d7*] ?([1-9]\d{0,6})")
 # A colon, or any letter but the E of an exponent.
 _TIME_UNIT_SIGN = re.compile(r"[:A-DF-Za-df-z]")
 
@@ -25,9 +29,8 @@ _TIME_UNIT_SIGN = re.compile(r"[:A-DF-Za-df-z]")
 class ResultsTable:
     measurements: list[Measurement]
     unit: str
-    equal_work_assumed: bool  # it has times alone, so every row is taken to have done the same work
-    counts_steps: bool  # so each rank is taken to keep its batch size
-    conversions: list[str]  # sentences on the columns that were multiplied
+    question: WorkQuestion | None  # what the table leaves open
+    conversions: list[str]  # sentences on how its columns were read
 
 
 def read_results_table(path: str) -> ResultsTable:
@@ -50,17 +53,26 @@ class _Reader:
             self._samples = None
         self._ranks, self._hosts = self._place("ranks"), self._place("hosts")
         self._each_host = next((p for p, c in raw.columns.items() if c.role == "ranks" and c.per), None)
-        used = {self._rate, self._time, self._samples, self._ranks, self._hosts}
+        self._batch, self._passes = self._place("batch"), self._place("passes")
+        if self._batch is not None and not all(re.match(r"\d", cell) for cell in self._cells(self._batch)):
+            self._batch = None
+        used = {self._batch, self._rate, self._time, self._samples, self._ranks, self._hosts}
         self._mark = decimal_mark(
             split_unit(cell)[0] for place in used if place is not None for cell in self._cells(place)
         )
 
     def table(self) -> ResultsTable:
         measured = self._column(self._rate if self._rate is not None else self._time)
+        self._require_known_words(measured)
+        rows = [(row, *self._size(row)) for row in self._raw.rows]
+        batches = self._batches(rows)
+        is_of_steps = measured.is_of_steps and self._samples is None
         repeats: dict[tuple[int, int], list[tuple[float, float | None]]] = {}
-        for row in self._raw.rows:
-            hosts, ranks = self._size(row)
-            repeats.setdefault((hosts, ranks), []).append(self._rate_and_time(row, hosts, ranks, measured))
+        for row, hosts, ranks in rows:
+            rate, seconds = self._rate_and_time(row, hosts, ranks, measured)
+            if is_of_steps and batches:
+                rate *= batches.of_the_job[hosts, ranks] / ranks
+            repeats.setdefault((hosts, ranks), []).append((rate, seconds))
         if len(repeats) < 2:
             raise ValueError("scaling needs rows for at least two different sizes")
         has_times = self._time is not None and bool(measured.unit or self._has_units(self._time))
@@ -73,20 +85,56 @@ class _Reader:
             )
             for (hosts, ranks), runs in repeats.items()
         ]
-        is_of_steps = measured.is_of_steps and self._samples is None
-        is_equal_work = self._time is not None and self._samples is None and not is_of_steps
-        if self._rate is not None:
-            unit = without_share(measured.unit)
-        else:
-            unit = RUNS_A_SECOND if is_equal_work else "steps/s" if is_of_steps else "samples/s"
+        unit, question = self._unit_and_question(measured, is_of_steps, batches)
+        remarks = [*self._conversions(measured), *(batches.remarks() if batches else ())]
+        return ResultsTable(measurements, unit, question, remarks)
+
+    def _unit_and_question(
+        self, measured: Column, is_of_steps: bool, batches: Batches | None
+    ) -> tuple[str, WorkQuestion | None]:
+        unit = without_share(measured.unit) if self._rate is not None else "steps/s" if is_of_steps else "samples/s"
+        if is_of_steps and batches:
+            return re.sub(r"^[^/ ]+", "samples", unit), None if batches.is_certain else OF_A_BATCH
+        if is_of_steps:
+            return unit, OF_STEPS
+        return (RUNS_A_SECOND, OF_TIMES) if self._rate is None and self._samples is None else (unit, None)
+
+    def _conversions(self, measured: Column) -> Iterator[str]:
+        if self._ranks is None:
+            yield "The table gives only hosts, so each host counts as one rank."
         used = [self._raw.columns[place] for place in (self._ranks, self._samples) if place is not None]
-        conversions = [
-            f"The column {column.heading!r} counts one {column.per}, so it was multiplied by the number of "
-            f"{column.per}s."
-            for column in (*used, measured)
-            if column.per and not column.is_of_steps
-        ]
-        return ResultsTable(measurements, unit, is_equal_work, is_of_steps, conversions)
+        for column in (*used, measured):
+            if column.per and column.role == "seconds":
+                yield f"The column {column.heading!r} adds up all {column.per}s, so it was divided by their number."
+            elif column.per and not column.is_of_steps:
+                yield (
+                    f"The column {column.heading!r} counts one {column.per}, so it was multiplied by the number of "
+                    f"{column.per}s."
+                )
+
+    def _require_known_words(self, measured: Column) -> None:
+        sizes = self._raw.columns[self._ranks].heading if self._ranks is not None else ""
+        if word := unknown_divisor(f"{measured.heading} {measured.unit}", sizes):
+            raise ValueError(
+                f"{measured.heading!r} is given for each {word}, and the table does not say how many those are: "
+                "give the figure of the whole job, of a rank or of a host"
+            )
+        used = [self._raw.columns[place] for place in (self._ranks, self._samples, self._batch) if place is not None]
+        needs_hosts = next((column for column in (*used, measured) if column.per == "host"), None)
+        if needs_hosts and self._hosts is None and self._each_host in (None, self._ranks):
+            raise ValueError(f"{needs_hosts.heading!r} counts one host, so the table needs a column of hosts")
+
+    def _batches(self, rows: list[tuple[Row, int, int]]) -> Batches | None:
+        if self._batch is None:
+            return None
+        column, by_size = self._raw.columns[self._batch], dict[tuple[int, int], float]()
+        for row, hosts, ranks in rows:
+            batch = self._number(row, self._batch)
+            if self._passes is not None and not column.is_of_the_job:
+                batch *= self._number(row, self._passes)
+            if by_size.setdefault((hosts, ranks), batch) != batch:
+                raise ValueError(f"line {row[0]} repeats a size with another batch: keep one batch for each size")
+        return read_batches(by_size, column)
 
     def _place(self, role: Role) -> int | None:
         """Of several columns, the one for the whole job. A column of words, such as a GPU's model, does not count."""
@@ -103,7 +151,7 @@ class _Reader:
     def _doubts(column: Column) -> tuple[bool, bool, bool]:
         """A column that has our own name wins over one whose name we only recognise."""
         is_ours = re.fullmatch(rf"(?:{column.role}|nodes|gpus)\s*(?:[(\[].*)?", column.heading, re.IGNORECASE)
-        return column.is_of_steps, column.per is not None, not is_ours
+        return column.is_of_steps, column.per is not None, not (is_ours or column.is_of_the_job)
 
     def _cells(self, place: int) -> list[str]:
         return [cells[place] for _, cells in self._raw.rows]
@@ -126,10 +174,12 @@ class _Reader:
     def _number(self, row: Row, place: int) -> float:
         (line, cells), column = row, self._raw.columns[place]
         digits, unit = split_unit(cells[place])
-        is_count = column.role in ("hosts", "ranks", "samples")
+        is_count = column.role in ("hosts", "ranks", "samples", "batch", "passes")
         try:
             if column.role == "seconds":
                 return self._seconds(cells[place], place)
+            if is_count and (product := _PRODUCT.fullmatch(cells[place])):
+                return int(product[1]) * int(product[2])
             factor = _split_prefix(unit)[0]
             return factor * self._read(digits, is_count and factor == 1)
         except ValueError as error:
@@ -151,14 +201,12 @@ class _Reader:
         return self._read(digits) * seconds_in(f"1 {unit or 's'}")
 
     def _size(self, row: Row) -> tuple[int, int]:
-        assert self._ranks is not None
-        ranks = self._number(row, self._ranks)
-        if self._hosts is not None:
-            hosts = self._number(row, self._hosts)
-        else:
-            assert self._each_host is not None
+        """The hosts are 0 where the table does not give them."""
+        hosts = self._number(row, self._hosts) if self._hosts is not None else 0
+        ranks = self._number(row, self._ranks) if self._ranks is not None else hosts
+        if self._hosts is None and self._each_host is not None:
             hosts = max(ranks / self._number(row, self._each_host), 1)
-        if self._raw.columns[self._ranks].per:
+        if self._ranks is not None and self._raw.columns[self._ranks].per:
             ranks *= hosts
         if hosts % 1 or ranks % 1 or ranks < hosts:
             raise ValueError(
@@ -173,7 +221,7 @@ class _Reader:
         if self._rate is not None:
             return self._number(row, self._rate) * factors["rank" if measured.is_of_steps else measured.per], None
         assert self._time is not None
-        seconds = self._number(row, self._time)
+        seconds = self._number(row, self._time) / factors[measured.per]
         if self._samples is None:
             return (ranks if measured.is_of_steps else 1) / seconds, seconds
         return self._number(row, self._samples) * factors[self._raw.columns[self._samples].per] / seconds, seconds

@@ -23,6 +23,10 @@ _ADVICE = {
     "100% GPU use proves nothing: NCCL's waiting counts as use.",
     "loss-unplaced": "Measure one full host as well. That tells the two apart.",
 }
+_ADVICE_WITHOUT_HOSTS = (
+    "Give the number of hosts of each size too. That tells the two apart. "
+    "`hvd-timeline run -- COMMAND` shows where the time goes."
+)
 _PLACES = {
     "loss-between-hosts": "between hosts",
     "loss-inside-host": "inside the host",
@@ -32,7 +36,7 @@ _PLACES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    hosts: int
+    hosts: int  # 0 if that is not known
     ranks: int
     throughput: float
     host_names: list[str] = field(default_factory=list)
@@ -43,13 +47,15 @@ class Measurement:
         return self.throughput / self.ranks
 
     def __str__(self) -> str:
+        if not self.hosts:
+            return counted(self.ranks, "rank")
         where = self.host_names[0] if len(self.host_names) == 1 else counted(self.hosts, "host")
         return f"{counted(self.ranks, 'rank')} on {where}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Point:
-    hosts: int
+    hosts: int | None
     host_names: list[str]
     ranks: int
     throughput: float
@@ -71,7 +77,7 @@ def read_scaling(measurements: Sequence[Measurement]) -> Reading:
     pairs = [(rung, _previous(rung, rungs)) for rung in rungs]
     points = [
         Point(
-            hosts=rung.hosts,
+            hosts=rung.hosts or None,
             host_names=rung.host_names,
             ranks=rung.ranks,
             throughput=rung.throughput,
@@ -121,7 +127,13 @@ def _figures(*rungs: Measurement) -> str:
     return "; ".join(f"{rung}: {figure(rung)}" for rung in rungs)
 
 
+def _advice(place: str, rung: Measurement) -> str:
+    return _ADVICE[place] if rung.hosts else _ADVICE_WITHOUT_HOSTS
+
+
 def _place(rung: Measurement, previous: Measurement) -> str:
+    if not rung.hosts:
+        return "loss-unplaced"
     same_load = rung.ranks * previous.hosts <= previous.ranks * rung.hosts or bool(rung.host_names)
     return "loss-inside-host" if rung.hosts == 1 else "loss-between-hosts" if same_load else "loss-unplaced"
 
@@ -166,7 +178,7 @@ def _losses(
             summary=f"The loss is {_PLACES[place]}. {rung} {change} {previous}. Against that size, the efficiency is "
             f"{share:.0%}.",
             evidence=evidence,
-            advice=_ADVICE[place],
+            advice=_advice(place, rung),
         )
         yield share, finding, rung
 
@@ -193,7 +205,7 @@ def _gradual_loss(rungs: list[Measurement]) -> Iterator[tuple[float, Finding, Me
         severity="warning" if efficiency < _LOSS else "note",
         summary=f"The efficiency falls to {efficiency:.0%} at {rungs[-1]}. {how_much} is {_PLACES[place]}.",
         evidence=[f"it falls most from {previous} to {rung}"],
-        advice=_ADVICE[place],
+        advice=_advice(place, rung),
     )
     yield efficiency, finding, rung
 

@@ -59,3 +59,13 @@ OF_STEPS = WorkQuestion(
     "Does the global batch grow with the job? A count of steps does not show that.",
     {"per-rank": "each rank keeps its batch size", "fixed": "the global batch stays the same"},
 )
+OF_A_BATCH = WorkQuestion(
+    "per-rank",
+    "Is the batch that of one rank, or of the whole job? Its heading does not say.",
+    {"per-rank": "the batch is that of one rank", "fixed": "the batch is that of the whole job"},
+)
+OF_A_RATE = WorkQuestion(
+    "fixed",
+    "Is the rate that of the whole job, or of one rank? The log does not say.",
+    {"fixed": "the rate is that of the whole job", "per-rank": "the rate is that of one rank"},
+)

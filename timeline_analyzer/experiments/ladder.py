@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..analysis import Study
-from ..comparison.headings import counts_steps
 from ..comparison.racing import BASELINE, Race
-from ..comparison.results_table import read_results_table
+from ..comparison.results_table import ResultsTable, read_results_table
 from ..comparison.scaling import Measurement, Reading, read_scaling
 from ..comparison.thresholds import in_doubt
-from ..comparison.work import OF_STEPS, OF_TIMES, Work, WorkQuestion
+from ..comparison.work import Work, WorkQuestion
 from ..core.context import PER_RANK
 from ..core.errors import InputError
 from ..core.finding_ids import FindingId
@@ -27,7 +27,9 @@ from ..launchers.quoting import quote
 from ..launchers.script import require_a_launcher, require_all_ranks
 from ..store.sweep import DIAGNOSED, SweepFolder
 from ..store.sweep_record import Configuration, SweepRecord
+from .results.measuring import question_of, without_its_scope
 from .results.of_a_sweep import Trials, damage_notes, study_if_whole
+from .results.of_sizes import Sizes, table_of_runs
 from .sweep import in_its_folder
 from .trials import OutOfBudget, TrialRunner
 
@@ -38,6 +40,7 @@ _RUNS_NEAR_A_THRESHOLD = (3, 5)
 class Asked:
     work: Work | None = None
     least_efficiency: float | None = None  # one more threshold
+    sizes: Sizes = field(default_factory=Sizes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,10 +130,6 @@ def _figures(trials: Trials) -> dict[int, list[float]]:
     return figures
 
 
-def _question_of(record: SweepRecord) -> WorkQuestion | None:
-    return OF_STEPS if record.unit.endswith(PER_RANK) and counts_steps(record.unit) else None
-
-
 def _medians(record: SweepRecord, trials: Trials, asked: Asked) -> dict[int, Measurement]:
     """Of the whole job, by rung."""
     figures, measurements = _figures(trials), []
@@ -138,7 +137,7 @@ def _medians(record: SweepRecord, trials: Trials, asked: Asked) -> dict[int, Mea
         hosts = record.configurations[index].hosts
         ranks_left_out = sum(hosts.values()) if record.unit.endswith(PER_RANK) else 1
         measurements.append(_measurement(hosts, statistics.median(values) * ranks_left_out))
-    if asked.work and (question := _question_of(record)):
+    if asked.work and (question := question_of(record.unit)):
         measurements = question.measurements_if(asked.work, measurements)
     return dict(zip(figures, measurements, strict=True))
 
@@ -159,14 +158,20 @@ def _noise_notes(record: SweepRecord, trials: Trials, asked: Asked) -> list[Find
     return [plain_note(FindingId.SINGLE_RUNS if fewest == 1 else FindingId.NEAR_THRESHOLD, summary, advice)]
 
 
-def scaling_of(path: str, asked: Asked) -> Scaling:
-    """Of a ladder's folder, or of a table."""
-    folder = SweepFolder(Path(path))
-    if folder.path.is_dir() and not folder.exists():
+def scaling_of(paths: Sequence[str], asked: Asked) -> Scaling:
+    """Of a ladder's folder, of a table, or of a log or a run for each size."""
+    if len(paths) > 1:
+        return _table_results(format_names(paths, 3), table_of_runs(paths, asked.sizes), asked.work)
+    if asked.sizes.ranks or asked.sizes.hosts:
+        raise InputError("--ranks and --hosts are for several logs or runs, one for each size")
+    folder = SweepFolder(Path(paths[0]))
+    if not folder.path.is_dir():
+        return _table_results(paths[0], read_results_table(paths[0]), asked.work)
+    if not folder.exists():
         raise InputError(
             f"{folder.path} has no sweep.json: give a folder that `hvd-timeline scale --out` made, or a CSV file"
         )
-    return _ladder_results(folder, asked) if folder.path.is_dir() else _table_results(path, asked.work)
+    return _ladder_results(folder, asked)
 
 
 def _ladder_results(folder: SweepFolder, asked: Asked) -> Scaling:
@@ -174,8 +179,8 @@ def _ladder_results(folder: SweepFolder, asked: Asked) -> Scaling:
     if record.kind != "scale":
         raise InputError(f"{folder.path} holds a sweep: read it with `hvd-timeline rank`")
     measurements = list(_medians(record, trials, asked).values())
-    open_question = None if asked.work else _question_of(record)
-    scaling = _scaling(str(folder.path), record.unit.removesuffix(PER_RANK), measurements, open_question)
+    open_question = None if asked.work else question_of(record.unit)
+    scaling = _scaling(str(folder.path), without_its_scope(record.unit), measurements, open_question)
     failures = [
         Finding(
             id=FindingId.RUNG_FAILED,
@@ -206,13 +211,11 @@ def _ladder_results(folder: SweepFolder, asked: Asked) -> Scaling:
     )
 
 
-def _table_results(path: str, work: Work | None) -> Scaling:
-    table = read_results_table(path)
-    question = OF_TIMES if table.equal_work_assumed else OF_STEPS if table.counts_steps else None
-    if question and work:
-        scaling = _scaling(path, table.unit, question.measurements_if(work, table.measurements), None)
+def _table_results(name: str, table: ResultsTable, work: Work | None) -> Scaling:
+    if table.question and work:
+        scaling = _scaling(name, table.unit, table.question.measurements_if(work, table.measurements), None)
     else:
-        scaling = _scaling(path, table.unit, table.measurements, question)
+        scaling = _scaling(name, table.unit, table.measurements, table.question)
     notes = [plain_note(FindingId.TABLE_CONVERTED, sentence) for sentence in table.conversions]
     return replace(scaling, findings=scaling.findings + notes)
 

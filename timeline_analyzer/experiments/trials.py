@@ -261,7 +261,7 @@ class TrialRunner:
             self.update(measure=measure, unit=unit)
         value = None
         if status == "ok":
-            value, reason = figure_of(result, self.record.measure, self.record.metric)
+            value, reason = figure_of(result, self.record.measure, self.record.metric, self.record.unit)
         trial = Trial(
             format=TRIAL_FORMAT,
             configuration=index,

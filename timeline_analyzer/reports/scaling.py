@@ -67,6 +67,8 @@ def _table(scaling: Scaling) -> Table:
         "hosts": [format_names(point.host_names, 2) or str(point.hosts) for point in points],
         "ranks": [str(point.ranks) for point in points],
     }
+    if not all(point.hosts for point in points):
+        del columns["hosts"]
     if all(point.seconds for point in points):
         columns["time"] = [format_duration(point.seconds or 0) for point in points]
     if scaling.unit != RUNS_A_SECOND:
@@ -87,8 +89,9 @@ def _against_ideal(scaling: Scaling, figure: Figure) -> None:
     per_rank = points[0].throughput / points[0].ranks
     axes.plot([0, line[-1].ranks], [0, line[-1].ranks * per_rank], "--", color=FAINT, label="ideal")
     axes.plot([point.ranks for point in line], [point.throughput for point in line], color=INK, linewidth=1)
-    for several, marker, colour, name in ((False, "o", INK, "one host"), (True, "s", ACCENT, "several hosts")):
-        if chosen := [point for point in points if (point.hosts > 1) == several]:
+    kinds = ((0, "o", INK, "measured"), (1, "o", INK, "one host"), (2, "s", ACCENT, "several hosts"))
+    for hosts, marker, colour, name in kinds:
+        if chosen := [point for point in points if min(point.hosts or 0, 2) == hosts]:
             axes.plot([p.ranks for p in chosen], [p.throughput for p in chosen], marker, color=colour, label=name)
     for point in line[1:][-4:]:
         axes.annotate(f"{point.efficiency:.0%}", (point.ranks, point.throughput), (4, -14), textcoords="offset points")

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from ...analysis import Study
-from ...core.context import PER_RANK
+from ...comparison.headings import counts_steps
+from ...comparison.work import OF_A_RATE, OF_STEPS, WorkQuestion
+from ...core.context import PER_RANK, Throughput
 from ...core.errors import InputError
 from ...core.finding_ids import FindingId
 from ...core.settings import Settings
@@ -22,6 +24,8 @@ from ...store.run_parts import parts_in
 from ...store.sweep_record import Measure
 from ...streams import Source, plain_or_compressed, text_of
 
+# It ends the unit of a rate that may be the whole job's, or one rank's.
+_AS_PRINTED = " as printed"
 _TAIL_BYTES = 16_384
 _STOPS_A_JOB = (FindingId.MEMLOCK_LIMIT, FindingId.QUEUES_REJECTED)
 # The lines that we turned on, and the launcher's closing words, say nothing of why a job failed.
@@ -34,19 +38,40 @@ def available_measure(
     """The best measure that most runs offer, and its unit."""
     if metric is not None:
         return "metric", ""
-    rates = [result.analysis.throughput for result in studies if result.analysis.throughput]
+    rates = [rate for result in studies if (rate := result.analysis.throughput) and not _is_outdone(rate, result)]
     stepped = sum(bool(result.analysis.steps and result.analysis.steps.mean_ms) for result in studies) * allow_step_time
     counted = sum(bool(result.analysis.recorder and result.analysis.recorder.step_ms) for result in studies)
     if counted > len(rates):
         return "step-rate", "steps/s" + PER_RANK
-    if stepped:  # Keras rounds its times too much to rank by
-        rates = [rate for rate in rates if rate.source != "Keras"]
-    if rates and len(rates) >= stepped and len({rate.unit for rate in rates}) == 1:
-        return "throughput", rates[0].unit
+    if stepped and any(result.analysis.timeline for result in studies):
+        rates = [rate for rate in rates if not counts_steps(rate.unit)]  # a log rounds its times
+    if rates and len(rates) >= stepped and len(set(map(_unit_of, rates))) == 1:
+        return "throughput", _unit_of(rates[0])
     return ("step-time", "ms") if stepped else (None, "")
 
 
-def figure_of(result: Study, measure: Measure | None, metric: str | None) -> tuple[float | None, str | None]:
+def _is_outdone(rate: Throughput, result: Study) -> bool:
+    """The recorder counts steps more exactly than a log, and leaves no doubt whose they are."""
+    is_counted = bool(result.analysis.recorder and result.analysis.recorder.step_ms)
+    return is_counted and (counts_steps(rate.unit) or rate.counts == "unknown")
+
+
+def _unit_of(rate: Throughput) -> str:
+    return rate.unit + _AS_PRINTED * (rate.counts == "unknown")
+
+
+def without_its_scope(unit: str) -> str:
+    return unit.removesuffix(PER_RANK).removesuffix(_AS_PRINTED)
+
+
+def question_of(unit: str) -> WorkQuestion | None:
+    """What a figure in this unit leaves open, when sizes are compared by it."""
+    if unit.endswith(_AS_PRINTED):
+        return OF_A_RATE
+    return OF_STEPS if unit.endswith(PER_RANK) and counts_steps(unit) else None
+
+
+def figure_of(result: Study, measure: Measure | None, metric: str | None, unit: str) -> tuple[float | None, str | None]:
     steps, throughput = result.analysis.steps, result.analysis.throughput
     if measure == "step-rate":
         step_ms = result.analysis.recorder.step_ms if result.analysis.recorder else None
@@ -56,6 +81,8 @@ def figure_of(result: Study, measure: Measure | None, metric: str | None) -> tup
         return (seconds, None) if seconds else (None, "its time was not recorded")
     if measure == "step-time":
         return (steps.mean_ms, None) if steps and steps.mean_ms else (None, "its timeline holds too few steps")
+    if throughput and measure == "throughput" and _unit_of(throughput) != unit:
+        return None, f"it printed its rate in {throughput.unit}, and the other runs in {unit}"
     if throughput and measure:
         return (
             (throughput.value, None)
@@ -66,6 +93,8 @@ def figure_of(result: Study, measure: Measure | None, metric: str | None) -> tup
         return None, f"it printed nothing that matches --metric {metric!r}"
     if measure:
         return None, "it printed no throughput line"
+    if throughput:
+        return None, f"its rate is in {throughput.unit}, and that of another run is not"
     return (
         None,
         f"it printed no throughput line: give {suggested_metric(result.facts) or '--metric REGEX'} to find its figure",

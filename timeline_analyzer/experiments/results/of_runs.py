@@ -56,7 +56,7 @@ def _path_results(paths: Sequence[str], metric: str | None, lower_is_better: boo
             f"{paths[0]} and the others hold no throughput line and too few steps to rank: give --metric REGEX"
         )
     exported = {name for result in studies if result.record for name in result.record.environment}
-    entries = [_entry(group, measure, metric, exported) for group in groups.values()]
+    entries = [_entry(group, measure, unit, metric, exported) for group in groups.values()]
     lower_is_better = lower_is_better or measure == "step-time"
     ranking = rank(entries, lower_is_better=lower_is_better, in_rounds=False)
     challenger = next((row.entry.name for row in ranking.rows if not row.baseline and row.entry.values), None)
@@ -106,7 +106,9 @@ def _command_of(record: RunRecord, exported: set[str]) -> str:
     return str(Command(command.argv, shell | command.env))
 
 
-def _entry(group: list[tuple[str, Study]], measure: Measure, metric: str | None, exported: set[str]) -> Entry:
+def _entry(
+    group: list[tuple[str, Study]], measure: Measure, unit: str, metric: str | None, exported: set[str]
+) -> Entry:
     name, record = group[0][0], group[0][1].record
     entry = Entry(
         name=name,
@@ -117,7 +119,7 @@ def _entry(group: list[tuple[str, Study]], measure: Measure, metric: str | None,
     )
     for number, (_, result) in enumerate(group):
         status, reason = failure_of(result)
-        value, reason = figure_of(result, measure, metric) if status == "ok" else (None, reason)
+        value, reason = figure_of(result, measure, metric, unit) if status == "ok" else (None, reason)
         if value is None:
             entry = replace(entry, status="failed" if status == "ok" else status, reason=reason)
         else:
