@@ -1,4 +1,4 @@
-"""A real DDP job over Gloo, under a plain loop, Lightning or Hugging Face's Trainer. Sleeps stand in for its compute.
+"""A real DDP job over Gloo, under a plain loop, Lightning, Hugging Face's Trainer or DeepSpeed. Sleeps are its compute.
 
 Its arguments, such as `loop=lightning late=input late_from=200`, choose the faults.
 Rank 0 writes the time of each step's start to the file `clock`, and prints its weights' hash.
@@ -162,7 +162,7 @@ def plain_loop(net):
 
 def under_lightning(net):
     import lightning
-    from lightning.pytorch.callbacks import ModelCheckpoint
+    from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
     from lightning.pytorch.strategies import DDPStrategy
 
     class Module(lightning.LightningModule):
@@ -180,6 +180,8 @@ def under_lightning(net):
             return torch.optim.SGD(self.parameters(), lr=0.01)
 
     every = int(option("checkpoint"))
+    callbacks = [ModelCheckpoint("checkpoints", every_n_train_steps=every)] if every else []
+    callbacks += [TQDMProgressBar()] if OPTIONS.get("bar") == "tqdm" else []
     trainer = lightning.Trainer(
         accelerator="cpu",
         devices=int(os.environ["LOCAL_WORLD_SIZE"]),
@@ -189,10 +191,10 @@ def under_lightning(net):
         val_check_interval=int(option("validation")) or None,
         limit_val_batches=2 if "validation" in OPTIONS else 0,
         num_sanity_val_steps=0,
-        callbacks=[ModelCheckpoint("checkpoints", every_n_train_steps=every)] if every else [],
+        callbacks=callbacks,
         enable_checkpointing=bool(every),
         logger=False,
-        enable_progress_bar=False,
+        enable_progress_bar="bar" in OPTIONS,
         enable_model_summary=False,
     )
     trainer.fit(Module(), loader(Samples(STEPS)), loader(Samples(2, is_training=False)))
@@ -215,13 +217,28 @@ def under_the_trainer(net):
         save_steps=int(option("checkpoint", 1)),
         eval_strategy="steps" if "validation" in OPTIONS else "no",
         eval_steps=int(option("validation", 1)),
-        logging_strategy="no",
-        disable_tqdm=True,
+        logging_strategy="steps" if "bar" in OPTIONS else "no",
+        logging_steps=10,
+        disable_tqdm="bar" not in OPTIONS,
     )
     optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
     optimizer.param_groups[0]["large_state"] = SlowWrite()
     data = {"train_dataset": Samples(STEPS), "eval_dataset": Samples(2, is_training=False)}
     Trainer(net, arguments, optimizers=(optimizer, None), **data).train()
+
+
+def under_deepspeed(net):
+    import deepspeed
+
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would take minutes to compile; Gloo serves
+    deepspeed.utils.logging.set_log_level_from_string("info")
+    deepspeed.init_distributed("gloo")
+    config = {"train_micro_batch_size_per_gpu": BATCH, "steps_per_print": int(option("print", 5))}
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+    engine, *_ = deepspeed.initialize(model=net, optimizer=optimizer, config=config)
+    for _, batch in zip(range(STEPS), loader(Samples(STEPS)), strict=False):
+        engine.backward(engine(**batch)["loss"])
+        engine.step()
 
 
 def main():
@@ -232,7 +249,12 @@ def main():
     if "garbage" in OPTIONS:
         gc.collect()
         gc.set_threshold(700, 10, 10)  # Python's own, which the tests' environments have raised
-    loops = {"plain": plain_loop, "lightning": under_lightning, "trainer": under_the_trainer}
+    loops = {
+        "plain": plain_loop,
+        "lightning": under_lightning,
+        "trainer": under_the_trainer,
+        "deepspeed": under_deepspeed,
+    }
     with contextlib.suppress(Told):
         loops[OPTIONS.get("loop", "plain")](net)
     if RANK == 0:

@@ -13,6 +13,7 @@ from ..core.errors import InputError
 from ..core.units import names_ethernet, parse_gbit_s
 from ..store.run import RECORD
 from ..store.run_parts import parts_in
+from ..streams import plain_name
 from .arguments import add_fail_on_argument, add_link_argument, add_prometheus_argument, fails, positive_integer
 from .gate import gate_status
 from .printing.output import add_redact_argument, redactor_for
@@ -31,7 +32,7 @@ _PATIENCE_S = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="RUN_DIR|TIMELINE")
+    parser.add_argument("path", type=Path, metavar="RUN_DIR|TIMELINE|LOG")
     parser.add_argument("--log", type=Path, metavar="FILE", help="the job's output, beside a timeline")
     add_link_argument(parser)
     parser.add_argument("--ranks", type=positive_integer, metavar="N", help="where the timeline does not show it")
@@ -75,8 +76,9 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _source(path: Path, log: Path | None) -> Source:
+    from ..logs.files import is_log
     from ..readers.inputs import find_inputs
-    from ..watching.sources import RunSource, TimelineSource
+    from ..watching.sources import LogSource, RunSource, TimelineSource
 
     deadline = time.monotonic() + _PATIENCE_S
     while not _is_there(path) and time.monotonic() < deadline:
@@ -88,8 +90,10 @@ def _source(path: Path, log: Path | None) -> Source:
     logs = [log] if log else []
     if path.is_dir():
         return RunSource(path, logs)
+    if is_log(str(path)) and plain_name(path) == path.name:
+        return LogSource(path, logs)
     if not path.is_file() or (path.stat().st_size and not find_inputs([path]).timeline):
-        raise InputError(f"{path} is no Horovod timeline in a plain file: give one, or the job's run folder")
+        raise InputError(f"{path} is no Horovod timeline or log in a plain file: give one, or the job's run folder")
     return TimelineSource(path, logs)
 
 

@@ -1,4 +1,4 @@
-"""A job's latest steps: from Horovod's timeline, or from the times that the PyTorch recorder counts."""
+"""A job's latest steps: from Horovod's timeline, from the times that the PyTorch recorder counts, or from its log."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ..core.context import JobContext
+from ..logs.steps.series import LoggedSteps
 from ..recording.history import StepHistory
 from ..recording.phases import PhaseRecord
 from ..recording.recording import Recording
@@ -20,11 +21,14 @@ from .feeds import PartsFeed, TimelineFeed
 from .horovod.follower import Follower
 from .horovod.source import recording_of
 from .inputs import Inputs
+from .logged_steps import logged_history
 from .pytorch.latest_steps import LatestSteps
 from .reader import PathLike
 
 # A window holds this many steps, or this long if that is more.
 _STEPS, _US = 60, 30_000_000
+# Only this many lines of a log show which of them are warm-up.
+_FIRST_LINES = 8
 
 
 @dataclass(frozen=True)
@@ -85,3 +89,20 @@ class StepLogWindows:
         for look in self._latest.looks():
             is_first, self._is_first = self._is_first, False
             yield Window(look.history, look.new_steps, None, is_first, look.phases, look.libraries)
+
+
+class LogWindows:
+    def __init__(self) -> None:
+        self._logged: LoggedSteps | None = None
+        self._last_step = -1  # that was given as new
+
+    def windows(self, logged: LoggedSteps | None) -> Iterator[Window]:
+        if logged is None or logged is self._logged:
+            return
+        history = logged_history(logged)
+        # Another kind of line can turn out to be that of the training.
+        is_first = self._logged is None or logged.line != self._logged.line or logged.number[-1] < self._last_step
+        self._logged, self._last_step = logged, -1 if is_first else self._last_step
+        new_steps = history.steps[(history.steps.number > self._last_step) & (len(logged.number) >= _FIRST_LINES)]
+        self._last_step = int(new_steps.number.max(initial=self._last_step))
+        yield Window(history, new_steps, is_first=is_first)

@@ -1,4 +1,4 @@
-"""What there is to watch: a run folder, or a timeline that Horovod is writing."""
+"""What there is to watch: a run folder, a timeline that Horovod is writing, or a job's log."""
 
 from __future__ import annotations
 
@@ -9,16 +9,18 @@ import stat
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 from ..core.context import JobContext
 from ..core.errors import InputError
 from ..host_state.samples import Sample, Samples, parse_samples
-from ..logs.facts import LogFacts
+from ..logs.facts import Kind, LogFacts
 from ..logs.files import short_names
 from ..logs.reader import GrowingLogs
 from ..readers.feeds import FileFeed
-from ..readers.following import Window, Windows, follow, what_grows
+from ..readers.following import LogWindows, Window, Windows, follow, what_grows
 from ..readers.inputs import Inputs, find_inputs
 from ..readers.reader import PathLike
 from ..store.live import LIVE, STALE_S
@@ -32,6 +34,11 @@ _LAST_CHANCE_S = 5
 # A timeline that was never seen to grow, and is open in no process here, is finished once it is this old.
 _FINISHED_S = 60
 _LOOK_FOR_A_WRITER_S = 2
+# A log is silent after this many times its longest wait so far. Before its first step, the second figure holds.
+_SILENCE_FACTOR, _WITHOUT_STEPS_S = 3, 1800
+_BUFFER_BYTES = 8192
+# A job that has ended, by its log, may still print for this long.
+_LAST_WORDS_S = 30
 
 
 class _Logs:
@@ -135,34 +142,95 @@ class RunSource(Source):
         return Samples(sample for held in self._samples.values() for sample in held)
 
 
-class TimelineSource(Source):
+class FileSource(Source):
     """Only a process that has the file open shows that the job is still there, and it may be on another host."""
+
+    NOUN: ClassVar[str]
 
     def __init__(self, path: Path, logs: Sequence[PathLike]) -> None:
         super().__init__(path, logs)
-        self._windows = follow(path)
         self._size, self._has_grown, self._looked = path.stat().st_size, False, 0.0
         self._grew = time.monotonic() - max(time.time() - path.stat().st_mtime, 0)
         self.is_open_here = _is_open(path)
 
     @property
+    def usual_silence_s(self) -> float:
+        """For so long, the file of a healthy job may not grow."""
+        return 0
+
+    @property
     def context(self) -> JobContext:
-        return JobContext(is_running=True, silent_s=time.monotonic() - self._grew)
+        silent_s = time.monotonic() - self._grew
+        return JobContext(is_running=True, silent_s=silent_s if silent_s >= self.usual_silence_s else None)
+
+    def _note_growth(self, size: int, now: float) -> None:
+        self._size, self._grew, self._has_grown = size, now, True
 
     def refresh(self) -> None:
         size, now = self.path.stat().st_size, time.monotonic()
         if size != self._size:
-            self._size, self._grew, self._has_grown = size, now, True
+            self._note_growth(size, now)
         if now - self._looked >= _LOOK_FOR_A_WRITER_S and (now - self._grew > 1 or not self._looked):
             self._looked, is_open = now, _is_open(self.path)
             if self.is_open_here and not is_open:
-                self.ending = "the job has closed its timeline"
+                self.ending = f"the job has closed its {self.NOUN}"
             self.is_open_here = is_open
-        if not self.is_open_here and not self._has_grown and now - self._grew > _FINISHED_S:
-            self.ending = "the timeline does not grow, and no process on this host has it open"
+        is_old = now - self._grew > _FINISHED_S
+        if not self.is_open_here and not self._has_grown and is_old and now - self._grew > self.usual_silence_s:
+            self.ending = f"the {self.NOUN} does not grow, and no process on this host has it open"
+
+
+class TimelineSource(FileSource):
+    NOUN = "timeline"
+
+    def __init__(self, path: Path, logs: Sequence[PathLike]) -> None:
+        super().__init__(path, logs)
+        self._windows = follow(path)
 
     def windows(self, context: JobContext) -> Iterator[Window]:
         return self._windows.windows(context)
+
+
+class LogSource(FileSource):
+    """The log of a job that was not wrapped."""
+
+    NOUN = "log"
+
+    def __init__(self, path: Path, logs: Sequence[PathLike]) -> None:
+        super().__init__(path, logs)
+        self.inputs, self._windows = Inputs(logs=[path]), LogWindows()
+        self._longest_gap_s, self._may_be_buffered = 0.0, True
+
+    @property
+    def usual_silence_s(self) -> float:
+        """Python writes to a file only when its buffer is full, unless the script says otherwise."""
+        steps = self.facts().steps
+        if steps is None:
+            return _WITHOUT_STEPS_S
+        lines_s = steps.count * steps.step_s
+        buffer_s = lines_s.sum() * _BUFFER_BYTES / max(self._size, 1) * self._may_be_buffered
+        return _SILENCE_FACTOR * max(float(lines_s.max()), self._longest_gap_s, float(buffer_s))
+
+    @property
+    def context(self) -> JobContext:
+        own = super().context
+        return replace(self.inputs.context_with(self.facts()), is_running=True, silent_s=own.silent_s)
+
+    def _note_growth(self, size: int, now: float) -> None:
+        if self.facts().steps and self._has_grown:
+            self._longest_gap_s = max(self._longest_gap_s, now - self._grew)
+            self._may_be_buffered &= size - self._size >= _BUFFER_BYTES / 2
+        super()._note_growth(size, now)
+
+    def refresh(self) -> None:
+        super().refresh()
+        facts = self.facts()
+        has_ended = facts[Kind.FINISHED] or any(error.proves_death and not error.survived for error in facts.errors)
+        if has_ended and not self.is_open_here and time.monotonic() - self._grew > _LAST_WORDS_S:
+            self.ending = "the log shows that the job has ended"
+
+    def windows(self, context: JobContext) -> Iterator[Window]:
+        return self._windows.windows(self.facts().steps)
 
 
 def _is_open(path: Path) -> bool:

@@ -27,7 +27,7 @@ from ..recording.steps import PHASES, Steps
 from ..replay.lockstep import Lockstep
 from .alarms import Alarms, FindingGroup, News
 from .recent_steps import Around, judge, may_be_rising
-from .sources import Source, TimelineSource
+from .sources import FileSource, Source
 
 # These speak of the few steps that are held, and not of the job.
 _OF_THE_WINDOW = (
@@ -40,7 +40,7 @@ _SHOWN_STEPS = 60
 _SAMPLED_S, _WAIT_FOR_SAMPLES_S = 3.0, 6.0
 # A PyTorch job's traces are read once their number has stayed the same for this long.
 _TRACES_SETTLE_S = 3
-_MAY_HAVE_ENDED = "or the job has ended: it runs on another host, and the timeline alone does not show that"
+_MAY_HAVE_ENDED = "or the job has ended: it runs on another host, and the file alone does not show that"
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class Watcher:
         return bool(diagnosis.evidence.samples) and sampled_s < _SAMPLED_S and is_early
 
     def _findings(self, diagnosis: Diagnosis) -> list[Finding]:
-        is_blind = isinstance(self._source, TimelineSource) and not self._source.is_open_here
+        is_blind = isinstance(self._source, FileSource) and not self._source.is_open_here
         step_ms = diagnosis.level.step_ms if diagnosis.level else None
         evidence, findings = diagnosis.evidence, []
         for fault in diagnosis.faults:
