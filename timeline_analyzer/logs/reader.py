@@ -33,6 +33,7 @@ from .parsers.ucx import UcxParser
 from .parsers.verbs import VerbsParser
 from .parsers.watchdog import WatchdogParser
 from .scanner import Scanner
+from .search import search_ahead
 
 _PARSERS = (
     OpenMpiParser,
@@ -117,10 +118,10 @@ class GrowingLogs:
 
 def _read(source: Source, scanner: Scanner) -> Damage | None:
     last_block = b""
-    for block in line_blocks(source):
+    for block, found in search_ahead(line_blocks(source), scanner.used_words):
         if not last_block and is_binary(block):
             return Damage.BINARY
-        scanner.read(block)
+        scanner.read(block, found)
         last_block = block or last_block
     scanner.finish()
     if source.broken_archive:

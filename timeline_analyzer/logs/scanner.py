@@ -1,27 +1,20 @@
-"""Finds the parsers' words in a log's bytes, so that only the lines that hold one are decoded and parsed."""
+"""Shows each parser the lines that hold one of its words. No other line is decoded."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation
+import numpy as np
 
 from ..streams import text_of
 from .line import Line
 from .parser import Parser
 from .prefixes import Splitter
+from .search import Found, Words, rows_of, search, searcher_of
 
 # Where a row starts and ends in its block, and the parsers that get to read it.
 _Row = tuple[int, int, list[Parser]]
-
-
-@lru_cache(maxsize=16)
-def _searcher(words_of_parsers: tuple[tuple[str, ...], ...]) -> tuple[BytesAhoCorasick, list[int]]:
-    """A search for all words at once, and for each word the place of its parser."""
-    words = [word.encode() for words in words_of_parsers for word in words]
-    owners = [place for place, words in enumerate(words_of_parsers) for _ in words]
-    return BytesAhoCorasick(words, implementation=Implementation.DFA), owners
 
 
 class Scanner:
@@ -32,21 +25,30 @@ class Scanner:
         self._splitter = Splitter(file)
         self._number = 1
         self._following = [parser for parser in parsers if parser.lines_wanted]
+        self.used_words = Counter[Words]()
 
-    def read(self, block: bytes) -> None:
+    def read(self, block: bytes, found: Found | None = None) -> None:
+        """`found` counts only if its words are still those of the parsers."""
         for parser in self._parsers:
             parser.begin_block(self._blocks)
+        self.used_words[self._words] += 1
+        is_line_end = np.frombuffer(block, np.uint8) == ord("\n")  # NumPy counts ten times as fast as `bytes` does
+        counted_to = 0
         if self._splitter.may_rejoin(block):
             self._read_lines(list(self._splitter.lines_of_block(block, self._number)))
-            self._number += block.count(b"\n")
-            return
-        counted_to = 0
-        for start, end, parsers in self._rows(block.replace(b"\r", b"\n") + b"\n"):
-            self._number += block.count(b"\n", counted_to, start)
-            counted_to = start
-            for line in self._splitter.lines_of_row(text_of(block[start:end]), self._number):
-                self._show(line, parsers)
-        self._number += block.count(b"\n", counted_to)
+        else:
+            for start, end, parsers in self._rows(rows_of(block), found):
+                if len(parsers) == 1 and parsers[0].is_repeat(block[start:end]):
+                    continue
+                self._number += int(np.count_nonzero(is_line_end[counted_to:start]))
+                counted_to = start
+                for line in self._splitter.lines_of_row(text_of(block[start:end]), self._number):
+                    self._show(line, parsers)
+        self._number += int(np.count_nonzero(is_line_end[counted_to:]))
+
+    @property
+    def _words(self) -> Words:
+        return tuple(parser.words for parser in self._parsers)
 
     def finish(self) -> None:
         self._read_lines(list(self._splitter.finish()))
@@ -62,10 +64,10 @@ class Scanner:
             counted_to = start
             self._show(lines[index], parsers)
 
-    def _rows(self, rows: bytes) -> Iterator[_Row]:
+    def _rows(self, rows: bytes, found: Found | None = None) -> Iterator[_Row]:
         """The rows that hold a word, and those that a parser has asked for."""
         position = 0
-        for start, end, parsers in [*self._rows_with_words(rows), (len(rows), len(rows), [])]:
+        for start, end, parsers in [*self._rows_with_words(rows, found), (len(rows), len(rows), [])]:
             while self._following and position < start:
                 row_end = rows.index(b"\n", position)
                 yield position, row_end, self._following
@@ -76,19 +78,21 @@ class Scanner:
                 yield start, end, parsers
             position = end + 1
 
-    def _rows_with_words(self, rows: bytes) -> list[_Row]:
-        searcher, owners = _searcher(tuple(parser.words for parser in self._parsers))
-        found: list[_Row] = []
+    def _rows_with_words(self, rows: bytes, found: Found | None) -> list[_Row]:
+        words = self._words
+        _, matches, offset = found if found and found.words == words else search(words, rows)
+        owners = searcher_of(words)[1]
+        chosen: list[_Row] = []
         parsers: list[Parser] = []
         end = -1
-        for word, at, _ in searcher.find_matches_as_indexes(rows, overlapping=True):
-            parser = self._parsers[owners[word]]
+        for word, start, _ in matches:
+            parser, at = self._parsers[owners[word]], start - offset
             if at > end:
                 end, parsers = rows.index(b"\n", at), [parser]
-                found.append((rows.rfind(b"\n", 0, at) + 1, end, parsers))
+                chosen.append((rows.rfind(b"\n", 0, at) + 1, end, parsers))
             elif parser not in parsers:
                 parsers.append(parser)
-        return found
+        return chosen
 
     def _show(self, line: Line, parsers: list[Parser]) -> None:
         self._following = []

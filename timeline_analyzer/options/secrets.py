@@ -38,8 +38,11 @@ _LONGEST_SIGN = max(map(len, SIGNS))
 _LARGEST_SCRIPT_BYTES = 1 << 18
 # As in "ms per token 1.2", which some jobs print on every line.
 _WORD_OF_A_SENTENCE = re.compile(rb"(?<= )(?<!mca )(?<!env )(?:token|key|pass) [\w|(]")
-# As in "'mean_token_accuracy': 0.71". A figure is no secret, and reading such a line in full is slow.
-_NAME_OF_A_FIGURE = re.compile(rb"""(?:token|key)[\w.-]{0,40}['"]?(?:: |=)\d{1,12}(?:\.\d+)?(?:,? |}|\r?\n)""")
+# As in "'mean_token_accuracy': 0.71", or NCCL's "fifoRkey=0x1f00".
+# A figure is no secret, and reading such a line in full is slow.
+_NAME_OF_A_FIGURE = re.compile(
+    rb"""(?:token|key)[\w.-]{0,40}['"]?(?:: |=)(?:\d{1,12}(?:\.\d+)?|0x[\da-f]{1,8})(?:,? |}|\r?\n)"""
+)
 
 
 def placeholder(name: str) -> str:

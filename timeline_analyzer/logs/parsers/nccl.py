@@ -22,6 +22,7 @@ _TELLING_WORDS = (*nccl_messages.WORDS, "CCL version")
 # These are on many more lines. They help with a small job or an excerpt, and so are read only at a log's start.
 _COMMON_WORDS = ("NCCL INFO ", "] INFO ")
 _LINES_READ_IN_FULL = 10_000
+_MOST_CONNECTIONS = 20_000
 
 
 class NcclParser(Parser):
@@ -31,6 +32,20 @@ class NcclParser(Parser):
         super().__init__(facts)
         self._lines_read = 0
         self._last_writer = ("", "", "")
+        self._connections: set[tuple[bytes, bytes, bytes]] = set()
+
+    def is_repeat(self, row: bytes) -> bool:
+        """A process logs the same connection for each channel of each communicator."""
+        before, has_a_path, path = row.partition(b" via NET/")
+        if not has_a_path or row.count(b" INFO ") != 1:
+            return False
+        connection = before.partition(b" INFO ")[0], before[-5:], path
+        if connection in self._connections:
+            return True
+        if len(self._connections) >= _MOST_CONNECTIONS:
+            self._connections.clear()
+        self._connections.add(connection)
+        return False
 
     def read(self, line: Line) -> None:
         text = line.text

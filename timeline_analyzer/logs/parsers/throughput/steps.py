@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from functools import cache, lru_cache
 
 from ...errors.rules import plain_start
 from ...facts import LogFacts
@@ -40,7 +41,6 @@ class StepsParser(Parser):
         super().__init__(facts)
         self._is_growing = is_growing
         self._formats = list(known_formats())
-        self._headings = tuple(dict.fromkeys(plain_start(one.heading) for one in self._formats if one.heading))
         self._series: dict[tuple[Format, str, str, float], Series] = {}
         self._batches: dict[Format, float] = {}
         self._guesses_left, self._lines_in_all = _FIRST_GUESSES, 0
@@ -49,6 +49,7 @@ class StepsParser(Parser):
 
     def _start_file(self) -> None:
         self._block, self._stride, self._piece, self._lines = -1, 1, 0, 0
+        self._followed = ""  # the stream of the rank whose lines count, once their format is settled
 
     def begin_block(self, blocks_in_all: int | None) -> None:
         self._block += 1
@@ -56,13 +57,10 @@ class StepsParser(Parser):
             self._choose_the_stride(blocks_in_all)
         if self._block % _GUESS_EVERY == 0 and not self._is_settled:
             self._guesses_left = max(self._guesses_left, _FURTHER_GUESSES)
-        words = [word for form in self._formats for word in form.words]
-        if self._guesses_left > 0:
-            words += [*self._headings, *general.WORDS, *_SIGNS_OF_TRAINING]
         is_full = self._lines_in_all > _MOST_LINES_IN_ALL and not self._is_growing
         is_read = self._block % self._stride == 0 and not is_full
         self._piece += is_read and self._stride > 1
-        self.words = tuple(sorted(set(words))) if is_read else ()
+        self.words = _words_of(frozenset(self._formats), self._guesses_left > 0) if is_read else ()
 
     def _choose_the_stride(self, blocks_in_all: int | None) -> None:
         if self._stride == 1 and blocks_in_all and self._lines > _TELLING_LINES:
@@ -72,6 +70,9 @@ class StepsParser(Parser):
 
     def read(self, line: Line) -> None:
         text = line.text
+        if self._followed and line.stream and line.stream != self._followed and self._formats[0].words[0] in text:
+            self._lines += 1  # another rank prints the same steps
+            return
         if self._guesses_left > 0:
             self._read_around_the_steps(text)
         for form in self._formats:
@@ -82,7 +83,7 @@ class StepsParser(Parser):
 
     def _read_around_the_steps(self, text: str) -> None:
         self._shows_training = self._shows_training or any(sign in text for sign in _SIGNS_OF_TRAINING)
-        if any(heading in text for heading in self._headings):
+        if any(heading in text for heading in _headings()):
             self._batches |= {form: batch for form in self._formats if (batch := form.batch_in(text))}
 
     def _guess(self, line: Line) -> None:
@@ -107,7 +108,7 @@ class StepsParser(Parser):
         if line.stream in ("", series.stream) or not series.stream:
             series.cells.extend((*row[:-1], self._piece))
         if len(series) == _SETTLED_LINES and not form.is_bar:
-            self._guesses_left, self._is_settled = 0, True
+            self._guesses_left, self._is_settled, self._followed = 0, True, series.stream
             self._formats.sort(key=lambda other: other is not form)
         if self._is_growing and len(series) > _MOST_LATEST_LINES:
             series.drop_the_older_half()
@@ -129,6 +130,17 @@ class StepsParser(Parser):
             return True
         has_a_loss = "loss" in series.line.text.rpartition("[")[2]
         return bool(_TRAINING_TITLE.search(title)) or has_a_loss or (not title and self._shows_training)
+
+
+@cache
+def _headings() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(plain_start(form.heading) for form in known_formats() if form.heading))
+
+
+@lru_cache(maxsize=16)
+def _words_of(formats: frozenset[Format], is_guessing: bool) -> tuple[str, ...]:
+    words = {word for form in formats for word in form.words}
+    return tuple(sorted(words.union(_headings(), general.WORDS, _SIGNS_OF_TRAINING) if is_guessing else words))
 
 
 def _title_of(text: str) -> str:

@@ -1,0 +1,67 @@
+"""Finds the parsers' words in a log's bytes. For a long log, another core does that ahead of the parsers."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+Words = tuple[tuple[str, ...], ...]  # of each parser
+Match = tuple[int, int, int]  # a word's number, its start and its end
+
+# One search covers this many blocks, since its thread must wait for the interpreter before and after it.
+_BLOCKS_A_SEARCH = 16
+
+
+class Found(NamedTuple):
+    words: Words
+    matches: list[Match]
+    offset: int  # of the block, in the bytes that were searched
+
+
+@lru_cache(maxsize=16)
+def searcher_of(words_of_parsers: Words) -> tuple[BytesAhoCorasick, list[int]]:
+    """A search for all words at once, and for each word the place of its parser."""
+    words = [word.encode() for words in words_of_parsers for word in words]
+    owners = [place for place, words in enumerate(words_of_parsers) for _ in words]
+    return BytesAhoCorasick(words, implementation=Implementation.DFA), owners
+
+
+def rows_of(block: bytes) -> bytes:
+    """Each row ends with a line feed. A progress bar's rows end with a carriage return."""
+    rows = block.replace(b"\r", b"\n")
+    return rows if rows.endswith(b"\n") else rows + b"\n"
+
+
+def search(words: Words, rows: bytes) -> Found:
+    return Found(words, searcher_of(words)[0].find_matches_as_indexes(rows, overlapping=True), 0)
+
+
+def search_ahead(blocks: Iterable[bytes], used: Counter[Words]) -> Iterator[tuple[bytes, Found | None]]:
+    """Gives each block, with a search for the words that were used most of late. The caller counts those in `used`."""
+    remaining = iter(blocks)
+    batches = iter(lambda: list(itertools.islice(remaining, _BLOCKS_A_SEARCH)), [])
+    yield from ((block, None) for block in next(batches, []))
+    with ThreadPoolExecutor(1) as pool:
+        earlier: Iterable[tuple[bytes, Found | None]] = []
+        for batch in batches:
+            rows = list(map(rows_of, batch))
+            searching = pool.submit(search, used.most_common(1)[0][0], b"".join(rows))
+            if earlier:
+                used.clear()
+            yield from earlier
+            earlier = list(zip(batch, _divided(searching.result(), rows), strict=True))
+        yield from earlier
+
+
+def _divided(found: Found, rows: list[bytes]) -> Iterator[Found]:
+    edges = [0, *itertools.accumulate(map(len, rows))]
+    places = [bisect.bisect_right(found.matches, edge, key=lambda match: match[2]) for edge in edges]
+    for edge, (start, stop) in zip(edges, itertools.pairwise(places), strict=False):
+        yield Found(found.words, found.matches[start:stop], edge)
