@@ -88,7 +88,7 @@ FORMATS = {
     "own-stamps": lambda p: f"{p.stamp} INFO step={p.step} loss=2.1",
     "own-elapsed": lambda p: f"step:{p.step}/{p.total} train_loss:2.1 train_time:{1e3 * p.elapsed_s:.0f}ms",
     "mmengine": lambda p: (
-        f"{p.now:%m/%d %H:%M:%S} - mmengine - INFO - Epoch(train) [1][{p.step:4}/{p.total}]  lr: 1.0e-03  eta: 1:02:03  "
+        f"{p.now:%m/%d %H:%M:%S} - mmengine - INFO - Epoch(train) [1][{p.step:4}/{p.total}]  eta: 1:02:03  "
         f"time: {p.interval_s:.4f}  data_time: 0.0010  memory: 900  loss: 2.1"
     ),
 }

@@ -8,6 +8,8 @@ import pytest
 from pytest import approx
 
 from timeline_analyzer import analyze
+from timeline_analyzer.diagnosis.load.link_state import judge_loss
+from timeline_analyzer.host_state.samples import Sample, Samples
 from timeline_analyzer.payloads.sampler.network import sample_ports
 
 from .long_job import whole_lines
@@ -36,7 +38,7 @@ def sampled(job, *hosts, rated=None, skew_s=0, more_records=()):
         for second in range(40):
             for rank, rates in enumerate(hosts):
                 counters = grown({**rates, "ranks": {rank: rates.get("rank", {})}}, second)
-                own = {"host": f"node-{rank}", "sampler": 1, "cores": 4}
+                own = {"host": f"node-{rank}", "sampler": 1, "cores": 4, "addresses": [f"10.0.0.{rank}"]}
                 own["rated_gbit_s"] = rated[rank] if isinstance(rated, list) else rated or {}
                 times = {"time": EPOCH_S + second + rank * skew_s, "heard": EPOCH_S + second}
                 print(json.dumps(own | times | counters), file=file)
@@ -184,3 +186,21 @@ def test_a_job_runs_without_a_sampler_that_cannot_start():
     analysis = analyze("run")
     assert (done.returncode, analysis.steps.count, analysis.host_load) == (0, 70, None)
     assert "were not sampled" in finding(analysis, "incomplete-run").summary
+
+
+def test_a_window_that_is_sent_again_in_one_moment_is_no_lossy_link():
+    def load(*resent):
+        counters = [{"eth0": {"sent": n, "segments": 5000 * n, "retransmits": sum(resent[:n])}} for n in range(10)]
+        samples = Samples(Sample("a", 1, n, n, interfaces=one) for n, one in enumerate(counters))
+        return samples.load([samples.span])
+
+    assert judge_loss(load(0, 0, 450, 450)) is None
+    assert judge_loss(load(*[100] * 9)).hosts == ("a",)
+
+
+def test_hosts_that_lack_cores_alike_are_named_together():
+    """Their waits lie on both sides of the limit."""
+    waits = [{"wait_s": share, "work_wait_s": share, "turns": 50} for share in (0.17, 0.14, 0.16, 0.13)]
+    analysis = sampled({}, *({"load": {"others_s": 1}, "rank": rank} for rank in waits))
+    assert sorted(finding(analysis, "cpu-starved").hosts) == [f"node-{rank}" for rank in range(4)]
+    assert "slow-host" not in alarms(analysis)

@@ -237,7 +237,7 @@ def test_a_gradual_loss_gets_a_place_and_a_next_step(scale, rows, expected):
         "images/sec | 1x V100 | 2x V100 | 4x V100\nResNet-50 | 100 | 180 | 300\n",
         "I got:\n1 GPU = 100 img/sec\n2 GPU = 180 img/sec\n4 GPU = 300 img/sec\nWhy?\n",
         "- **1 GPU**: ~100 samples/s\n- **2 GPUs**: 180 samples/s (1.8x)\n- **4 GPUs**: 300 samples/s.\n",
-        "1 node, 1 GPU -> 100 tok/s per GPU\n1 node, 2 GPUs -> 90 tok/s per GPU\n2 nodes x 2 GPUs -> 75 tok/s per GPU\n",
+        "1 node, 1 GPU -> 100 tok/s/GPU\n1 node, 2 GPUs -> 90 tok/s/GPU\n2 nodes x 2 GPUs -> 75 tok/s/GPU\n",
         "CPUs,img/sec per CPU\n1,100\n2,90\n4,75\n",
         "cores,samples/s/core\n1,100\n2,90\n4,75\n",
         "replicas,TGS\n1,100\n2,90\n4,75\n",

@@ -100,3 +100,16 @@ def test_stored_runs_of_real_horovod_with_bad_hosts(name):
         truth["slow_hosts"],
     )
     assert link.cost_ms_per_step == approx(truth["step_ms"] - truth["computed_ms"], rel=0.15)
+
+
+def test_a_hosts_slow_link_is_a_warning_even_while_it_costs_little():
+    """In a ring, each host sends 100 Mbit/s. The paths to and from node-2 are busy 20 times as long as the others."""
+
+    def sending(number):
+        busy_s = 0.4 if number in (1, 2) else 0.02
+        return {"peers": {f"10.0.0.{(number + 1) % 4}": {"sent": 12.5e6, "busy_s": busy_s, "busy_polls": 20 * busy_s}}}
+
+    analysis = sampled({}, *map(sending, range(4)))
+    link = finding(analysis, "slow-transfer")
+    assert (link.severity, link.hosts) == ("warning", ["node-2"])
+    assert link.cost_ms_per_step < 0.05 * analysis.steps.mean_ms

@@ -37,8 +37,8 @@ PERFTEST = """                    RDMA_Write BW Test
 Conflicting CPU frequency values detected: 800.000000 != 2600.000000. CPU Frequency is not max.
  65536      5000             {1}            {1}\t\t     0.176487
 """
-PERFTEST_LATENCY = """ #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    t_stdev[usec]   \
-99% percentile[usec]   99.9% percentile[usec]
+PERFTEST_LATENCY = """ #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    \
+t_stdev[usec]   99% percentile[usec]   99.9% percentile[usec]
  1000000  1000          49.00          900.00       50.00    \t       51.00     \t0.10   \t\t60.00    \t\t900.00
 """
 KERAS_2 = (

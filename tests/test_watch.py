@@ -11,6 +11,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -20,14 +21,15 @@ from timeline_analyzer.core.findings import Finding
 from timeline_analyzer.readers.horovod.follower import Follower
 from timeline_analyzer.readers.horovod.source import read_recording
 from timeline_analyzer.recording.levels import Change
-from timeline_analyzer.watching.alarms import Alarms
-from timeline_analyzer.watching.sources import TimelineSource
+from timeline_analyzer.watching.alarms import Alarms, News
+from timeline_analyzer.watching.sources import LogSource, TimelineSource
 from timeline_analyzer.watching.watcher import Watcher
 
 from .long_job import watching
 from .mock_launcher import HERE, LIMIT_S, finish, program, start, wrapped
 from .real_hosts import JOBS, TOOL
 from .synthetic import SAMPLES, Job, recording
+from .synthetic_logs import log_of
 
 pytestmark = pytest.mark.usefixtures("mock_launcher")
 STORED_RUN = Path(__file__).parent / "stored" / "format-1" / "run"
@@ -193,6 +195,31 @@ def test_a_run_whose_wrapper_is_gone_is_no_all_clear(cli):
     assert result.code == 1 and "has stopped writing" in " ".join(result.out.split())
 
 
-def test_a_log_is_nothing_to_watch(cli):
-    result = cli("watch", SAMPLES / "tcp-fallback" / "job.log")
-    assert result.code == 2 and "no Horovod timeline" in result.err
+def test_an_archive_is_nothing_to_watch(cli):
+    Path("job.log.gz").write_bytes(gzip.compress((SAMPLES / "tcp-fallback" / "job.log").read_bytes()))
+    result = cli("watch", "job.log.gz")
+    assert result.code == 2 and "in a plain file" in result.err
+
+
+def test_a_log_is_followed_through_a_slowdown_and_a_silence(monkeypatch):
+    path, now = Path("job.log"), SimpleNamespace(s=0.0)
+    lines = log_of("megatron", [1.0] * 300 + [2.0] * 100, every=10).splitlines(keepends=True)
+    monkeypatch.setattr(time, "monotonic", lambda: now.s)
+    path.touch()
+    source = LogSource(path, [])
+    watcher = Watcher(source, JobContext())
+
+    def told_after(seconds):
+        now.s += seconds
+        source.refresh()
+        return [news.group[0] for news in watcher.look().news if isinstance(news, News) and news.kind == "finding"]
+
+    told = []
+    for number, line in enumerate(lines):
+        with path.open("a") as log:
+            log.write(line)
+        told += [*told_after(1), *told_after(9 if number < 30 else 19)]
+    [slowdown] = [found for found in told if found.severity != "note"]
+    assert (slowdown.id, slowdown.from_step, slowdown.cost_ms_per_step) == ("slowdown", 310, approx(1000))
+    assert told_after(30) == [] and source.ending is None  # that is no longer than three of its intervals
+    assert [found.id for found in [*told_after(30), *told_after(2)]] == ["no-progress"]

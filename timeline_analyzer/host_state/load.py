@@ -45,8 +45,8 @@ class LinkLoad:
         return self.lost_packets / self.packets if self.packets else 0
 
     @property
-    def is_lossy(self) -> bool:
-        return self.lost_packets >= FEWEST_LOST and self.lost_share >= LOSSY_SHARE[self.kind] and self.has_lasting_loss
+    def has_lost_much(self) -> bool:
+        return self.lost_packets >= FEWEST_LOST and self.lost_share >= LOSSY_SHARE[self.kind]
 
 
 @dataclass(frozen=True, kw_only=True)

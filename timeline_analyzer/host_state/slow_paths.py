@@ -19,6 +19,8 @@ from .load import FEWEST_LOST, HostLoad, PeerLoad, links_in_use
 _SLOW_FACTOR = 2
 # A count of polls or of lost packets is taken to be off by up to this many standard deviations.
 _DEVIATIONS = 2
+# The events of up to this many paths that are alike count together.
+_MOST_POOLED = 8
 # A path that is busy for less of the time than this costs too little to be named.
 _LEAST_BUSY_SHARE = 0.04
 # From this share, a host's slow link is worth a warning whatever it costs today.
@@ -156,11 +158,14 @@ def _split(counts: list[_Count]) -> tuple[list[HostPath], list[HostPath]]:
     """
     counts = sorted(counts, key=lambda count: -count.events / count.amount)
     events, amount = sum(count.events for count in counts), sum(count.amount for count in counts)
-    all_events, all_amount, size = events, amount, 0
+    size = 0
     for place, count in enumerate(counts[:-1]):
         events, amount = max(events - count.events, 0), amount - count.amount
-        # Together they must be slow beyond chance, and the least slow of them must stand clear of the rest.
-        are_slow = _fewest(all_events - events) / (all_amount - amount) >= _SLOW_FACTOR * _most(events) / amount
+        # It must stand clear of the rest. Together with the paths that are like it, it must be slow beyond chance.
+        nearest = counts[max(place + 1 - _MOST_POOLED, 0) : place + 1]
+        alike = [one for one in nearest if one.events / one.amount <= _SLOW_FACTOR * count.events / count.amount]
+        fewest = _fewest(sum(one.events for one in alike)) / sum(one.amount for one in alike)
+        are_slow = fewest >= _SLOW_FACTOR * _most(events) / amount
         stands_clear = min(_fewest(count.events), count.events / _SLOW_FACTOR) / count.amount >= _most(events) / amount
         if are_slow and stands_clear:
             size = place + 1

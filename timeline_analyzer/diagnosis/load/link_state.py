@@ -57,8 +57,8 @@ def judge_loss(load: Sequence[HostLoad]) -> Judged | None:
     """A sender counts the packets that it sends again. Only the paths tell whose link has lost them."""
     if paths := find_slow_paths(load):
         return judge_paths(paths) if paths.measure == "loss" else None
-    lossy = [(host, link) for host, link in links_in_use(load) if link.is_lossy]
-    if not lossy:
+    lossy = [(host, link) for host, link in links_in_use(load) if link.has_lost_much]
+    if not any(link.has_lasting_loss for _, link in lossy):
         return None
     host, link = max(lossy, key=lambda entry: entry[1].lost_share)
     evidence = [f"{link.name} on {host} had to send {link.lost_packets:,} of {link.packets:,} packets again"]
