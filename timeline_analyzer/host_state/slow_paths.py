@@ -83,6 +83,10 @@ class _Count:
     may_be_slow: bool
     crowding: float = 1  # it is in the amount. It may excuse a slow path, but it makes none fast
 
+    @property
+    def plain_rate(self) -> float:
+        return self.events * self.crowding / self.amount
+
 
 def find_slow_paths(load: Sequence[HostLoad]) -> SlowPaths | None:
     """None if all paths are alike, whether slow or fast."""
@@ -163,7 +167,7 @@ def _split(counts: list[_Count]) -> tuple[list[HostPath], list[HostPath]]:
         events, amount = max(events - count.events, 0), amount - count.amount
         # It must stand clear of the rest. Together with the paths that are like it, it must be slow beyond chance.
         nearest = counts[max(place + 1 - _MOST_POOLED, 0) : place + 1]
-        alike = [one for one in nearest if one.events / one.amount <= _SLOW_FACTOR * count.events / count.amount]
+        alike = [one for one in nearest if one.plain_rate <= _SLOW_FACTOR * count.plain_rate]
         fewest = _fewest(sum(one.events for one in alike)) / sum(one.amount for one in alike)
         are_slow = fewest >= _SLOW_FACTOR * _most(events) / amount
         stands_clear = min(_fewest(count.events), count.events / _SLOW_FACTOR) / count.amount >= _most(events) / amount
