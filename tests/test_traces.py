@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from timeline_analyzer import InputError, analyze
-from timeline_analyzer.readers.pytorch.rank import events
+from timeline_analyzer.readers.pytorch import events
 
 from .synthetic import RECORDINGS, alarms, finding, own_step_ms
 from .synthetic_traces import GpuJob, write_traces

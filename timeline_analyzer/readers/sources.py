@@ -1,9 +1,10 @@
-"""Finds the sources, and the one that a file is of. Each folder here is a source, and nothing lists them."""
+"""Finds the sources, and the one that a file is of. A source is a folder here with a `source.py`."""
 
 from __future__ import annotations
 
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import iter_modules
 
@@ -12,8 +13,9 @@ from .reader import PathLike, Reader
 
 @cache
 def _readers() -> list[Reader]:
-    names = [found.name for found in iter_modules(import_module(__package__).__path__) if found.ispkg]
-    readers = [import_module(f"{__package__}.{name}.source").READER for name in names]
+    folders = [found.name for found in iter_modules(import_module(__package__).__path__) if found.ispkg]
+    modules = [f"{__package__}.{name}.source" for name in folders]
+    readers = [import_module(name).READER for name in modules if find_spec(name)]
     return sorted(readers, key=lambda reader: reader.has_no_mark)
 
 

@@ -25,7 +25,7 @@ from ...recording.step_times import Starts, StepTimes
 from ...recording.steps import Steps
 from ...streams import Source
 from ..reader import PathLike
-from .attempts import group_by_attempt
+from ..traces.attempts import group_by_attempt
 from .phase_rows import WARM_UP_STEPS
 
 # With fewer steps of either kind than this, their difference would be mostly noise.

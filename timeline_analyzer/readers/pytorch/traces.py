@@ -3,37 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import compress
-
-import numpy as np
+from collections.abc import Sequence
+from typing import Any
 
 from ...core.context import JobContext
 from ...core.errors import EmptyRecordingError, InputError
-from ...core.transport import CARRIERS, Carrier
-from ...core.units import format_ranks
-from ...recording.collective_kinds import OPERATIONS
-from ...recording.columns import Array
-from ...recording.intervals import Intervals
-from ...recording.profile import WORK_PHASES, Profile, ProfiledPause, RankProfile
-from ...recording.recording import Activity, Recording
-from ...recording.steps import Steps
-from ...streams import Progress
+from ...recording.recording import Recording
+from ...streams import Progress, Source
 from ..reader import PathLike
-from .choice import choose_traces
-from .job.division import Division, divide
-from .job.matching import Matching, match_calls
-from .job.numbering import is_of_another_attempt, number_steps
-from .job.pauses import without_rare_pauses
-from .job.tabulate import tabulate
-from .job.times import find_times
-from .rank.collectives import Collectives
-from .rank.reduction import Rank, read_rank
-
-# An earlier time is no time of day, but counts from the host's start.
-_YEAR_2001_US = 10**15
+from ..traces.joining import join_ranks
+from ..traces.rank.groups import MOST_RANKS, Groups
+from ..traces.rank.reduction import Origin, Rank, rank_in_the_name, reduce_rank
+from ..traces.rank.spans import Spans
+from .events import TraceFile
+from .spans import read_spans
 
 
 def read_traces(paths: Sequence[PathLike], context: JobContext, progress: Progress | None) -> Recording:
@@ -43,116 +26,47 @@ def read_traces(paths: Sequence[PathLike], context: JobContext, progress: Progre
         if traces[0].cut_off or traces[0].skipped:
             raise InputError(f"{name} is cut off or damaged: {advice}")
         raise EmptyRecordingError(f"{name} holds no step and no collective: {advice}")
-    ranks, remarks = choose_traces(traces)
-    reference = _reference(list(ranks.values()))
-    world = reference.world or context.ranks or (max(ranks) + 1 if max(ranks) else None)
-    if world and max(ranks) >= world:
-        raise InputError(
-            f"the job has {world} ranks, but {ranks[max(ranks)].figures.file} is taken for rank {max(ranks)}"
-        )
+    return join_ranks(traces, context)
 
-    matching = _match_all(list(ranks.values()), reference, world or 0, remarks)
-    division, table, pauses = None, None, list[ProfiledPause]()
-    if len(matching.calls):
-        times = find_times(matching)
-        division = divide(matching, times)
-        if division.steps.measured.any():
-            division, pauses = without_rare_pauses(matching, division)
-            table = tabulate(matching, times, division, world or 0)
-    if table is None and not reference.is_whole.all():
-        remarks.append("The GPU's kernels of some collectives are missing: the profiler's buffer may have been full.")
-    used = {trace.number for trace in matching.traces}
-    figures = [_rank_profile(matching, owner, division) for owner in range(len(matching.traces))]
-    profile = Profile(
-        ranks=sorted(figures, key=lambda entry: entry.rank),
-        missing_ranks=[number for number in range(world or 0) if number not in used],
-        on_gpu=reference.clocks.is_gpu,
-        shows_forward=reference.shows_forward,
-        skipped_events=sum(trace.skipped for trace in ranks.values()),
-        remarks=remarks,
-        pauses=pauses,
+
+def read_rank(path: PathLike, ranks: int | None, progress: Progress | None) -> Rank:
+    """`ranks` is the size of the job, for a trace that does not give it."""
+    file = TraceFile(Source(path, progress))
+    spans = read_spans(file)
+    number, world = _identity(file, spans)
+    host = file.field("hvd_timeline_host") or file.field("host_name")
+    origin = Origin(
+        path=file.source.name,
+        host=host if isinstance(host, str) and host else None,
+        number=number,
+        world=world,
+        epoch_us=epoch_us_of(file),
+        skipped=file.skipped,
+        cut_off=file.cut_off,
     )
-    collectives = reference.collectives
-    return Recording(
-        begin_us=reference.begin_us,
-        end_us=reference.end_us,
-        ranks=world,
-        carrier=_carrier(collectives),
-        collectives=len(collectives),
-        last_collective_end_us=int(collectives.end_us.max()) if len(collectives) else None,
-        activities=_activities(collectives),
-        steps=division.steps if division else Steps.none(),
-        table=table,
-        cut_off=any(trace.cut_off for trace in ranks.values()),
-        profile=profile,
-        is_window=True,
-        epoch_us=reference.epoch_us if reference.epoch_us + reference.begin_us > _YEAR_2001_US else None,
-    )
+    size = world or ranks or 0
+    groups = Groups(size, file.field("distributedInfo"), file.field("hvd_timeline_threads"))
+    return reduce_rank(origin, spans, groups, size)
 
 
-def _reference(ranks: list[Rank]) -> Rank:
-    """The lowest rank that has a fair share of the steps."""
-    usable = [rank for rank in ranks if len(rank.collectives)] or ranks
-    most = max(int(rank.is_whole.sum()) for rank in usable)
-    return next(rank for rank in usable if 2 * rank.is_whole.sum() >= most)
+def epoch_us_of(file: TraceFile) -> int:
+    """Once all its events have been read."""
+    return _whole_number(file.field("baseTimeNanoseconds"), 1 << 62) // 1000
 
 
-def _match_all(ranks: list[Rank], reference: Rank, world: int, remarks: list[str]) -> Matching:
-    """Ranks that have no step in common with the reference are left out, and a remark says so."""
-    others = [rank for rank in ranks if rank is not reference and (len(rank.collectives) or not reference.collectives)]
-    first, *kept = (number_steps(rank, reference) for rank in (reference, *others))
-    kept = [trace for trace in kept if not is_of_another_attempt(trace, reference)]
-    matching = match_calls([first, *kept], world)
-    has_a_step = (matching.agrees & matching.agrees[0]).any(axis=1)
-    if len(reference.collectives) and has_a_step[0] and not has_a_step.all():
-        matching = match_calls(list(compress(matching.traces, has_a_step)), world)
-    if left_out := sorted({rank.number or 0 for rank in ranks} - {trace.number for trace in matching.traces}):
-        remarks.append(
-            f"The trace of {format_ranks(left_out)} is left out. It has no whole step in common with that of "
-            f"rank {reference.number}."
-        )
-    return matching
+def _whole_number(value: Any, limit: int) -> int:
+    return value if isinstance(value, int) and 0 <= value < limit else 0
 
 
-def _rank_profile(matching: Matching, owner: int, division: Division | None) -> RankProfile:
-    rank, offset_us = matching.traces[owner].rank, int(matching.offset_us[owner])
-    clocks, ahead_us = rank.clocks, rank.epoch_us - matching.traces[0].rank.epoch_us - offset_us
-    figures = replace(rank.figures, rank=rank.number or 0, clock_offset_ms=ahead_us / 1e3)
-    if division is None or not division.steps.measured.any():
-        return figures
-    begin_us, end_us = (
-        times[owner, division.steps.measured] - offset_us for times in (division.begin_us, division.end_us)
-    )
-
-    def mean_ms(clock: Callable[[Array], Array]) -> float:
-        return float((clock(end_us) - clock(begin_us)).mean()) / 1e3
-
-    return replace(
-        figures,
-        phase_ms={name: mean_ms(partial(clocks.phase_us, phase)) for phase, name in enumerate(WORK_PHASES)},
-        waiting_ms=mean_ms(clocks.waiting.before),
-        loader_ms=mean_ms(clocks.loader_us),
-        input_wait_ms=mean_ms(clocks.input_us),
-        launch_ms=mean_ms(clocks.launch_us) if clocks.is_gpu else None,
-    )
-
-
-def _carrier(collectives: Collectives) -> Carrier | None:
-    libraries = collectives.library[collectives.is_gradient] if collectives.is_gradient.any() else collectives.library
-    names, counts = np.unique(libraries, return_counts=True)
-    return next((CARRIERS[name] for name in names[np.argsort(-counts)] if name in CARRIERS), None)
-
-
-def _activities(collectives: Collectives) -> dict[str, Activity]:
-    """The reference rank's collectives, under names such as NCCL_ALLREDUCE."""
-    activities = {}
-    for library, operation in sorted(
-        set(zip(collectives.library.tolist(), collectives.operation.tolist(), strict=True))
-    ):
-        alike = collectives[(collectives.library == library) & (collectives.operation == operation)]
-        activities[f"{library.upper()}_{OPERATIONS[operation]}"] = Activity(
-            count=len(alike),
-            total_ms=float((alike.end_us - alike.start_us).sum()) / 1e3,
-            busy_ms=Intervals.of(alike.start_us, alike.end_us).total_us / 1e3,
-        )
-    return activities
+def _identity(file: TraceFile, spans: Spans) -> tuple[int | None, int | None]:
+    """The rank and the size of the job. A trace lacks them if its profiler began before init_process_group()."""
+    match file.field("distributedInfo"):
+        case {"rank": int(rank), "world_size": int(world)} if 0 <= rank < world <= MOST_RANKS:
+            return rank, world
+    rank_by_name = rank_in_the_name(file.source.name)
+    for span in spans.named["details"]:
+        match span.arguments:
+            case {"Process Group Description": "default_pg", "Group size": int(world)} if 0 < world <= MOST_RANKS:
+                own = span.arguments.get("Rank")
+                return own if isinstance(own, int) and 0 <= own < world else rank_by_name, world
+    return rank_by_name, None

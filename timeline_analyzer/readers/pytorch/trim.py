@@ -15,9 +15,8 @@ from ...core.errors import InputError
 from ...recording.profile import RankProfile
 from ...streams import Progress, Source
 from ..reader import PathLike
-from .rank.events import TraceFile
-from .rank.reduction import epoch_us_of, read_rank
-from .traces import read_traces
+from .events import TraceFile
+from .traces import epoch_us_of, read_rank, read_traces
 
 # A rank's processes, such as its CPU and its GPU, get neighbouring numbers, so that a viewer shows them together.
 _PROCESSES_OF_A_RANK = 100

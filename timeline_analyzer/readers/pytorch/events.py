@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ....core.errors import InputError
-from ....streams import Source, text_of
+from ...core.errors import InputError
+from ...streams import Source, text_of
 
 PIECE_BYTES = 1 << 20
 # No event is this long. Nor is what comes before the events, although it can hold a log.

@@ -1,8 +1,7 @@
-"""Sorts one rank's events by what they tell, and keeps only that."""
+"""One rank's events, sorted by what they tell. PyTorch gives its spans the same names in every profiler."""
 
 from __future__ import annotations
 
-import math
 import re
 from array import array
 from collections import defaultdict
@@ -11,12 +10,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from ....recording.columns import Array
 from ....recording.intervals import Intervals
-from .events import Event, TraceFile
 
 # What a span on the CPU means, by its name. The first pattern that fits counts.
 _MEANINGS = {
@@ -40,10 +37,6 @@ _MEANINGS = {
     "library": r"(?:nccl|gloo|mpi):",
     "symmetric": r"symm_mem::",
 }
-_WITH_ARGUMENTS = ("call", "details", "library", "symmetric")
-_ON_CPU = ("cpu_op", "user_annotation", "Operator")
-_LAUNCHES = ("cuda_runtime", "cuda_driver", "Runtime")
-_KERNELS, _COPIES = ("kernel", "Kernel"), ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
 # The kernels that move data between GPUs, by their library. DeepEP's `get_dispatch_layout` only computes.
 _MOVING_KERNELS = {
     "nccl": r"(?:void )?(?:nccl|rccl|msccl)",
@@ -51,9 +44,6 @@ _MOVING_KERNELS = {
     "symm_mem": r"[^<]*::(?:(?:multimem|one_shot|two_shot)_\w*(?:reduce|gather)\w*_kernel)"
     r"|[^<]*symmetric_memory::barrier_kernel",
 }
-# For the usual first layers, the argument that holds their input.
-_INPUT_ARGUMENT = {"aten::embedding": 1, "aten::linear": 0, "aten::convolution": 0}
-_MOST_DIMENSIONS, _LARGEST_DIMENSION = 8, 1 << 32
 
 
 class Span(NamedTuple):
@@ -62,19 +52,6 @@ class Span(NamedTuple):
     thread: int | str
     name: str
     arguments: dict[str, Any]
-
-
-class _Correlated(msgspec.Struct, gc=False):
-    correlation: int = -1  # joins a kernel to the call that launched it
-
-
-class _Shaped(msgspec.Struct, gc=False):
-    dimensions: list[Any] = msgspec.field(default_factory=list, name="Input Dims")
-
-
-_decode_shaped = msgspec.json.Decoder(_Shaped).decode
-_decode_correlated = msgspec.json.Decoder(_Correlated).decode
-_decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def _numbers() -> array[float]:
@@ -119,24 +96,6 @@ class Spans:
         return Intervals.of(*as_columns(numbers))
 
 
-def read_spans(file: TraceFile) -> Spans:
-    spans = Spans()
-    operators = spans.operators
-    for events in file.spans():
-        for event in events:
-            if event.name.startswith("aten::"):
-                operators[event.tid].extend((event.ts, event.dur))
-                if event.name not in _INPUT_ARGUMENT:
-                    continue
-            try:
-                _keep(event, spans)
-            except (msgspec.DecodeError, UnicodeDecodeError, OverflowError, RecursionError):
-                file.skipped += 1
-    for named in spans.named.values():
-        named.sort(key=lambda span: span.begin_us)
-    return spans
-
-
 def as_columns(numbers: array[float], width: int = 2) -> list[Array]:
     """Begins, ends and any further columns, as whole numbers."""
     begin_us, duration_us, *others = np.asarray(numbers).reshape(-1, width).T
@@ -148,33 +107,8 @@ def as_intervals(spans: Iterable[Span]) -> Intervals:
     return Intervals.of(*times_us.reshape(-1, 2).T)
 
 
-def _keep(event: Event, spans: Spans) -> None:
-    if event.name in _INPUT_ARGUMENT:
-        if dimensions := _dimensions(event, _INPUT_ARGUMENT[event.name]):
-            spans.shaped.extend((event.ts, spans.shapes.setdefault((event.name, dimensions), len(spans.shapes))))
-    elif event.cat in _ON_CPU:
-        meaning = _meaning(event.name)
-        if meaning in ("backward", "gradient"):
-            spans.backward.extend((event.ts, event.dur))
-            if meaning == "gradient":
-                spans.gradient.extend((event.ts, event.dur))
-        elif meaning == "gradient-size":
-            if dimensions := _dimensions(event, 0):
-                spans.gradient_sizes.extend((event.ts, math.prod(dimensions)))
-        elif meaning:
-            spans.named[meaning].append(_span(event, meaning in _WITH_ARGUMENTS))
-    elif event.cat in _LAUNCHES:
-        spans.launches[event.tid].extend(_with_correlation(event))
-    elif event.cat in _KERNELS and library_of_kernel(event.name):
-        spans.named["kernel"].append(_span(event, with_arguments=True))
-    elif event.cat in _KERNELS:
-        spans.kernels.extend(_with_correlation(event))
-    elif event.cat in _COPIES:
-        spans.copies.extend(_with_correlation(event))
-
-
 @lru_cache(maxsize=4096)
-def _meaning(name: str) -> str | None:
+def meaning_of(name: str) -> str | None:
     return next((meaning for meaning, pattern in _MEANINGS.items() if re.match(pattern, name)), None)
 
 
@@ -182,21 +116,3 @@ def _meaning(name: str) -> str | None:
 def library_of_kernel(name: str) -> str | None:
     """None for a kernel that computes."""
     return next((library for library, pattern in _MOVING_KERNELS.items() if re.match(pattern, name)), None)
-
-
-def _dimensions(event: Event, argument: int) -> tuple[int, ...]:
-    """Empty unless the trace has shapes."""
-    match _decode_shaped(event.args).dimensions[argument : argument + 1]:
-        case [[*sizes]] if len(sizes) <= _MOST_DIMENSIONS:
-            is_sound = all(isinstance(size, int) and 0 <= size < _LARGEST_DIMENSION for size in sizes)
-            return tuple(sizes) if is_sound else ()
-    return ()
-
-
-def _span(event: Event, with_arguments: bool) -> Span:
-    arguments = _decode_arguments(event.args) if with_arguments else {}
-    return Span(round(event.ts), round(event.ts + event.dur), event.tid, event.name, arguments)
-
-
-def _with_correlation(event: Event) -> tuple[float, float, float]:
-    return event.ts, event.dur, _decode_correlated(event.args).correlation & 0xFFFF_FFFF

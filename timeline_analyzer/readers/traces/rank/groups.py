@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .events import TraceFile
-
 MOST_RANKS = 1 << 20
 # The profiler shortens a list of over 30 ranks, and such a list does not match.
 _LIST = re.compile(r"\[\d{1,7}(?:, ?\d{1,7})*\]")
@@ -25,13 +23,13 @@ class ProcessGroup:
 
 
 class Groups:
-    def __init__(self, file: TraceFile, world: int) -> None:
+    def __init__(self, world: int, distributed_info: Any = None, threads: Any = None) -> None:
+        """The last two are fields of a PyTorch trace."""
         self._world = world
         self._configured: dict[str, ProcessGroup] = {}
-        match file.field("distributedInfo"):
+        match distributed_info:
             case {"pg_config": [*entries]}:
                 self._configured = {group.name: group for group in map(self._from_config, entries) if group}
-        threads = file.field("hvd_timeline_threads")
         self._name_of_thread: dict[str, Any] = threads if isinstance(threads, dict) else {}
         self._seen: dict[tuple[str, str], ProcessGroup] = {}
 

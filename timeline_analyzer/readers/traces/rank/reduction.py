@@ -1,30 +1,40 @@
-"""One trace file to what is kept of its rank."""
+"""One trace to what is kept of its rank."""
 
 from __future__ import annotations
 
 import os
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ....recording.columns import Array
 from ....recording.profile import RankProfile
-from ....streams import Progress, Source
 from .clocks import Clocks
 from .collectives import Collectives, collect
 from .device import Device, Launches
-from .events import TraceFile
 from .gradients import Gradients, follow_gradients
-from .groups import MOST_RANKS, Groups, ProcessGroup
+from .groups import Groups, ProcessGroup
 from .inputs import Inputs, find_inputs
 from .marks import Marks, find_steps, marks_of_updates, numbered_marks
 from .pairing import pair_events
-from .spans import Spans, as_intervals, read_spans
+from .spans import Spans, as_intervals
 from .waits import Waits, find_waits, with_true_ends
 
 _RANK_IN_A_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,7})(?!\d)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a file says of itself. `Rank` explains the fields."""
+
+    path: str
+    host: str | None
+    number: int | None
+    world: int | None
+    epoch_us: int
+    skipped: int = 0
+    cut_off: bool = False
 
 
 @dataclass
@@ -53,23 +63,19 @@ class Rank:
     cut_off: bool
 
 
-def epoch_us_of(file: TraceFile) -> int:
-    """Once all its events have been read."""
-    return _whole_number(file.field("baseTimeNanoseconds"), 1 << 62) // 1000
+def rank_in_the_name(path: str) -> int | None:
+    named = _RANK_IN_A_NAME.search(os.path.basename(path))
+    return int(named[1]) if named else None
 
 
-def read_rank(path: str | os.PathLike[str], ranks: int | None, progress: Progress | None) -> Rank:
-    """`ranks` is the size of the job, for a trace that does not give it."""
-    file = TraceFile(Source(path, progress))
-    spans = read_spans(file)
-    number, world = _identity(file, spans)
+def reduce_rank(origin: Origin, spans: Spans, groups: Groups, world: int) -> Rank:
+    """`world` is the size of the job, or 0."""
     launches = Launches(spans)
     device = Device(spans, launches)
     written = numbered_marks(spans) or marks_of_updates(spans)
 
     pairs, lost_us = pair_events(spans, launches, written.end_us.tolist())
-    groups = Groups(file, world or ranks or 0)
-    collectives, used_groups = collect(pairs, spans, device, groups, world or ranks or 0)
+    collectives, used_groups = collect(pairs, spans, device, groups, world)
     collectives = with_true_ends(collectives, spans, device)
     marks, is_numbered = find_steps(spans, collectives.called_us, collectives.bytes, collectives.is_gradient)
     step = marks.holding(collectives.called_us)
@@ -77,10 +83,10 @@ def read_rank(path: str | os.PathLike[str], ranks: int | None, progress: Progres
     waits = find_waits(collectives, spans, device)
     times_us = np.concatenate([written.begin_us, written.end_us, collectives.called_us, collectives.end_us])
     return Rank(
-        number=number,
-        world=world,
-        figures=_whole_file_figures(file, spans, device, written),
-        epoch_us=epoch_us_of(file),
+        number=origin.number,
+        world=origin.world,
+        figures=whole_file_figures(origin, spans, device, written),
+        epoch_us=origin.epoch_us,
         begin_us=int(times_us.min()) if len(times_us) else 0,
         end_us=int(times_us.max(initial=0)),
         marks=marks,
@@ -97,40 +103,20 @@ def read_rank(path: str | os.PathLike[str], ranks: int | None, progress: Progres
         inputs=find_inputs(spans, marks),
         microbatches=len({re.split("[F ]", span.name)[-1] for span in spans.named["microbatch"]}),
         shows_forward=spans.shows_forward,
-        skipped=file.skipped,
-        cut_off=file.cut_off,
+        skipped=origin.skipped,
+        cut_off=origin.cut_off,
     )
 
 
-def _whole_number(value: Any, limit: int) -> int:
-    return value if isinstance(value, int) and 0 <= value < limit else 0
-
-
-def _identity(file: TraceFile, spans: Spans) -> tuple[int | None, int | None]:
-    """The rank and the size of the job. A trace lacks them if its profiler began before init_process_group()."""
-    match file.field("distributedInfo"):
-        case {"rank": int(rank), "world_size": int(world)} if 0 <= rank < world <= MOST_RANKS:
-            return rank, world
-    named = _RANK_IN_A_NAME.search(os.path.basename(file.source.name))
-    rank_by_name = int(named[1]) if named else None
-    for span in spans.named["details"]:
-        match span.arguments:
-            case {"Process Group Description": "default_pg", "Group size": int(world)} if 0 < world <= MOST_RANKS:
-                own = span.arguments.get("Rank")
-                return own if isinstance(own, int) and 0 <= own < world else rank_by_name, world
-    return rank_by_name, None
-
-
-def _whole_file_figures(file: TraceFile, spans: Spans, device: Device, marks: Marks) -> RankProfile:
+def whole_file_figures(origin: Origin, spans: Spans, device: Device, marks: Marks) -> RankProfile:
     # Kernels that were launched before the trace began count here, too.
     on_gpu = as_intervals(spans.named["kernel"])
     communicating = on_gpu | as_intervals(span for span in spans.named["library"] if not span.name.startswith("nccl:"))
     active = device.busy | on_gpu
-    host = file.field("hvd_timeline_host") or file.field("host_name")
     return RankProfile(
         rank=0,
-        host=host if isinstance(host, str) and host else None,
-        file=os.path.basename(file.source.name),
+        host=origin.host,
+        file=os.path.basename(origin.path),
         clock_offset_ms=0,
         steps=len(marks),
         step_ms=float((marks.end_us - marks.begin_us).mean()) / 1e3 if len(marks) else None,
