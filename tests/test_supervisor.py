@@ -1,9 +1,11 @@
 """The wrapped command behaves as the bare one does, and nothing makes the wrapper hang. The launcher is a mock."""
 
+import ctypes
 import os
 import shlex
 import signal
 import stat
+import sys
 import time
 from pathlib import Path
 
@@ -194,3 +196,15 @@ def test_secrets_are_not_stored_or_shown(cli, monkeypatch):
     assert [text for text in (*shown, *(path.read_text() for path in Path("run").iterdir())) if "hush" in text] == []
     assert 'DB_PASSWORD="${DB_PASSWORD}"' in shown[-1] and "--pad_token x" in shown[-1]
     assert "NCCL_ALGO=Ring" in stored()["settings"]["mca"]["mca_base_env_list"]
+
+
+def test_a_signal_that_another_thread_of_the_wrapper_takes_is_handed_on():
+    """When a stopped process goes on, any of its threads may take the signal. A library can start such a thread."""
+    starting = "import threading, time; threading.Thread(target=time.sleep, args=[600], daemon=True).start()"
+    running = "from timeline_analyzer.commands.main import main; raise SystemExit(main())"
+    program("job", f"trap 'exit 7' USR1; {WAIT}")
+    process = start([sys.executable, "-c", f"{starting}; {running}", *wrapped(*HERE, "./job")[1:]])
+    wait_until(Path("up").exists)
+    other = min(thread.id for thread in psutil.Process(process.pid).threads() if thread.id != process.pid)
+    assert ctypes.CDLL(None).tgkill(process.pid, other, signal.SIGUSR1) == 0
+    assert finish(process).returncode == 7

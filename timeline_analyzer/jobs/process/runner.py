@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 from dataclasses import replace
@@ -17,6 +18,8 @@ from ..planning.plan import Ended, Plan
 from ..planning.python import python_calling
 from .keyboard import job_input
 from .orders import ENDING, PASSED_ON, PAUSING
+
+_SIGNAL_POLL_S = 0.2
 
 
 def run_job(plan: Plan) -> Ended:
@@ -58,6 +61,9 @@ def _run_under_a_supervisor(plan: Plan, stdin: int | None) -> Ended:
             if signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 previous[number] = signal.signal(number, hand_on)
         with open(result, "rb") as reply:
+            # A signal that another thread has taken interrupts no call here, and its handler must still run.
+            while not select.select([reply], [], [], _SIGNAL_POLL_S)[0]:
+                pass
             answer = reply.read()
         supervisor.wait()
     finally:
