@@ -23,6 +23,7 @@ class FindingId(str, Enum):
     UNFUSED = "unfused"
     SPARSE_ALLGATHER = "sparse-allgather"
     SLOW_STEPS = "slow-steps"
+    RECOMPILATION = "recompilation"
     INPUT_BOUND = "input-bound"
     LAUNCH_BOUND = "launch-bound"
     FASTER_INTERFACE = "faster-interface"

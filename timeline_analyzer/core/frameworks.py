@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _DOCTOR = "`hvd-timeline doctor -- mpirun ...`"
 
@@ -13,7 +13,7 @@ class Framework:
     wrapper: str
     host_checker: str
     link_meter: str
-    interface_variable: str  # it chooses Gloo's interface
+    interface_variable: str | None  # it chooses Gloo's interface; with none, the address of the host's name does
     may_use_mpi: bool
 
     why_gloo_uses_tcp: str  # it completes "because ..."
@@ -36,6 +36,14 @@ class Framework:
     )
     cheaper_evaluation: str = "Evaluate less often, or on a part of the data."
     when_to_freeze: str = "once the model and the data are built"
+    fewer_launches: str = (
+        "Use a larger batch, torch.compile or CUDA graphs, and a fused optimizer (fused=True). Avoid .item() "
+        "and .cpu() in the step, since they empty the GPU's queue."
+    )
+    has_data_loaders: bool = True
+    how_to_get_shapes: str = "To compare the ranks' inputs, profile with record_shapes=True."
+    how_to_get_sizes: str = "profile with record_shapes=True"
+    how_to_get_collectives: str = "On a GPU, the profiler needs ProfilerActivity.CUDA too."
     knows_sharding: bool = False  # the advice is for the library that shards the weights
 
 
@@ -73,4 +81,39 @@ PYTORCH = Framework(
     larger_buckets="Raise DistributedDataParallel's bucket_cap_mb. Its default is 25.",
     compression="16-bit gradients (DDP's fp16_compress_hook or bf16_compress_hook, or FSDP's reduce_dtype)",
     accumulation="two passes for each update, the first under no_sync()",
+)
+
+JAX = replace(
+    PYTORCH,
+    spelling="script",
+    interface_variable=None,
+    why_gloo_uses_tcp="JAX's builds of Gloo have no RDMA",
+    in_place_of_gloo="On GPUs, JAX uses NCCL.",
+    onto_nccl="Install JAX's build for your GPUs, and check `jax.devices()` on every host.",
+    fewer_calls="Make fewer calls: keep the whole step inside one jax.jit, and sum a whole tree with one psum.",
+    larger_buckets="Raise --xla_gpu_all_reduce_combine_threshold_bytes in XLA_FLAGS.",
+    compression="gradients in bfloat16",
+    accumulation="two micro-batches for each update, summed before the gradients are exchanged",
+    bucket_setting="--xla_gpu_all_reduce_combine_threshold_bytes in XLA_FLAGS",
+    fewer_launches="Use a larger batch, and keep loops with a fixed count in jax.lax.scan.",
+    has_data_loaders=False,
+    how_to_get_shapes="",
+    how_to_get_sizes="leave enable_hlo_proto on in the profiler's options",
+    how_to_get_collectives="Call jax.block_until_ready() before the profile ends.",
+    knows_sharding=True,
+)
+
+# Nsight Systems profiles any program.
+ANY_GPU_JOB = replace(
+    PYTORCH,
+    spelling="script",
+    fewer_calls="Make fewer calls: join small tensors into one, and average metrics only when they are logged.",
+    larger_buckets="Join more gradients into each call: raise DDP's bucket_cap_mb, or HOROVOD_FUSION_THRESHOLD.",
+    compression="16-bit gradients",
+    accumulation="two passes for each exchange of gradients",
+    fewer_launches="Use a larger batch, CUDA graphs or fused kernels. Avoid reading results on the CPU in the step.",
+    how_to_get_shapes="",
+    how_to_get_sizes="trace nvtx, and export with --include-blobs=true",
+    how_to_get_collectives="Capture some whole steps of it.",
+    knows_sharding=True,
 )

@@ -15,6 +15,7 @@ class RankProfile:
     rank: int
     host: str | None
     file: str
+    device: int | None = None  # its number on its host, where a file has several or does not give the rank
     clock_offset_ms: float  # how far its clock is ahead of the first rank's
 
     # Of the whole file:
@@ -41,14 +42,23 @@ class ProfiledPause:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Compilation:
+    step: int
+    ms: float  # for which it held the job up
+    function: str  # empty where that is not known
+
+
+@dataclass(frozen=True, kw_only=True)
 class Profile:
     ranks: list[RankProfile]
     missing_ranks: list[int]
     on_gpu: bool
+    shows_phases: bool = True  # otherwise only the sum of a rank's phases means anything
     shows_forward: bool  # otherwise the forward pass counts as input
     skipped_events: int
     remarks: list[str]  # what was left out or assumed
     pauses: list[ProfiledPause] = field(default_factory=list)  # their steps are not among the measured ones
+    compilations: list[Compilation] = field(default_factory=list)  # nor are those of the long ones among these
 
     @property
     def longest_gpu_idle_ms(self) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..core.transport import CARRIERS, Carrier
+from .profile import Compilation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,7 @@ class StepTimes:
     ranks: int
     hosts: dict[int, str]  # by rank, for the ranks that were counted
     backend: str | None
-    torch: str
+    torch: str | None  # its release; None for a JAX job
     steps: int  # of the whole job
     step_ms: float | None  # the mean after warm-up, with the profiler off
     profiled_steps: int
@@ -26,6 +27,7 @@ class StepTimes:
     after_window_ms: float | None = None
     is_slower_after_window: bool = False  # beyond the steps' noise
     libraries: list[str] = field(default_factory=list)  # those that wrap the model or run the loop, such as "ddp"
+    compilations: list[Compilation] = field(default_factory=list)  # after the first step
 
     @property
     def carrier(self) -> Carrier | None:

@@ -19,6 +19,7 @@ FORMAT = 1
 RECORD, LOG, TIMELINE, HOSTS = "run.json", "job.log", "timeline.json", "hosts.json"
 SCRIPT_LOG = "script.log"  # the output of a script, beside that of its launcher
 TRACES, STEP_LOG = "traces", ".steps"  # the folder of a PyTorch job's files, and the ending of its ranks' step times
+XLA_PROFILE = ".xplane.pb"  # the ending of a JAX process's profile
 PHASE_ROWS, RECENT_ROWS = ".phases", ".recent"  # there, the endings of their phase times: all, and the latest
 NCCL_DUMP = "rank-dump-"  # in that folder, the start of the name of each of Flight Recorder's dumps
 LAUNCH_FOLDER = "launch-{}"  # the run folder of each launcher that a script calls

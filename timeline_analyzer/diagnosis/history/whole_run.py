@@ -67,7 +67,8 @@ def with_whole_run(
     if timed and evidence.is_window and not has_slowed and (slower := _slower_than_profiled(timed, evidence)):
         added.append(priced(slower, None))
     stayed_attached = any(fault.id == FindingId.PROFILER_ATTACHED and fault.severity != "note" for fault in faults)
-    has_other_work = share_between_steps(evidence) >= NOTE_SHARE
+    compiles = any(fault.id is FindingId.RECOMPILATION for fault in faults)
+    has_other_work = compiles or share_between_steps(evidence) >= NOTE_SHARE
     if added or stayed_attached or has_other_work or _loses_much_without_the_profiler(evidence, account):
         faults = [fault for fault in faults if fault.id not in ALL_CLEAR]
     return by_importance(finding_groups([*faults, *added])) if added else faults

@@ -40,14 +40,15 @@ def _logged(host: HostFacts, facts: LogFacts, kind: Kind) -> set[str]:
 def interface_settings(network: Network, carrier: Carrier | None, facts: LogFacts, context: JobContext) -> Settings:
     """What moves the gradients to that network. Where their library is not known, it is set for each."""
     names = ",".join(network.names)
+    variable = context.framework.interface_variable
     by_carrier = {
         "mpi": _for_mpi(network, facts, context),
         "nccl": Settings(env={"NCCL_SOCKET_IFNAME": f"={names}"}),
-        "gloo": Settings(env={context.framework.interface_variable: names}),
+        "gloo": Settings(env={variable: names} if variable else {}),
     }
     if carrier in by_carrier:
         return by_carrier[carrier]
-    without_mpi = by_carrier["nccl"] | Settings(env={"GLOO_SOCKET_IFNAME": names})
+    without_mpi = by_carrier["nccl"] | Settings(env={"GLOO_SOCKET_IFNAME": names} if variable else {})
     return by_carrier["mpi"] | without_mpi if context.framework.may_use_mpi else without_mpi
 
 
@@ -65,4 +66,6 @@ def interface_advice(network: Network, settings: Settings, context: JobContext) 
     conflicts = "btl_tcp_if_include" in settings.mca and "btl_tcp_if_exclude" in context.settings.mca
     if conflicts:
         return f"Send the gradients over {network}, and remove btl_tcp_if_exclude:"
+    if not context.framework.interface_variable:
+        return f"Send the gradients over {network}. On CPUs, give each host's name its address there. On GPUs, set:"
     return f"Send the gradients over {network}:"

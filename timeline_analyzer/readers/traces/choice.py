@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
+from itertools import count
+
 from ...core.errors import InputError
 from ...core.units import counted, format_names
 from .attempts import group_by_attempt
 from .rank.reduction import Rank
 
+NUMBERED_BY_DEVICE = "The files do not give their ranks, so those are numbered by their hosts and devices."
+
 
 def choose_traces(traces: list[Rank]) -> tuple[dict[int, Rank], list[str]]:
     """The traces by their rank, and remarks on what was left out or assumed."""
     remarks = []
-    if any(trace.number is None for trace in traces):
+    if all(trace.number is None and trace.figures.device is not None for trace in traces):
+        number_by_device(traces)
+        if len(traces) > 1:
+            remarks.append(NUMBERED_BY_DEVICE)
+    elif any(trace.number is None for trace in traces):
         _number_by_order(traces)
         if len(traces) > 1:
             remarks.append("The traces do not give their ranks, so they are numbered in the order of their names.")
@@ -49,6 +59,27 @@ def _may_share_steps(one: Rank, other: Rank) -> bool:
 def _merit(window: dict[int, Rank]) -> tuple[int, int]:
     with_steps = sum(bool(len(trace.marks)) for trace in window.values())
     return with_steps, max(map(_start_us, window.values()))
+
+
+def number_by_device(traces: list[Rank]) -> None:
+    """Traces of one device that follow each other are of one rank. At the same time, they are of several."""
+    taken: dict[tuple[str, int, int], list[Rank]] = defaultdict(list)
+    for trace in sorted(traces, key=lambda trace: (trace.figures.file, _start_us(trace))):
+        device = trace.figures.host or "", trace.figures.device or 0
+        sharer = next(n for n in count() if not any(_overlap(trace, other) for other in taken[(*device, n)]))
+        taken[(*device, sharer)].append(trace)
+    for number, place in enumerate(sorted(taken, key=_as_people_count)):
+        for trace in taken[place]:
+            trace.number = number
+
+
+def _as_people_count(place: tuple[str, int, int]) -> tuple[str, int, int]:
+    """So node2 comes before node10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), place[0]), place[1], place[2]
+
+
+def _overlap(one: Rank, other: Rank) -> bool:
+    return max(_start_us(one), _start_us(other)) <= min(one.epoch_us + one.end_us, other.epoch_us + other.end_us)
 
 
 def _number_by_order(traces: list[Rank]) -> None:

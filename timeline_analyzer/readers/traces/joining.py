@@ -16,10 +16,11 @@ from ...core.units import format_ranks
 from ...recording.collective_kinds import OPERATIONS
 from ...recording.columns import Array
 from ...recording.intervals import Intervals
-from ...recording.profile import WORK_PHASES, Profile, ProfiledPause, RankProfile
+from ...recording.profile import WORK_PHASES, Compilation, Profile, ProfiledPause, RankProfile
 from ...recording.recording import Activity, Recording
 from ...recording.steps import Steps
 from .choice import choose_traces
+from .job.compilations import without_compilations
 from .job.division import Division, divide
 from .job.matching import Matching, match_calls
 from .job.numbering import is_of_another_attempt, number_steps
@@ -33,8 +34,10 @@ from .rank.reduction import Rank
 _YEAR_2001_US = 10**15
 
 
-def join_ranks(traces: list[Rank], context: JobContext) -> Recording:
-    ranks, remarks = choose_traces(traces)
+def join_ranks(traces: list[Rank], remarks: list[str], context: JobContext) -> Recording:
+    """`remarks` say what the source has left out or assumed."""
+    ranks, more_remarks = choose_traces(traces)
+    remarks = [*remarks, *more_remarks]
     reference = _reference(list(ranks.values()))
     world = reference.world or context.ranks or (max(ranks) + 1 if max(ranks) else None)
     if world and max(ranks) >= world:
@@ -44,9 +47,10 @@ def join_ranks(traces: list[Rank], context: JobContext) -> Recording:
 
     matching = _match_all(list(ranks.values()), reference, world or 0, remarks)
     division, table, pauses = None, None, list[ProfiledPause]()
+    compilations: list[Compilation] = []
     if len(matching.calls):
         times = find_times(matching)
-        division = divide(matching, times)
+        division, compilations = without_compilations(matching, divide(matching, times))
         if division.steps.measured.any():
             division, pauses = without_rare_pauses(matching, division)
             table = tabulate(matching, times, division, world or 0)
@@ -58,10 +62,12 @@ def join_ranks(traces: list[Rank], context: JobContext) -> Recording:
         ranks=sorted(figures, key=lambda entry: entry.rank),
         missing_ranks=[number for number in range(world or 0) if number not in used],
         on_gpu=reference.clocks.is_gpu,
+        shows_phases=reference.shows_phases,
         shows_forward=reference.shows_forward,
         skipped_events=sum(trace.skipped for trace in ranks.values()),
         remarks=remarks,
         pauses=pauses,
+        compilations=compilations,
     )
     collectives = reference.collectives
     return Recording(

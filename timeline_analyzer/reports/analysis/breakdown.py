@@ -46,7 +46,9 @@ def breakdown(analysis: Analysis, detailed: bool) -> Iterator[Block]:
 def _of_a_mean_rank(profile: Profile, transfers_ms: float) -> dict[str, float]:
     """PyTorch has no negotiation and no queue of tensors. Its ranks work in phases, and wait."""
     times_ms = {phase: fmean((rank.phase_ms or {}).get(phase, 0) for rank in profile.ranks) for phase in WORK_PHASES}
-    if not profile.shows_forward:
+    if not profile.shows_phases:
+        times_ms = {"own work": sum(times_ms.values())}
+    elif not profile.shows_forward:
         times_ms["input and forward"] = times_ms.pop("input") + times_ms.pop("forward")
     waiting_ms = fmean(rank.waiting_ms or 0 for rank in profile.ranks)
     transfers = "waiting for transfers or untraced ranks" if profile.missing_ranks else "waiting for transfers"

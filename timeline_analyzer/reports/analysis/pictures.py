@@ -74,7 +74,8 @@ def analysis_pictures(study: Study) -> Iterator[Picture]:
         )
         yield Picture("bandwidth", title, partial(_bandwidth, bandwidth, study.context.link_gbit_s), caption)
     else:
-        need = "gradients of a known size: profile with record_shapes=True" if profile else "their number: give --ranks"
+        how = study.context.framework.how_to_get_sizes
+        need = f"gradients of a known size: {how}" if profile else "their number: give --ranks"
         yield Picture("bandwidth", title, None, f"It needs two ranks or more, and {need}.")
     title = "Lateness by rank and step"
     if table.rank_delays is not None and study.analysis.rank_lateness and study.context.ranks:

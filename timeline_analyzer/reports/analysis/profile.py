@@ -1,4 +1,4 @@
-"""The parts of a report that only a PyTorch job has: each rank's phases, and the profiler's overhead."""
+"""The parts of a report that need a trace of each rank: its phases, and the profiler's overhead."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...core.units import counted, format_ms
+from ...core.units import counted, format_ms, format_range_ms
 from ...diagnosis.pricing import NOTE_SHARE
-from ...recording.profile import WORK_PHASES, Profile, RankProfile
+from ...recording.profile import Profile, RankProfile
 from ...recording.step_times import StepTimes
 from ..rendering.document import Block, Paragraph, Picture, Table
 from ..rendering.pictures import PHASE_COLOURS, is_narrow, label
@@ -26,6 +26,7 @@ _COLOURS = {
     "forward": "#C8C8C8",
     "backward": "#888888",
     "optimizer": "#CC79A7",
+    "own work": "#888888",
     "waiting": PHASE_COLOURS["negotiation"],
 }
 
@@ -70,35 +71,55 @@ def _times_ms(entry: RankProfile) -> list[float]:
     return [*(entry.phase_ms or {}).values(), entry.waiting_ms or 0]
 
 
+def _columns_ms(entry: RankProfile, profile: Profile) -> dict[str, float]:
+    phase_ms = entry.phase_ms or {}
+    return (phase_ms if profile.shows_phases else {"own work": sum(phase_ms.values())}) | {
+        "waiting": entry.waiting_ms or 0
+    }
+
+
+def collectives_in_words(profile: Profile) -> Iterator[str]:
+    """Their time in the whole profile, which needs no steps."""
+    all_ms = [entry.communication_ms for entry in profile.ranks]
+    exposed_ms = [entry.exposed_communication_ms for entry in profile.ranks]
+    if max(all_ms):
+        yield f"In the whole profile, collectives run for {format_range_ms(min(all_ms), max(all_ms))} on each rank."
+        yield f"For {format_range_ms(min(exposed_ms), max(exposed_ms))} of that, no compute runs beside them."
+
+
 def phases_table(profile: Profile, most: int) -> Iterator[Block]:
     ranks = _busiest_first(profile, most)
     if not ranks:
         return
-    header = ["rank", *WORK_PHASES, "waiting"]
-    rows = [[str(entry.rank), *map(format_ms, _times_ms(entry))] for entry in ranks]
+    columns = {"rank": [str(entry.rank) for entry in ranks]}
     if any(entry.host for entry in ranks):
-        header.insert(1, "host")
-        for row, entry in zip(rows, ranks, strict=True):
-            row.insert(1, entry.host or "")
-    yield Table(header, rows, numeric=[column for column, name in enumerate(header) if name != "host"])
+        columns["host"] = [entry.host or "" for entry in ranks]
+    if any(entry.device is not None for entry in ranks):
+        columns["device"] = ["" if entry.device is None else str(entry.device) for entry in ranks]
+    for name in _columns_ms(ranks[0], profile):
+        columns[name] = [format_ms(_columns_ms(entry, profile)[name]) for entry in ranks]
+    rows = list(map(list, zip(*columns.values(), strict=True)))
+    yield Table(list(columns), rows, numeric=[column for column, name in enumerate(columns) if name != "host"])
     if len(ranks) < len(profile.ranks):
         yield Paragraph(f"Of {len(profile.ranks):,} ranks, these work longest. The last one works least.")
-    if not profile.shows_forward:
+    if profile.shows_phases and not profile.shows_forward:
         yield Paragraph("The traces do not mark where the forward pass begins, so some or all of it counts as input.")
 
 
 def phases_picture(profile: Profile) -> Picture:
     ranks = _busiest_first(profile, _MOST_BARS)
     caption = "The rank that waits least is the one that the others wait for."
-    return Picture("phases", "Each rank's mean step", partial(_phases, ranks), caption, 1.6 + 0.25 * len(ranks))
+    return Picture(
+        "phases", "Each rank's mean step", partial(_phases, profile, ranks), caption, 1.6 + 0.25 * len(ranks)
+    )
 
 
-def _phases(ranks: list[RankProfile], figure: Figure) -> None:
+def _phases(profile: Profile, ranks: list[RankProfile], figure: Figure) -> None:
     axes = figure.subplots()
-    times_ms = np.array([_times_ms(entry) for entry in ranks])
+    times_ms = np.array([list(_columns_ms(entry, profile).values()) for entry in ranks])
     lefts_ms = times_ms.cumsum(axis=1) - times_ms
-    for column, (name, colour) in enumerate(_COLOURS.items()):
-        axes.barh(range(len(ranks)), times_ms[:, column], 0.7, lefts_ms[:, column], color=colour, label=name)
+    for column, name in enumerate(_columns_ms(ranks[0], profile)):
+        axes.barh(range(len(ranks)), times_ms[:, column], 0.7, lefts_ms[:, column], color=_COLOURS[name], label=name)
     names = [f"rank {entry.rank}" + (f", {entry.host}" if entry.host else "") for entry in ranks]
     axes.set_yticks(range(len(ranks)), [label(name, 16 if is_narrow(figure) else 32) for name in names])
     axes.set(xlabel="time (ms)")

@@ -24,7 +24,7 @@ from ..stacks import stack_blocks
 from .breakdown import breakdown, groups_table
 from .findings import cost_in_words, group_callout, headline, of_step
 from .history import load_table, running_in_words, stretches_table
-from .profile import phases_table, recorder_in_words
+from .profile import collectives_in_words, phases_table, recorder_in_words
 from .traffic import paths_in_words, traffic_table
 from .whole_run import light_phases_table, wall_time_in_words
 
@@ -243,6 +243,8 @@ def _the_job(study: Study) -> Iterator[str]:
             yield f"{which}, a step takes {format_ms(phases.step_ms)} on average."
         if analysis.timeline:
             yield f"The {source} has {counted(analysis.timeline.collectives, 'collective')}."
+    if analysis.profile and not (analysis.profile.shows_phases and steps and steps.measured > 1):
+        yield from collectives_in_words(analysis.profile)
 
 
 def _the_logs_rate(study: Study) -> Iterator[str]:
@@ -333,7 +335,7 @@ def _details(study: Study) -> Iterator[Block]:
         yield from (Paragraph(f"{words}: {format_names(hosts, _HOSTS_SHOWN)}") for words, hosts in by_verdict.items())
         yield Code("\n".join(analysis.transport.evidence))
     versions = study.facts.pairs(Kind.VERSION) | (study.record.versions if study.record else {})
-    if analysis.recorder:
+    if analysis.recorder and analysis.recorder.torch:
         versions["torch"] = analysis.recorder.torch
     if study.record:
         yield Heading("The command")

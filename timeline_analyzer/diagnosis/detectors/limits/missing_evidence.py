@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....core.finding_ids import FindingId
+from ....core.frameworks import Framework
 from ....core.units import counted
 from ....recording.recording import Damage, Recording
 from ...evidence import Evidence
@@ -42,7 +43,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
     measured = int(steps.measured.sum())
     if measured < FEW_STEPS:
         if recording.is_window:
-            summary, advice = _too_few_profiled(recording, measured)
+            summary, advice = _too_few_profiled(recording, measured, evidence.context.framework)
         elif len(steps):
             summary = f"Only {counted(measured, 'step')} after warm-up could be measured: too few to trust a diagnosis."
             advice = "Record at least 20 steps."
@@ -51,7 +52,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
             advice = _advice_without_steps(evidence)
         held = [f"it holds {counted(recording.collectives, 'collective')}"]
         yield Fault(id=FindingId.TOO_FEW_STEPS, facts=Words(summary, held, advice))
-    if measured and ranks is None:
+    if measured and ranks is None and not recording.profile:
         summary = "The timeline does not show how many ranks there were, so bandwidth is unknown."
         yield note(FindingId.RANKS_UNKNOWN, summary, "Give --ranks.")
 
@@ -67,13 +68,13 @@ def _advice_without_steps(evidence: Evidence) -> str:
     return "Record at least 20 steps, and check that the optimizer or tape is wrapped by Horovod."
 
 
-def _too_few_profiled(recording: Recording, measured: int) -> tuple[str, str]:
+def _too_few_profiled(recording: Recording, measured: int, framework: Framework) -> tuple[str, str]:
     advice = "Profile ten steps or more, as `hvd-timeline run` does."
     if measured:
         return f"Only {counted(measured, 'step')} could be measured, so each finding is only a suspicion.", advice
     if recording.collectives:
         return "The traces hold no whole step with all its collectives, so they cannot show where time is lost.", advice
-    advice = "Record a job with two ranks or more. On a GPU, the profiler needs ProfilerActivity.CUDA too."
+    advice = f"Record a job with two ranks or more. {framework.how_to_get_collectives}"
     return "The traces hold no collective, so they show nothing about communication.", advice
 
 

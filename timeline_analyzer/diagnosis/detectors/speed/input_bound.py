@@ -23,9 +23,12 @@ class InputWait:
     def words(self, job: Job) -> Words:
         wait = f"{format_ms(self.least_ms)} or more"
         if not self.is_in_loader:
+            devices, host = ("GPUs", "CPU") if self.on_gpu else ("devices", "script")
+            outside = ", mostly outside any DataLoader" if job.context.framework.has_data_loaders else ""
             return Words(
-                summary="The GPUs stand idle before each forward pass, while the CPU fetches input or does other work.",
-                evidence=[f"{job.in_each_step}, that takes {wait}, mostly outside any DataLoader"],
+                summary=f"The {devices} stand idle before each forward pass, "
+                f"while the {host} fetches input or does other work.",
+                evidence=[f"{job.in_each_step}, that takes {wait}{outside}"],
                 advice="Look at what the script does between the optimizer and the next forward pass: reading data, "
                 "tokenising, logging. Fetch the next batch in the background. Network options will not help.",
             )

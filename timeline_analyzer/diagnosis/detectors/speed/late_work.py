@@ -43,11 +43,13 @@ class LateWork:
     shows_forward: bool
     on_gpu: bool
     is_pipeline: bool
+    shows_phases: bool = True
+    more_idle_ms: float = 0  # its device has nothing to do
 
     @property
     def phase(self) -> str | None:
         """None if no single phase is known to hold the delay."""
-        phase = self._one_phase
+        phase = self._one_phase if self.shows_phases else None
         return phase if self.shows_forward or phase != "input" else None
 
     def words(self, job: Job) -> Words:
@@ -57,12 +59,24 @@ class LateWork:
         when = "in the measured step" if job.is_one_step else "for each step"
         whom = "the other ranks of that stage" if self.is_pipeline else "the other ranks"
         verb, pronoun = ("needs", "It loses") if len(self.ranks) == 1 else ("need", "They lose")
+        is_late = f"{subject} {verb} {delay} more {when} than {whom}, which wait."
+        if not self.shows_phases:
+            return self._without_phases(is_late)
         return Words(
-            summary=f"{subject} {verb} {delay} more {when} than {whom}, which wait. "
-            f"{pronoun} the time {self._where()}.",
+            summary=f"{is_late} {pronoun} the time {self._where()}.",
             evidence=[self._line(phase) for phase in self._phases[: 1 if self._one_phase else 2]],
             advice=f"{self._advice(job)} Network options will not help.",
         )
+
+    def _without_phases(self, is_late: str) -> Words:
+        own_ms, usual_ms = sum(self.own_ms.values()), sum(self.usual_ms.values())
+        lines = [f"its own work takes {format_ms(own_ms)} there, and {format_ms(usual_ms)} elsewhere"]
+        if self.more_idle_ms >= (own_ms - usual_ms) / 2:
+            lines.append(f"its device has nothing to do for {format_ms(self.more_idle_ms)} of that difference")
+            advice = "Look at what that rank's CPU does meanwhile: reading data, logging, checkpoints."
+        else:
+            advice = _COMPUTE_ADVICE.format(_GPU_CLOCKS if self.on_gpu else "")
+        return Words(is_late, lines, f"{advice} Network options will not help.")
 
     def _extra_ms(self, phase: str) -> float:
         return max(self.own_ms[phase] - self.usual_ms[phase], 0)
@@ -76,7 +90,7 @@ class LateWork:
     def is_in_both_passes(self) -> bool:
         passes = ("forward" if self.shows_forward or self.is_pipeline else "input", "backward")
         lesser, greater = sorted(self._extra_ms(phase) / max(self.usual_ms[phase], 1e-3) for phase in passes)
-        return self._phases[0] in passes and lesser > _BOTH_PASSES_SHARE * greater
+        return self.shows_phases and self._phases[0] in passes and lesser > _BOTH_PASSES_SHARE * greater
 
     @property
     def _one_phase(self) -> str | None:
@@ -114,7 +128,13 @@ def compare_with_peers(ranks: list[int], profile: Profile, work: Work) -> LateWo
         shows_forward=profile.shows_forward,
         on_gpu=profile.on_gpu,
         is_pipeline=work.pipeline is not None,
+        shows_phases=profile.shows_phases,
+        more_idle_ms=fmean(map(_idle_ms, late)) - median_low(map(_idle_ms, others)),
     )
+
+
+def _idle_ms(entry: RankProfile) -> float:
+    return (entry.launch_ms or 0) + (entry.input_wait_ms or 0)
 
 
 def _phase_ms(entry: RankProfile, phase: str) -> float:

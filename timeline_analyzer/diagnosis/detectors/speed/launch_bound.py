@@ -13,11 +13,6 @@ from ...faults import Cure, Fault, Words
 from ...job import Job
 from ...pricing import is_large
 
-_ADVICE = (
-    "Use a larger batch, torch.compile or CUDA graphs, and a fused optimizer (fused=True). Avoid .item() "
-    "and .cpu() in the step, since they empty the GPU's queue. Network options will not help."
-)
-
 
 @dataclass(frozen=True)
 class LaunchWait:
@@ -33,7 +28,8 @@ class LaunchWait:
             lines.append(f"the profiler causes {format_ms(self.profiler_ms)} of that, which is left out")
         if self.is_only_the_profiler:
             return Words("The GPU waits for kernel launches only under the profiler.", lines)
-        return Words("The GPU waits for the CPU to launch its kernels.", lines, _ADVICE)
+        advice = f"{job.context.framework.fewer_launches} Network options will not help."
+        return Words("The GPU waits for the CPU to launch its kernels.", lines, advice)
 
 
 def detect_in_stretch(evidence: Evidence) -> Iterator[Fault]:

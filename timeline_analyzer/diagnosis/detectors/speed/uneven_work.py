@@ -29,7 +29,6 @@ EVEN_BATCHES = (
 _EVEN_EXPERTS = (
     "Balance the experts' load: a load-balancing loss, a capacity limit, or another placement of the experts."
 )
-_NO_SHAPES = "To compare the ranks' inputs, profile with record_shapes=True."
 _EQUAL_INPUTS = "Look for work that depends on the data, such as experts' routing or the attention in packed sequences."
 
 
@@ -62,7 +61,8 @@ class UnevenWork:
             advice = EVEN_BATCHES
         else:
             summary = "The ranks compute for different times, and the slowest one changes from step to step."
-            advice = _EQUAL_INPUTS if self.has_shapes else f"{EVEN_BATCHES} {_NO_SHAPES}"
+            without_shapes = f"{EVEN_BATCHES} {job.context.framework.how_to_get_shapes}".rstrip()
+            advice = _EQUAL_INPUTS if self.has_shapes else without_shapes
         if advice is _EQUAL_INPUTS:
             advice += f" {'Busy' if job.shows_collections else 'Garbage collection and busy'} cores look the same."
         return Words(summary, list(self._evidence()), f"{advice} Network options will not help.")

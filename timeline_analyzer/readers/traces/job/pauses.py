@@ -40,7 +40,8 @@ def without_rare_pauses(matching: Matching, division: Division) -> tuple[Divisio
         pause = ProfiledPause(step=int(steps.number[step]), ms=float(length_us) / 1e3, ranks=[], phase=None)
         busy = np.flatnonzero(extra_us[:, :, step].sum(axis=0) >= length_us / 2)
         if len(busy):
-            phase = WORK_PHASES[int(extra_us[:, busy, step].sum(axis=1).argmax())]
+            phase: str | None = WORK_PHASES[int(extra_us[:, busy, step].sum(axis=1).argmax())]
+            phase = phase if matching.traces[0].rank.shows_phases else None
             pause = replace(pause, ranks=sorted(matching.traces[index].number for index in busy.tolist()), phase=phase)
         elif transfer_us[step] - np.median(transfer_us[usual]) >= length_us / 2:
             pause = replace(pause, phase="transfer")

@@ -9,6 +9,7 @@ import numpy as np
 from ....recording.columns import Array
 from ....recording.intervals import Intervals
 from .device import Device
+from .marks import Marks
 from .phases import INPUT, phase_changes
 from .spans import Spans, as_intervals
 
@@ -50,8 +51,10 @@ class Clocks:
     is_gpu: bool
 
     @classmethod
-    def of(cls, spans: Spans, device: Device, waiting: Intervals) -> Clocks:
+    def of(cls, spans: Spans, device: Device, waiting: Intervals, marks: Marks) -> Clocks:
         changes_us, phase = phase_changes(spans)
+        if not spans.shows_phases:  # each step may then wait once for its input
+            changes_us, phase = np.append(0, marks.begin_us), np.full(len(marks) + 1, INPUT)
         loader = as_intervals(spans.named["loader"])
         fetching = loader | _input_gaps(spans, device, changes_us, phase)
         occupied = waiting | device.has_work

@@ -15,11 +15,13 @@ class Launches:
     """The calls by which the CPU gave work to the GPU."""
 
     def __init__(self, spans: Spans) -> None:
-        self._threads = list(spans.launches)
+        self._names_of_threads = list(spans.launches)
         begin_us, end_us, correlation = as_columns(sum(spans.launches.values(), array("d")), 3)
-        thread = np.repeat(np.arange(len(self._threads)), [len(calls) // 3 for calls in spans.launches.values()])
+        thread = np.repeat(
+            np.arange(len(self._names_of_threads)), [len(calls) // 3 for calls in spans.launches.values()]
+        )
         order = np.argsort(correlation, kind="stable")
-        self._correlation, self._thread = correlation[order], thread[order]
+        self._correlation, self.threads = correlation[order], thread[order]
         self.begin_us, self.end_us = begin_us[order], end_us[order]
 
     def find(self, correlation: Array) -> Array:
@@ -30,7 +32,7 @@ class Launches:
         return np.where(self._correlation[index] == correlation, index, -1)
 
     def thread(self, index: int) -> int | str:
-        return self._threads[int(self._thread[index])]
+        return self._names_of_threads[int(self.threads[index])]
 
 
 class Device:

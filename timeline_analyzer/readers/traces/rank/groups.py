@@ -52,7 +52,7 @@ class Groups:
             return None
         if (name, listed) not in self._seen:
             known = self.named(name)
-            ranks = _compact(list(map(int, listed[1:-1].split(",")))) if _LIST.fullmatch(listed) else known.ranks
+            ranks = compact(list(map(int, listed[1:-1].split(",")))) if _LIST.fullmatch(listed) else known.ranks
             size = len(ranks) or _size(arguments.get("Group size"))
             description = known.description or str(arguments.get("Process Group Description") or "")
             self._seen[name, listed] = ProcessGroup(name, ranks or _strided(arguments, size), size, description)
@@ -62,7 +62,7 @@ class Groups:
         match entry:
             case {"pg_name": str(name), "ranks": [*ranks]} if all(_is_rank(rank) for rank in ranks):
                 # Some releases list no rank for a group of all ranks.
-                members = _compact(ranks) or range(self._world)
+                members = compact(ranks) or range(self._world)
                 return ProcessGroup(name, members, len(members), str(entry.get("pg_desc") or ""))
         return None
 
@@ -75,7 +75,7 @@ def _size(value: Any) -> int:
     return value if isinstance(value, int) and 0 < value <= MOST_RANKS else 0
 
 
-def _compact(ranks: list[int]) -> Sequence[int]:
+def compact(ranks: list[int]) -> Sequence[int]:
     """Most groups are evenly spaced. As a range, such a group takes no memory, although each of its ranks has it."""
     if not ranks:
         return ()

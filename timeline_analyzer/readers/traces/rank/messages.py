@@ -24,6 +24,8 @@ _MOST_ELEMENTS, _MOST_RANKS = 1 << 44, 1 << 24
 _NOTE = re.compile(r"hvd-timeline \w+ peer=(?:(\d{1,7})|None) tag=(-?\d{1,10}) group=(.*)", re.DOTALL)
 _NCCL_PEER = re.compile(r"nccl:(?:send \d+->|recv \d+<-)(\d{1,7})$")
 NO_PEER = -1
+# An argument for a source that knows only bytes. Like NCCL, it counts one rank's part of an allgather.
+MESSAGE_BYTES = "Message bytes"
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def describe(pair: Pair, groups: Groups, world: int) -> Message:
     peer, peer_in_group = _peer(pair, note, arguments, group.ranks if group else ()) if is_transfer else (NO_PEER,) * 2
     return Message(
         operation=operation,
-        bytes=min(elements, _MOST_ELEMENTS) * element_bytes,
+        bytes=min(elements, _MOST_ELEMENTS) * element_bytes or _stated_bytes(arguments, operation, ranks),
         element_bytes=element_bytes,
         is_floating=not element_bytes or bool(_FLOATING.search(kind.lower())),
         group=group,
@@ -80,6 +82,11 @@ def describe(pair: Pair, groups: Groups, world: int) -> Message:
         peer_in_group=peer_in_group,
         tag=int(note[2]) if note else 0,
     )
+
+
+def _stated_bytes(arguments: dict[str, Any], operation: int, ranks: int) -> int:
+    size = _count(arguments.get(MESSAGE_BYTES), _MOST_ELEMENTS)
+    return min(size * max(ranks, 1), _MOST_ELEMENTS) if operation == ALLGATHER else size
 
 
 def _peer(pair: Pair, note: re.Match[str] | None, arguments: dict[str, Any], ranks: Sequence[int]) -> tuple[int, int]:

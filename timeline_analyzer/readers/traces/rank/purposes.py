@@ -19,7 +19,7 @@ from .phases import BACKWARD, OPTIMIZER, phase_changes
 from .spans import Spans, as_columns, as_intervals
 
 # A reduction this small is a loss, a norm or a flag.
-_SCALAR_BYTES = 64
+SCALAR_BYTES = 64
 _NOT_DESCRIBED = -1
 # Words in the descriptions of Megatron's groups and of a DeviceMesh's dimensions. The first line that fits counts.
 _ROLE_WORDS = (
@@ -70,7 +70,7 @@ def find_purposes(messages: Sequence[Message], called_us: Array, spans: Spans) -
 
     may_be = np.isin(operation, (ALLREDUCE, REDUCESCATTER)) & np.isin(role, (_NOT_DESCRIBED, DATA))
     may_be &= np.array([message.is_floating for message in messages], bool)
-    is_tensor, is_large = (size == 0) | (size > _SCALAR_BYTES), (size == 0) | (size > SMALL_BYTES)
+    is_tensor, is_large = (size == 0) | (size > SCALAR_BYTES), (size == 0) | (size > SMALL_BYTES)
     # A sharded optimizer reduces the rest of the gradients inside its own step.
     in_update = (operation == REDUCESCATTER) & (phase == OPTIMIZER) & is_large
     by_hand = (phase == BACKWARD) & ((~in_node & is_tensor) | is_large)

@@ -77,6 +77,10 @@ class Spans:
     def shows_forward(self) -> bool:
         return bool(self.named["forward"] or self.named["loader"] or self.named["microbatch"])
 
+    @property
+    def shows_phases(self) -> bool:
+        return self.shows_forward or bool(self.backward or self.named["optimizer"])
+
     @cached_property
     def sends(self) -> list[Span]:
         """The program's calls that send or receive."""

@@ -39,8 +39,24 @@ class Waits:
 
 def find_waits(collectives: Collectives, spans: Spans, device: Device) -> Waits:
     may_wait_us, is_last_bucket = _earliest_waits(collectives, spans)
+    # Gloo ends the span of a send or a receive only when the program's wait for it ends.
+    is_transfer = collectives.operation == SENDRECV
+    is_stated = (collectives.is_blocking | is_transfer | _ends_in_a_wait(collectives.end_us, spans)) & (
+        not device.is_gpu
+    )
+    return waits_of(collectives, device.busy, may_wait_us, is_last_bucket, is_stated)
+
+
+def waits_of(
+    collectives: Collectives,
+    busy: Intervals,
+    may_wait_us: Array,
+    is_last_bucket: Array | np.bool_ = np.False_,
+    is_stated: Array | np.bool_ = np.False_,
+) -> Waits:
+    """No wait for a collective begins before `may_wait_us`. `is_stated`: the trace itself shows that wait."""
     end_us = collectives.end_us
-    idle_from_us, idle_until_us = _idle_around(device.busy, end_us)
+    idle_from_us, idle_until_us = _idle_around(busy, end_us)
     begin_us = np.maximum(idle_from_us, may_wait_us)
     wait_us = end_us - begin_us
 
@@ -48,9 +64,7 @@ def find_waits(collectives: Collectives, spans: Spans, device: Device) -> Waits:
     ends_us = np.sort(end_us)
     last_end_us = ends_us[np.searchsorted(ends_us, idle_until_us, "right") - 1]
     is_prompt = idle_until_us - last_end_us <= np.maximum(_PROMPT_US, _PROMPT_SHARE * wait_us)
-    # Gloo ends the span of a send or a receive only when the program's wait for it ends.
     is_transfer = collectives.operation == SENDRECV
-    is_stated = (collectives.is_blocking | is_transfer | _ends_in_a_wait(end_us, spans)) & (not device.is_gpu)
     is_sure = is_prompt | collectives.is_bucket | is_stated
     has_waited = (wait_us > 0) & (is_sure | ~collectives.is_asynchronous)
     waiting = Intervals.of(begin_us[has_waited], end_us[has_waited])
