@@ -13,6 +13,7 @@ from .arguments import (
     step_range,
 )
 from .gate import gate_status
+from .mpi_workers import on_mpi_workers
 from .printing.output import add_report_arguments, print_report
 from .printing.progress import reading_progress
 from .reading import prepare_for_reading
@@ -36,10 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_metric_arguments(parser, with_direction=False)
     add_report_arguments(parser)
     add_fail_on_argument(parser)
+    parser.add_argument("--mpi", action="store_true", help="under mpirun or srun: all ranks read the traces")
 
 
 def execute(args: argparse.Namespace) -> int:
     prepare_for_reading()
+    return on_mpi_workers(lambda: _analyze(args)) if args.mpi else _analyze(args)
+
+
+def _analyze(args: argparse.Namespace) -> int:
     from ..analysis import study
     from ..reports.analysis.report import analysis_document, analysis_json
 

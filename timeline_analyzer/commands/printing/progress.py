@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, plain lines or nothing elsewhere."""
+"""Progress on standard error: a bar on a terminal, and plain lines elsewhere."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from ...core.units import format_bytes
 from ...reports.rendering.pictures import label
 from ...streams import Progress
 from .output import say
@@ -17,12 +18,13 @@ if TYPE_CHECKING:
 
 # A bar for less than this would only flicker.
 _SHORT_READ_S = 0.5
+_BETWEEN_LINES_S = 60
 
 
 @contextmanager
-def reading_progress() -> Iterator[Progress | None]:
+def reading_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield None
+        yield _in_lines()
         return
     started = time.monotonic()
     bars: list[rich.progress.Progress] = []
@@ -38,6 +40,18 @@ def reading_progress() -> Iterator[Progress | None]:
                 bar.update(bar.task_ids[0], completed=done, total=total)
 
         yield show
+
+
+def _in_lines() -> Progress:
+    said = time.monotonic()
+
+    def show(done: int, total: int | None) -> None:
+        nonlocal said
+        if time.monotonic() - said > _BETWEEN_LINES_S:
+            said = time.monotonic()
+            say(f"read {format_bytes(done)}" + (f" of {format_bytes(total)}" if total else ""))
+
+    return show
 
 
 @contextmanager

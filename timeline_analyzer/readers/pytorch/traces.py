@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ...core.context import JobContext
@@ -11,6 +12,7 @@ from ...core.errors import EmptyRecordingError, InputError
 from ...recording.recording import Recording
 from ...streams import Progress, Source
 from ..reader import PathLike
+from ..traces.files import reduce_files
 from ..traces.joining import join_ranks
 from ..traces.rank.groups import MOST_RANKS, Groups
 from ..traces.rank.reduction import Origin, Rank, rank_in_the_name, reduce_rank
@@ -20,13 +22,17 @@ from .spans import read_spans
 
 
 def read_traces(paths: Sequence[PathLike], context: JobContext, progress: Progress | None) -> Recording:
-    traces = [read_rank(path, context.ranks, progress) for path in paths]
+    traces, remarks = reduce_files(partial(_read_file, context.ranks), paths, progress)
     if all(not trace.end_us for trace in traces):
         name, advice = os.fspath(paths[0]), "profile a few training steps, as `hvd-timeline run` does"
         if traces[0].cut_off or traces[0].skipped:
             raise InputError(f"{name} is cut off or damaged: {advice}")
         raise EmptyRecordingError(f"{name} holds no step and no collective: {advice}")
-    return join_ranks(traces, context)
+    return join_ranks(traces, remarks, context)
+
+
+def _read_file(ranks: int | None, path: PathLike, progress: Progress | None) -> list[Rank]:
+    return [read_rank(path, ranks, progress)]
 
 
 def read_rank(path: PathLike, ranks: int | None, progress: Progress | None) -> Rank:
