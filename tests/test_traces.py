@@ -1,6 +1,5 @@
 """Reading profiler traces as people really have them: old, damaged, incomplete, or mixed with others."""
 
-import gzip
 import json
 import random
 import subprocess
@@ -134,16 +133,6 @@ def test_files_folders_and_logs_can_be_given_together(cli, tmp_path):
     report = cli("analyze", tmp_path / "a", tmp_path / "b/rank1.json.gz", tmp_path / "job.out", "--format", "json").json
     assert (report["findings"][0]["ranks"], report["throughput"]["value"]) == ([1], 12.5)
     assert is_the_late_job(analyze(tmp_path))
-
-
-def test_a_jax_trace_is_recognised(cli, tmp_path):
-    folder = tmp_path / "plugins" / "profile" / "2026_01_01"
-    folder.mkdir(parents=True)
-    trace = {"traceEvents": [{"ph": "M", "pid": 701, "name": "process_name", "args": {"name": "/host:CPU"}}]}
-    (folder / "a.trace.json.gz").write_bytes(gzip.compress(json.dumps(trace).encode()))
-    for path in (tmp_path, folder / "a.trace.json.gz"):
-        result = cli("analyze", path)
-        assert result.code == 2 and "JAX" in result.err and "hvd-timeline run -- COMMAND" in result.err
 
 
 def test_a_hosts_name_stays_text(cli, tmp_path):

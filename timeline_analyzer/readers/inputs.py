@@ -25,6 +25,7 @@ from ..store.run_parts import joined_record, parts_in
 from ..streams import plain_name, plain_or_compressed
 from .flight_recorder import dumps_in, is_dump
 from .horovod.source import READER as HOROVOD_READER
+from .jax.source import READER as JAX_READER
 from .pytorch.source import READER as PYTORCH_READER
 from .reader import PathLike, Reader
 from .sources import files_in, reader_of
@@ -127,7 +128,7 @@ def is_timeline_or_run(path: str) -> bool:
         return (
             has_own_files
             or _is_attempt_of_a_run(Path(path))
-            or bool(parts_in(Path(path)) or dumps_in(Path(path)) or _traces_beside_logs(Path(path))[1])
+            or bool(parts_in(Path(path)) or dumps_in(Path(path)) or files_in(Path(path))[1])
         )
     is_empty_log = os.path.isfile(path) and not os.path.getsize(path) and not path.endswith(".json")
     return not is_empty_log and not is_log(path)
@@ -181,7 +182,7 @@ def _of_folder(folder: Path) -> Inputs:
         if so_far := live.timeline_so_far(folder) or timeline:
             inputs.reader, inputs.files = HOROVOD_READER, [so_far]
         else:
-            inputs.reader, inputs.files = PYTORCH_READER, [*sorted(folder.glob(f"{run_folder.TRACES}/[!.]*.json*"))]
+            inputs.reader, inputs.files = _recorded_traces(folder / run_folder.TRACES)
             for place in (run_folder.TRACES, live.LIVE):  # of two copies, the later one counts
                 inputs.step_logs += sorted(folder.glob(f"{place}/[!.]*{run_folder.STEP_LOG}*"))
                 inputs.phase_rows += _phase_rows_in(folder / place)
@@ -192,7 +193,7 @@ def _of_folder(folder: Path) -> Inputs:
     else:
         if not log:
             _require_no_runs(folder)
-        inputs.reader, files = _traces_beside_logs(folder)
+        inputs.reader, files = files_in(folder)
         inputs.files = [*files]
         inputs.step_logs = sorted(folder.glob(f"[!.]*{run_folder.STEP_LOG}*"))
         inputs.phase_rows, inputs.dumps = _phase_rows_in(folder), dumps_in(folder)
@@ -205,19 +206,16 @@ def _of_folder(folder: Path) -> Inputs:
     return inputs
 
 
+def _recorded_traces(folder: Path) -> tuple[Reader | None, list[PathLike]]:
+    if profiles := sorted(folder.glob(f"[!.]*{run_folder.XLA_PROFILE}*")):
+        return JAX_READER, [*profiles]
+    traces = sorted(folder.glob("[!.]*.json*"))
+    return PYTORCH_READER if traces else None, [*traces]
+
+
 def _phase_rows_in(folder: Path) -> list[Path]:
     endings = (run_folder.PHASE_ROWS, run_folder.RECENT_ROWS)
     return sorted(path for path in folder.glob("r*") if plain_name(path).endswith(endings))
-
-
-def _traces_beside_logs(folder: Path) -> tuple[Reader | None, list[Path]]:
-    """A JAX job's logs can be read, although its traces cannot."""
-    try:
-        return files_in(folder)
-    except InputError:
-        if logs_in(str(folder)):
-            return None, []
-        raise
 
 
 def _joined(paths: Sequence[PathLike]) -> Inputs:

@@ -1,0 +1,1 @@
+"""The profiles that `jax.profiler` writes, to a Recording. It needs no JAX."""
