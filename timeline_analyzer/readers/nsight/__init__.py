@@ -1,0 +1,1 @@
+"""The SQLite exports and the reports of Nsight Systems, to a Recording."""
