@@ -10,7 +10,7 @@ EVERYDAY := (everyday and not launchers)
 REAL_TESTS ?= $(EVERYDAY)
 CASES ?= real
 
-.PHONY: demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy whole-run pipelines
+.PHONY: nsight demo test test-quick test-all test-more test-timing test-rdma test-versions lint bench accuracy whole-run pipelines
 
 demo: .venv/installed
 	$(BIN)/hvd-timeline analyze sample_timelines/tcp-fallback
@@ -24,7 +24,10 @@ test: test-quick
 test-quick: .venv/dev-installed
 	$(QUICK_PYTHON) -m pytest -n 4 --dist worksteal --cov -m "not real"
 
-test-all: test test-more test-timing
+test-all: test nsight test-more test-timing
+
+nsight:
+	tools/setup-stack nsight
 
 test-more: .venv/dev-installed
 	tools/setup-stack all
