@@ -66,10 +66,17 @@ def parse_samples(lines: Iterable[bytes]) -> Iterator[Sample]:
             yield _decode(line)
 
 
-def read_samples(paths: Sequence[Path]) -> Samples:
+def read_samples(paths: Sequence[Path], ranks_of_a_process: int = 1) -> Samples:
     """However many hosts have a file of their own, the run has one bound."""
     thinned = (thin(Source(path).lines(), MOST_SAMPLE_BYTES // len(paths)) for path in paths)
-    return Samples(sample for lines in thinned for sample in parse_samples(lines))
+    return Samples(_renumbered(sample, ranks_of_a_process) for lines in thinned for sample in parse_samples(lines))
+
+
+def _renumbered(sample: Sample, factor: int) -> Sample:
+    if factor == 1:
+        return sample
+    ranks = {rank * factor: counters for rank, counters in sample.ranks.items()}
+    return msgspec.structs.replace(sample, ranks=ranks, gpu_of_rank={})
 
 
 class _Series:

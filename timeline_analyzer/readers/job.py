@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from ..core.context import JobContext
 from ..core.errors import EmptyRecordingError, InputError
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding, plain_note
+from ..core.frameworks import JAX
 from ..core.libraries import under_libraries
 from ..core.units import format_names
 from ..host_state.facts import with_host_facts
@@ -25,6 +27,7 @@ from ..store.run import RunRecord
 from ..streams import Progress
 from .inputs import Inputs
 from .logged_steps import logged_history
+from .pool import reading_on
 from .pytorch.light_record import read_light_record
 from .pytorch.step_logs import read_step_logs, starts_of
 from .pytorch.windows import first_step_of, one_window
@@ -60,7 +63,7 @@ def read_job(
         step_times = replace(step_times, steps=max(step_times.steps, int(history.steps.number[-1]) + 1))
     inputs.files = one_window([path for path in inputs.files if path not in other_traces], steps)
     if step_times:  # a launcher's count can be one of agents, each of which starts several ranks
-        framework = under_libraries(context.framework, step_times.libraries)
+        framework = JAX if "jax" in step_times.libraries else under_libraries(context.framework, step_times.libraries)
         context = replace(context, ranks=step_times.ranks, framework=framework)
     hints = replace(context, settings=facts.settings | context.settings, ranks=ranks or context.ranks)
     recording, notes = _read_recording(inputs, hints, progress)
@@ -79,7 +82,11 @@ def read_job(
         context = replace(context, hosts=())  # the script has joined ranks that the command did not start
     context = replace(context, hosts=_hosts_of_the_ranks(recording, step_times, inputs.record, facts) or context.hosts)
     context = with_host_facts(context, inputs.hosts)
-    samples = read_samples(inputs.samples)
+    # A JAX process can have several devices, and each is a rank. What is known of the process goes to its first one.
+    each = max((seen or 0) // step_times.ranks, 1) if step_times and context.framework is JAX else 1
+    samples = read_samples(inputs.samples, each)
+    if step_times:
+        step_times = replace(step_times, hosts={rank * each: host for rank, host in step_times.hosts.items()})
     if inputs.samples and not samples and not inputs.heartbeat:
         notes.append(
             plain_note(FindingId.INCOMPLETE_RUN, f"{inputs.samples[0]} is damaged, so the hosts' load is not judged.")
@@ -117,7 +124,8 @@ def _read_recording(
     if not inputs.reader or not inputs.files:
         return None, notes
     try:
-        recording = inputs.reader.read(inputs.files, context, progress)
+        with reading_on("this process") if inputs.heartbeat else nullcontext():  # a running job needs its memory
+            recording = inputs.reader.read(inputs.files, context, progress)
     except InputError as error:
         if isinstance(error, EmptyRecordingError) and inputs.step_logs:
             return None, [

@@ -44,6 +44,13 @@ _FRAMEWORK_CALLS = re.compile(
     r"|torch/autograd/(?:graph|__init__)\.py (?:_engine_run_backward|backward|grad)$"
     r"|torch/cuda/(?:__init__|streams)\.py synchronize$"
 )
+_JAX_START = re.compile(r"jax/_src/(?:distributed\.py initialize|xla_bridge\.py \w+)$")
+_JAX_WAITS = re.compile(
+    r"jax/_src/(?:api\.py (?:block_until_ready|try_to_block)|array\.py \w+|interpreters/pxla\.py __call__"
+    r"|stages\.py __call__|dispatch\.py apply_primitive|numpy/\w+\.py \w+)$"
+)
+# The sampler gives "jit" for a line that calls a jitted function.
+_JAX_METHODS = {"jit", "block_until_ready"}
 _LOADER = re.compile(r"torch/utils/data/dataloader\.py$|tensorflow/python/data/ops/iterator_ops\.py$")
 _INPUT_IN_A_GRAPH = re.compile(r"tensorflow/python/ops/script_ops\.py$")
 _IMPORT_OF_MPI = ("create_module", "exec_module", "_call_with_frames_removed")
@@ -87,6 +94,8 @@ def _call_in(frames: Frames, methods: Sequence[str], uses: Sequence[str]) -> Cal
     if "import mpi4py" in methods and frames[-1].function in _IMPORT_OF_MPI:
         return Call(Kind.START, "MPI_Init", frames)  # importing mpi4py.MPI calls it
     library = _library_frames(frames)
+    if of_jax := _call_of_jax(library, frames, methods):
+        return of_jax
     if not library:
         waiting = _WAITING_METHODS.intersection(methods) if "torch" in uses and is_users(frames[-1].file) else set()
         return Call(Kind.FRAMEWORK, f"{min(waiting)}()", frames) if waiting else None
@@ -118,6 +127,15 @@ def _library_frames(frames: Frames) -> list[Frame]:
         if not is_standard(frame.file) and not _PLUMBING.search(frame.file):
             called.insert(0, frame)
     return called
+
+
+def _call_of_jax(library: list[Frame], frames: Frames, methods: Sequence[str]) -> Call | None:
+    innermost = f"{library[-1].file} {library[-1].function}" if library else ""
+    if _JAX_START.search(innermost):
+        return Call(Kind.START, "JAX's start", frames)
+    if _JAX_WAITS.search(innermost) or (not library and _JAX_METHODS.intersection(methods)):
+        return Call(Kind.FRAMEWORK, "a JAX program", frames)
+    return None
 
 
 def _call_of_pytorch(library: list[Frame], frames: Frames) -> Call:

@@ -6,6 +6,7 @@ _UNEVEN_DATA = {
     "torch": "give every rank as many batches (`drop_last=True` in the DistributedSampler), or run the loop under "
     "`torch.distributed.algorithms.Join`",
     "horovod": "give every rank as many batches, or call `hvd.join()` after the loop",
+    "jax": "give every process as many batches",
     "mpi4py": "let all ranks agree on the number of steps before the loop, with an allreduce of the minimum",
 }
 _CURES = {

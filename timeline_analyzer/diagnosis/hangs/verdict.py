@@ -51,7 +51,9 @@ class Verdict:
         calls = [wait.call.kind for wait in self.graph.waits.values() if wait.call]
         if "horovod" in uses or Kind.HOROVOD in calls or any(one.is_negotiation for one in self.snapshot.absences):
             return "horovod"
-        return "mpi4py" if any(state.mpi_call for state in self.snapshot.ranks) else "torch"
+        if any(state.mpi_call for state in self.snapshot.ranks):
+            return "mpi4py"
+        return "jax" if "jax" in uses and "torch" not in uses else "torch"
 
     @property
     def waits_for_hosts(self) -> bool:

@@ -26,8 +26,8 @@ from ..remote.recorder import (
     USUAL_BUDGET_BYTES,
     USUAL_WINDOW,
     RecorderOrder,
+    may_be_recorded,
     may_use_python,
-    may_use_torch,
     uses_a_torch_launcher,
 )
 from .debug_settings import debug_settings
@@ -236,7 +236,7 @@ def _with_those_in_files(secrets: Secrets, argv: list[str]) -> dict[str, str]:
 
 def _recorder_order(parent: str, record_options: RecordOptions, launch: Launch | None = None) -> RecorderOrder | None:
     """Without a launch, nothing is known of the job's program."""
-    counts_steps = (record_options.timeline or record_options.step_count) and (not launch or may_use_torch(launch))
+    counts_steps = (record_options.timeline or record_options.step_count) and (not launch or may_be_recorded(launch))
     answers = record_options.is_live and record_options.survey and record_options.stacks
     answers = answers and (not launch or may_use_python(launch))
     if not (counts_steps or answers) or os.pathsep in parent:  # PYTHONPATH would split such a name

@@ -24,8 +24,9 @@ from .monitor import Monitor
 from .relay import Relay
 
 _NO_STEP = (
-    "the recorder saw no step of a torch.optim optimizer. It needs PyTorch 2.0, an update that is not compiled, "
-    "and a job that keeps PYTHONPATH and starts Python without -I, -E or -S"
+    "the recorder saw no step of a torch.optim optimizer, and no call of a function under jax.jit. It needs "
+    "PyTorch 2.0 with an update that is not compiled, or JAX 0.10, and a job that keeps PYTHONPATH and starts Python "
+    "without -I, -E or -S"
 )
 
 

@@ -1,4 +1,4 @@
-"""The PyTorch recorder's folder on each host: whether a job gets one, and how it is filled."""
+"""The recorder's folder on each host: whether a job gets one, and how it is filled."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _SUBFOLDERS = ("__pycache__", f"{_PACKAGE}/__pycache__")
 
 _PAYLOAD = Path(__file__).parents[2] / "payloads" / "recorder"
 _SIGNS_OF_TORCH = re.compile(r"torch\.distributed|DistributedDataParallel|\b(?:accelerate|deepspeed|lightning)\b")
-_IMPORTS = re.compile(r"\b(?:import|from) +(horovod|mpi4py|tensorflow|torch)\b")
+_IMPORTS = re.compile(r"\b(?:import|from) +(horovod|mpi4py|tensorflow|torch|jax)\b")
 _NO_PYTHON_SCRIPT = re.compile(r"\A\x7fELF|\bhvd-timeline\s+bench\b")
 
 # The arguments are the private folder, its subfolders, pairs of a name and a packed text up to --, and a further
@@ -59,7 +59,7 @@ class RecorderOrder:
     folder: str  # the same on every host
     window: tuple[int, int] | None  # the first step to profile, and the one after the last; None only counts steps
     budget_bytes: int = USUAL_BUDGET_BYTES
-    counts_steps: bool = True  # False for a job that is known not to use PyTorch's own communication
+    counts_steps: bool = True  # False for a job that is known to use neither PyTorch's own communication nor JAX
     answers: bool = False  # the ranks answer the wrapper's questions
     may_profile: bool = False  # they also profile other steps when they are asked to
     notes_the_script: bool = False  # for `tune`: its loaders, their first batches, DDP, and their lines
@@ -92,7 +92,7 @@ def uses_a_torch_launcher(launch: Launch) -> bool:
     return isinstance(launch, TorchLaunch) or starts_agents(launch)
 
 
-def may_use_torch(launch: Launch) -> bool:
+def may_be_recorded(launch: Launch) -> bool:
     """The recorder does nothing in other programs. But where the command shows that, it is not even installed."""
     if uses_a_torch_launcher(launch):
         return True
@@ -103,7 +103,7 @@ def may_use_torch(launch: Launch) -> bool:
     script = next(filter(None, map(script_text, program[is_interpreter:4])), "")
     text = "\n".join([script, *program])
     imports = set(_IMPORTS.findall(text))
-    is_another = "horovod" in imports or (imports and "torch" not in imports) or _NO_PYTHON_SCRIPT.search(text)
+    is_another = "horovod" in imports or (imports and not imports & {"torch", "jax"}) or _NO_PYTHON_SCRIPT.search(text)
     return bool(_SIGNS_OF_TORCH.search(text)) or not is_another
 
 

@@ -23,7 +23,8 @@ from ..remote.helpers import Remote, shell_script
 
 # The name under which the timeline travels.
 TIMELINE_NAME = "timeline"
-RANK_FILES = ("rank-*.json", "rank-*.steps", "rank-*.phases", "rank-*.recent", "rank-*.output", f"{NCCL_DUMP}*")
+_ENDINGS = ("json", "xplane.pb", "steps", "phases", "recent", "output")
+RANK_FILES = (*(f"rank-*.{ending}" for ending in _ENDINGS), f"{NCCL_DUMP}*")
 
 # `each` calls its argument with the name and the path of every wanted file on this host.
 _EACH = r"""
@@ -33,7 +34,7 @@ each() {
   if [ -f "$timeline" ] && [ "$(date -r "$timeline" +%s)" -ge "$not_before" ]; then "$1" timeline "$timeline"; fi
   [ -O "$folder" ] || return 0
   for path in "$folder"/rank-*.json "$folder"/rank-*.steps "$folder"/rank-*.phases "$folder"/rank-*.recent \
-    "$folder"/rank-*.output "$folder"/rank-dump-*; do
+    "$folder"/rank-*.xplane.pb "$folder"/rank-*.output "$folder"/rank-dump-*; do
     if [ -f "$path" ]; then "$1" "${path##*/}" "$path"; fi
   done
 }

@@ -15,6 +15,11 @@ _PROFILES_GRAPHS_FROM = (12, 0)
 # Before this release, detaching CUPTI can crash a job that has graphs.
 _DETACHES_FROM = (12, 6)
 _DETACH = "TEARDOWN_CUPTI"
+OTHER_TOOL = "another tool, such as Nsight Systems, profiles the job"
+
+
+def is_under_another_tool() -> bool:
+    return any(os.environ.get(name) for name in _SIGNS_OF_A_TOOL)
 
 
 def gpu_of(optimizer: Any) -> Any:
@@ -65,8 +70,8 @@ class Gpu:
         return self.is_used and bool(self._torch.cuda.is_current_stream_capturing())
 
     def why_not_profile(self) -> str | None:
-        if any(os.environ.get(name) for name in _SIGNS_OF_A_TOOL):
-            return "another tool, such as Nsight Systems, profiles the job"
+        if is_under_another_tool():
+            return OTHER_TOOL
         release = self._cuda_release()
         if self._has_graphs and release and release < _PROFILES_GRAPHS_FROM:
             return "the job has CUDA graphs, and profiling them can crash before CUDA 12"

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SEMAPHORE_BYTES = 64
+_JITTED = ("PjitFunction", "PmapFunction")
 _ABSOLUTE_SLEEP = ["0x1", "0x1"]  # CLOCK_MONOTONIC and TIMER_ABSTIME, as time.sleep uses them from Python 3.11 on
 
 
@@ -55,7 +56,7 @@ class MainThread:
         return max(int.from_bytes(deadline, sys.byteorder) + 1 - time.monotonic(), 0)
 
     def values(self, names: list[str]) -> dict[str, int | str]:
-        """Of the names in its innermost call, those that are whole numbers, and what kind each object of MPI is.
+        """Of the names in its innermost call, those that are whole numbers, JAX's programs, and objects of MPI.
 
         The sampler works the peer of an MPI call out from them. Nothing else leaves the process.
         """
@@ -72,6 +73,8 @@ class MainThread:
         for name, value in found.items():
             if type(value) is int:
                 values[name] = value
+            elif type(value).__name__ in _JITTED:
+                values[name] = "jit"
             elif mpi and any(
                 kind.__module__ == mpi.__name__ for kind in [*type(value).__mro__, value] if _is_class(kind)
             ):

@@ -121,7 +121,7 @@ class Recorder:
             self._is_off, self._steps = True, 0
             return
         else:
-            seconds, self._log = 0.0, StepLog(self._torch, os.path.join(self._folder, "out"))
+            seconds, self._log = 0.0, StepLog.of_pytorch(self._torch, os.path.join(self._folder, "out"))
             self._hooks.begin(self._log, optimizer)
         if self._cures:
             self._cures.after_step(self._log, self._steps)

@@ -21,7 +21,6 @@ from .main_thread import MainThread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from types import FrameType, TracebackType
     from typing import Any
 
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 # The sampler knows these two as well. No launcher or library that we know of uses this real-time signal.
 _THREAD_NAME, _SIGNAL = b"hvd-responder", _signal.SIGRTMAX - 7
-_FRAMEWORKS = ("torch", "horovod", "mpi4py")
+_FRAMEWORKS = ("torch", "horovod", "mpi4py", "jax")
 _FORKS_OF_WORKERS = ("popen_fork.py", "forkserver.py")
 _PATIENCE_S = 2.0
 _MOST_FRAMES = 100
@@ -40,7 +39,7 @@ class Responder:
         """`rank` is what the environment says."""
         self._folder, self._rank, self._is_worker = folder, rank, False
         self.torch: TorchWaits | None = None
-        self.count_steps: Callable[[], int] = lambda: 0
+        self.recorders: list[Any] = []
         self._exit_frames: list[tuple[str, int, str]] = []
         self._is_open = False
         self._task: str | None = None  # the thread's folder in /proc, which goes when the thread has ended
@@ -129,6 +128,9 @@ class Responder:
             elif question == "values":
                 answer["values"] = self._main.values(words)
         connection.sendall(repr(answer).encode())
+
+    def count_steps(self) -> int:
+        return max((recorder.count_steps() for recorder in self.recorders), default=0)
 
     def _status(self) -> dict[str, Any]:
         status = {

@@ -1,4 +1,4 @@
-"""Python runs this at its start. It starts the responder, waits for `import torch`, and runs the file that it hides.
+"""Python runs this at its start. It starts the responder, waits for torch or jax, and runs the file that it hides.
 
 Every Python of the job reads it. So it imports little, and its syntax is valid from Python 3.0 on.
 """
@@ -25,16 +25,17 @@ RANK_VARIABLES = (
 )
 
 
-class TorchFinder:
-    """Lets the usual finders find torch, and starts the recorder when it has been imported."""
+class Finder:
+    """Lets the usual finders find a framework, and starts its recorder when it has been imported."""
 
     is_hvd_timeline = True
 
     def __init__(self, responder: "Any") -> None:
         self.responder = responder
+        self.starts = {"torch": (start_recorder, follow_collectives), "jax": (start_jax_recorder,)}
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name != "torch":
+        if name not in self.starts:
             return None
         others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)  # type: Any
@@ -44,12 +45,19 @@ class TorchFinder:
 
         def load_and_record(module: "Any") -> None:
             load(module)
-            if module.__name__ == "torch" and self in sys.meta_path:
-                sys.meta_path.remove(self)
-                start_in_torch(module, self.responder or start_responder(None))
+            if module.__name__ == name and name in self.starts:
+                self.start_in(module)
 
         spec.loader.exec_module = load_and_record
         return spec
+
+    def start_in(self, framework: "Any") -> None:
+        self.responder = self.responder or start_responder(None)
+        for start in self.starts.pop(framework.__name__):
+            try:
+                start(framework, self.responder)
+            except Exception:
+                continue  # the job runs without it
 
 
 def own_module(name: str) -> "Any":
@@ -80,21 +88,20 @@ def start_responder(rank: "int | None") -> "Any":
         return None  # the job runs without it
 
 
-def start_in_torch(torch: "Any", responder: "Any") -> None:
-    for start in (start_recorder, follow_collectives):
-        try:
-            start(torch, responder)
-        except Exception:
-            continue  # the job runs without it
-
-
 def start_recorder(torch: "Any", responder: "Any") -> None:
-    if not os.path.isdir(STEPS_FOLDER):
-        return
-    recorder = own_module("recorder").Recorder(torch, FOLDER)
+    if os.path.isdir(STEPS_FOLDER):
+        install(own_module("recorder").Recorder(torch, FOLDER), responder)
+
+
+def start_jax_recorder(jax: "Any", responder: "Any") -> None:
+    if os.path.isdir(STEPS_FOLDER):
+        install(own_module("jax_steps").JaxRecorder(jax, FOLDER), responder)
+
+
+def install(recorder: "Any", responder: "Any") -> None:
     recorder.install()
     if responder:
-        responder.count_steps = recorder.count_steps
+        responder.recorders.append(recorder)
 
 
 def follow_collectives(torch: "Any", responder: "Any") -> None:
@@ -131,7 +138,7 @@ if __name__ == "sitecustomize":
     # A wrapped command can hold another one. Then only the inner one records.
     if not any(hasattr(finder, "is_hvd_timeline") for finder in sys.meta_path):
         own_rank = rank_by_the_environment()
-        sys.meta_path.insert(0, TorchFinder(None if own_rank is None else start_responder(own_rank)))
+        sys.meta_path.insert(0, Finder(None if own_rank is None else start_responder(own_rank)))
         if own_rank is not None:
             note_redirected_output(own_rank)
     run_the_hidden_one()

@@ -21,38 +21,42 @@ _STEPS_LINE = '{"is": "steps", "last": %d, "count": %d, "seconds": %.7f, "state"
 class StepLog:
     """One line of JSON for each step. `readers/pytorch/step_logs.py` reads it."""
 
-    def __init__(self, torch: Any, folder: str) -> None:
-        distributed = torch.distributed
-        self.is_distributed = distributed.is_available() and distributed.is_initialized()
-        rank, world = (distributed.get_rank(), distributed.get_world_size()) if self.is_distributed else (0, 1)
-        self.rank, self.world = rank, world
-        self.backend = str(distributed.get_backend()) if self.is_distributed else None
+    def __init__(self, folder: str, rank: int, world: int, backend: str | None, torch: str | None) -> None:
+        """`torch` is its release. A job with no backend is not distributed."""
+        self.rank, self.world, self.backend, self.is_distributed = rank, world, backend, backend is not None
         self.host = socket.gethostname()
         # A job that is restarted has new processes, and may give its ranks other hosts.
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", f"rank-{rank}.{self.host}.{os.getpid()}")
         self.stem = os.path.join(folder, name)
         self._file = open(self.stem + ".steps", "ab", buffering=0)  # noqa: SIM115
-        self._count, self._seconds, self._ended = 0, 0.0, 0.0
+        self._count, self._seconds, self._ended, self._last = 0, 0.0, 0.0, 0
         self._began, self._written = time.time(), 0.0
         self._lines: list[tuple[int, int, float, str, float]] = []  # that are not written yet
-        version = str(torch.__version__)
-        self.write(
-            "header", rank=rank, world=world, host=self.host, backend=self.backend, torch=version, time=time.time()
+        self.write("header", rank=rank, world=world, host=self.host, backend=backend, torch=torch, time=time.time())
+
+    @classmethod
+    def of_pytorch(cls, torch: Any, folder: str) -> StepLog:
+        distributed, release = torch.distributed, str(torch.__version__)
+        if not distributed.is_available() or not distributed.is_initialized():
+            return cls(folder, 0, 1, None, release)
+        return cls(
+            folder, distributed.get_rank(), distributed.get_world_size(), str(distributed.get_backend()), release
         )
 
     def write(self, kind: str, **fields: Any) -> None:
         self._write_the_lines()
         self._file.write(json.dumps({"is": kind, **fields}).encode() + b"\n")
 
-    def step(self, number: int, seconds: float, state: str, has_phases: bool) -> None:
-        now = time.time()
+    def step(self, number: int, seconds: float, state: str, has_phases: bool, ended: float | None = None) -> None:
+        now = ended or time.time()
         line_s = max(_LINE_S, _AGE_SHARE * (now - self._began)) if has_phases else _LINE_S
         if state != "plain" or seconds >= line_s:  # a pause gets a line of its own
-            self._end_the_line(number - 1)
+            self._end_the_line(self._last)
         if state != "plain":
             self._lines.append((number, 1, seconds, state, now))
         else:
             self._count, self._seconds, self._ended = self._count + 1, self._seconds + seconds, now
+            self._last = number
             if number < _MOST_LINES or self._seconds >= line_s:
                 self._end_the_line(number)
         if not has_phases or number < _PROMPT_STEPS or not 0 <= now - self._written < _WRITING_S:

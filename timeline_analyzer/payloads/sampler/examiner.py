@@ -19,7 +19,7 @@ from .observation import Observation
 from .processes import read_bytes, status_of
 from .responders import Responder, Responders, ask_all, find_py_spy, spy_on
 from .sockets import ask_ras, stuck_connections
-from .source import mpi_call_on, names_on
+from .source import functions_on, mpi_call_on, names_on
 
 _POLL_S, _STATUS_EVERY_S, _ANSWER_S = 0.1, 1.0, 0.5
 # Stacks cost a rank some milliseconds. The first few readings come sooner, so that `stacks` is quick.
@@ -175,7 +175,20 @@ class Examiner(threading.Thread):
             report.update(self._of_pytorch(responder))
         if "mpi4py" in report["uses"] and rank is not None and _still_s(responder) > 0:
             report.update(self._of_mpi(responder, rank))
+        if "jax" in report["uses"] and _still_s(responder) > 0 and self._is_in_a_jitted_function(responder):
+            process["methods"] = [*process.get("methods", []), "jit"]
         return report
+
+    def _is_in_a_jitted_function(self, responder: Responder) -> bool:
+        """Such a call has no frame."""
+        observation = self._observations[responder.pid]
+        if not observation.frames:
+            return False
+        path, line, _ = observation.frames[-1]
+        names = functions_on(observation.source(path), line)
+        if not names or not ask_all([responder], " ".join(["values", *names]), _ANSWER_S):
+            return False
+        return "jit" in responder.status.pop("values").values()
 
     def _of_pytorch(self, responder: Responder) -> dict[str, Any]:
         """Entries are read anew only when the counters have changed. A stale list is worse than none."""

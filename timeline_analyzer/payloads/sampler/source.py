@@ -93,6 +93,12 @@ def names_on(tree: ast.AST, line: int) -> list[str]:
     return sorted(set(filter(None, names)))
 
 
+def functions_on(tree: ast.AST, line: int) -> list[str]:
+    """The names of those that it calls."""
+    calls = [node for node in _around(tree, line, line) if isinstance(node, ast.Call)]
+    return sorted(set(filter(None, (_dotted(call.func) for call in calls))))
+
+
 def mpi_call_on(tree: ast.AST, line: int, values: dict[str, Any], rank: int) -> MpiCall | None:
     """`values` has whole numbers, "world" for MPI's COMM_WORLD, and "mpi" for any other object of MPI."""
     for call, method in _method_calls(tree, line):

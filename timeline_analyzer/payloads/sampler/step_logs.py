@@ -1,4 +1,4 @@
-"""The step times that the PyTorch recorder writes on this host. A file's name gives its rank and its process."""
+"""The step times that the recorder writes on this host. A file's name gives its rank and its process."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import re
 from ..probe import host_name
 
 _MOST_BYTES = 1 << 18
+_TRACES = ("*.json", "*.xplane.pb")
 
 
 class StepLogs:
@@ -32,7 +33,7 @@ class StepLogs:
 
     def count_traces(self) -> int:
         """Those of this host's ranks. A trace gets its name when it is whole."""
-        return sum(len(glob.glob(glob.escape(stem) + "*.json")) for stem in self.stems.values())
+        return sum(len(glob.glob(glob.escape(stem) + ending)) for stem in self.stems.values() for ending in _TRACES)
 
     def stepped_at(self) -> float:
         """When rank 0 last wrote a row of phases. In an old job, its step times come much less often."""

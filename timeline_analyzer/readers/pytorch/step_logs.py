@@ -20,6 +20,7 @@ from ...core.stacks import Frame
 from ...core.units import format_ranks
 from ...recording.history import StepHistory, counted_steps
 from ...recording.phases import WORK
+from ...recording.profile import Compilation
 from ...recording.script import Script
 from ...recording.step_times import Starts, StepTimes
 from ...recording.steps import Steps
@@ -43,14 +44,14 @@ _WHOLE_SHARE = 0.9
 _UNTIMED_SWITCH_S = 1
 # A killed rank can leave half a line, so its last step may be in an earlier one.
 _LAST_PLAIN_LINES = 3
-_ENDING = re.compile(r"(?:\.from-\d+)?\.(?:steps|json|phases|recent)(?:\.[a-z0-9]+)?$")
+_ENDING = re.compile(r"(?:\.from-\d+)?\.(?:steps|json|xplane\.pb|phases|recent)(?:\.[a-z0-9]+)?$")
 
 
 class _Header(msgspec.Struct, tag="header", tag_field="is"):
     rank: int
     world: int
     host: str
-    torch: str
+    torch: str | None
     time: float
     backend: str | None = None
 
@@ -61,12 +62,18 @@ class _Steps(msgspec.Struct, tag="steps", tag_field="is"):
     last: int
     count: int
     seconds: float
-    state: str  # "plain", "profiled", or "disturbed" by the profiler's start or end
+    state: str  # "plain", "profiled", "disturbed" by the profiler's start or end, or of JAX "compiled" or "unfinished"
     time: float | None = None  # of day, at its end
 
 
 class _Pause(msgspec.Struct, tag="pause", tag_field="is"):
     seconds: float
+
+
+class _Compiled(msgspec.Struct, tag="compiled", tag_field="is"):
+    step: int
+    seconds: float
+    function: str
 
 
 class _Problem(msgspec.Struct, tag="problem", tag_field="is"):
@@ -95,7 +102,7 @@ class _Script(msgspec.Struct, tag="script", tag_field="is"):
     script: Script
 
 
-_Entry = _Header | _Steps | _Pause | _Problem | _Libraries | _Place | _Group | _Script
+_Entry = _Header | _Steps | _Pause | _Compiled | _Problem | _Libraries | _Place | _Group | _Script
 _decode = msgspec.json.Decoder(_Entry).decode
 
 
@@ -112,6 +119,7 @@ class RankLog:
     libraries: list[str] = field(default_factory=list)
     places: dict[int, Frame] = field(default_factory=dict)  # the first for each phase
     groups: list[str] = field(default_factory=list)
+    compilations: list[Compilation] = field(default_factory=list)
     script: Script | None = None
     ended: float | None = None  # the time of day of its last step's end
 
@@ -199,7 +207,7 @@ def _with_the_jobs_own_pause(entry: _Steps, step_times: StepTimes) -> _Steps:
 def _counted(first: RankLog, entries: list[_Steps], by_rank: dict[int, RankLog]) -> StepTimes:
     warm = [entry for entry in entries if entry.last > WARM_UP_STEPS]
     plain, profiled = ([entry for entry in warm if entry.state == state] for state in ("plain", "profiled"))
-    opened = next((entry.last for entry in entries if entry.state != "plain"), None)
+    opened = next((entry.last for entry in entries if entry.state in ("profiled", "disturbed")), None)
     closed = next((entry.last for entry in plain if opened and entry.last > opened), math.inf)
     profiled = [entry for entry in profiled if entry.last < closed]  # a later window may be of another level
     before = [entry for entry in plain if opened and entry.last < opened][-_NEAR_STEPS:]
@@ -223,7 +231,14 @@ def _counted(first: RankLog, entries: list[_Steps], by_rank: dict[int, RankLog])
         after_window_ms=1e3 * _median_s(after) if after else None,
         is_slower_after_window=is_slower_after,
         libraries=first.libraries,
+        compilations=_longest_compilations(by_rank.values()),
     )
+
+
+def _longest_compilations(logs: Iterable[RankLog]) -> list[Compilation]:
+    """The ranks compile at the same time, and wait for the slowest."""
+    by_length = sorted((entry for log in logs for entry in log.compilations), key=lambda entry: (entry.step, entry.ms))
+    return list({entry.step: entry for entry in by_length}.values())
 
 
 def _is_clearly_slower(after: list[_Steps], before: list[_Steps]) -> bool:
@@ -326,6 +341,9 @@ def _with_entry(log: RankLog | None, entry: _Entry, path: Path) -> RankLog | Non
                 log.states[steps.last] = steps.state
         case _Pause(seconds) if log:
             log.pause_s += seconds
+        case _Compiled(step, seconds, function) if log and 0 < seconds < _LARGEST:
+            name = function.removeprefix("jit(").removesuffix(")")
+            log.compilations.append(Compilation(step=step, ms=1e3 * seconds, function=name))
         case _Problem(text) if log:
             log.problems.append(text)
         case _Libraries(names) if log:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ..reader import PathLike
 
-_LATER_WINDOW = re.compile(r"rank-.*\.from-(\d{1,12})\.json(?:\.\w+)?")
+_LATER_WINDOW = re.compile(r"rank-.*\.from-(\d{1,12})\.(?:json|xplane\.pb)(?:\.\w+)?")
 
 
 def first_step_of(trace: PathLike) -> int:
