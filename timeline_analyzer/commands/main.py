@@ -21,7 +21,7 @@ from ..options.secrets import known_secrets, learn_secrets_anew
 from .printing.output import open_closed_streams, say, silence
 
 _COMMANDS = {
-    "analyze": "diagnose a timeline, a job's log, or a run folder",
+    "analyze": "diagnose a timeline, traces, a job's log, or a run folder",
     "watch": "follow a running job, and report faults as they begin",
     "stacks": "show where every rank of a running job is now",
     "profile": "profile the next steps of a running job, and report on them",
@@ -84,9 +84,7 @@ def hvd_mpirun(argv: Sequence[str]) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    parser = _Parser(
-        prog="hvd-timeline", description="Find out why a Horovod or PyTorch job gets slower on a second host."
-    )
+    parser = _Parser(prog="hvd-timeline", description="Find out why a Horovod, PyTorch or JAX job is slow, or hangs.")
     parser.add_argument("--version", action="version", version=f"hvd-timeline {VERSION}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     chosen = argv[0] if argv else None

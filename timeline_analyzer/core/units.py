@@ -80,3 +80,8 @@ def format_duration(seconds: float) -> str:
         large, large_s, small, small_s = "min", 60, "s", 1
     wholes, rest = divmod(round(seconds / small_s), large_s // small_s)
     return f"{wholes:,} {large}" + (f" {rest} {small}" if rest else "")
+
+
+def natural_order(name: str) -> str:
+    """A key by which node2 comes before node10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name)

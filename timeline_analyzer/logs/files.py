@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..core.errors import InputError
+from ..core.units import natural_order
 from ..streams import Source, plain_name
 from .blocks import is_binary
 
@@ -43,7 +44,7 @@ def logs_in(folder: str) -> list[str]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         paths += [os.path.join(parent, name) for name in names if _may_be_a_log(name)]
-    return sorted(filter(os.path.isfile, paths), key=_natural_order)
+    return sorted(filter(os.path.isfile, paths), key=natural_order)
 
 
 def is_log(path: str) -> bool:
@@ -81,13 +82,8 @@ def _files_of(name: str) -> Iterator[LogFile]:
 
 
 def _matches(pattern: str) -> list[str]:
-    return sorted(glob.glob(_NCCL_ESCAPE.sub("*", pattern), recursive=True), key=_natural_order)
+    return sorted(glob.glob(_NCCL_ESCAPE.sub("*", pattern), recursive=True), key=natural_order)
 
 
 def _may_be_a_log(name: str) -> bool:
     return not name.startswith(".") and not _NOT_LOGS.search(plain_name(name))
-
-
-def _natural_order(path: str) -> str:
-    """rank.2 comes before rank.10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(12), path)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from itertools import count
 
 from ...core.errors import InputError
-from ...core.units import counted, format_names
+from ...core.units import counted, format_names, natural_order
 from .attempts import group_by_attempt
 from .rank.reduction import Rank
 
@@ -68,14 +67,9 @@ def number_by_device(traces: list[Rank]) -> None:
         device = trace.figures.host or "", trace.figures.device or 0
         sharer = next(n for n in count() if not any(_overlap(trace, other) for other in taken[(*device, n)]))
         taken[(*device, sharer)].append(trace)
-    for number, place in enumerate(sorted(taken, key=_as_people_count)):
+    for number, place in enumerate(sorted(taken, key=lambda place: (natural_order(place[0]), place))):
         for trace in taken[place]:
             trace.number = number
-
-
-def _as_people_count(place: tuple[str, int, int]) -> tuple[str, int, int]:
-    """So node2 comes before node10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), place[0]), place[1], place[2]
 
 
 def _overlap(one: Rank, other: Rank) -> bool:
