@@ -107,6 +107,7 @@ FORMS = {
     "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
     "a hole of NULs": lambda text: b"\0" * 300_000 + text.encode(),
     "latin-1": lambda text: ("Größe\n" + text).encode("latin-1"),
+    "copied from a web page": lambda text: text.replace(" ", "\xa0").encode(),
     **{f"wrapped at {width}": lambda text, width=width: in_a_terminal(text, width) for width in range(40, 80, 3)},
 }
 

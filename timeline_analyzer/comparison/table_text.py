@@ -54,27 +54,39 @@ def find_table(text: str) -> RawTable:
             return table
     if table := _of_sentences(text):
         return table
+    for delimiter, rows, index, _ in headers:
+        if _sizes_in(rows[index][1], delimiter):
+            raise ValueError(f"line {rows[index][0]} gives sizes, but no row below it names a throughput or seconds")
     nearest = max(({column.role for column in columns.values()} for *_, columns in headers), key=len, default=set())
     found = f" (the nearest has only {' and '.join(sorted(nearest))})" if nearest else ""
     raise ValueError(f"no header row was found in the first {_HEADER_LINES} lines{found}; {LAYOUT}")
 
 
-def _with_sizes_as_columns(rows: list[Row], delimiter: str) -> RawTable | None:
-    """For a header such as `| metric | 1 GPU | 2 GPUs |` or `GPUs, 1, 2`. Each row below it becomes a column."""
-    (line, header), below = rows[0], rows[1:_HEADER_LINES]
+def _sizes_in(header: list[str], delimiter: str) -> dict[int, tuple[int, int]]:
+    """By their places, in a header such as `| metric | 1 GPU | 2 GPUs |` or `GPUs, 1, 2`. Empty for any other row."""
     first = next((place for place, cell in enumerate(header) if re.match(r"\W*\d", cell)), 0)
     corner = column_of(header[first - 1]) if first else None
     noun = {"ranks": " ranks", "hosts": " hosts"}.get(corner.role if corner and not corner.per else "", "")
     sizes = {place: size for place in range(first, len(header)) if (size := size_in(header[place] + noun))}
-    if not first or len(set(sizes.values())) < 2 or (delimiter == _BY_SPACES and len(sizes) < len(header) - first):
+    is_prose = delimiter == _BY_SPACES and len(sizes) < len(header) - first
+    return {} if is_prose or len(sizes) == len(header) or len(set(sizes.values())) < 2 else sizes
+
+
+def _with_sizes_as_columns(rows: list[Row], delimiter: str) -> RawTable | None:
+    """Each row below the header becomes a column. The rows' names stand before the sizes, or else after them."""
+    (line, header), below = rows[0], rows[1:_HEADER_LINES]
+    if not (sizes := _sizes_in(header, delimiter)):
         return None
+    first = min(sizes)
     filled = [row for row in below if len(row[1]) > max(sizes) and any(re.search(r"\d", row[1][p]) for p in sizes)]
-    labels = [" ".join(cells[:first]).strip() for _, cells in filled]
+    are_names_first = any(any(cells[:first]) for _, cells in [rows[0], *filled])
+    names = slice(first) if are_names_first else slice(max(sizes) + 1, None)
+    labels = [" ".join(cells[names]).strip() for _, cells in filled]
     columns = list(map(column_of, labels))
     if not any(column and column.role in ("throughput", "seconds") for column in columns):
         # The rows are models or set-ups. The corner, or else the cells' own units, say what was measured.
         named = [
-            _measured(f"{label} {' '.join(header[:first])}", cells[first])
+            _measured(f"{label} {' '.join(header[names])}", cells[first])
             for label, (_, cells) in zip(labels, filled, strict=True)
         ]
         columns = [column or other for column, other in zip(columns, named, strict=True)]

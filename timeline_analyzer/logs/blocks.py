@@ -1,4 +1,4 @@
-"""A log's bytes in blocks of whole lines, without what terminals and damaged disks have added."""
+"""A log's bytes in blocks of whole lines, without what terminals, web pages and damaged disks have added."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from .prefixes import LONGEST_LINE
 
 _BLOCK_BYTES = 1 << 17
 _ANSI = re.compile(rb"\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\))")
+# A log that is copied from a web page has it in place of spaces.
+_NO_BREAK_SPACE = "\xa0".encode()
 
 # Text has hardly any of these bytes. Of random bytes, a tenth are.
 _CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
@@ -40,7 +42,7 @@ class LineCutter:
     def whole_lines(self, block: bytes) -> bytes:
         held = self._held + block.replace(b"\0", b"")
         cut = max(held.rfind(b"\n"), held.rfind(b"\r", 0, -1)) + 1
-        lines, held = _without_colours(held[:cut]), held[cut:]
+        lines, held = _as_printed(held[:cut]), held[cut:]
         is_long = len(held) > 4 * LONGEST_LINE
         self._held = held[: 2 * LONGEST_LINE] + b" " + held[-2 * LONGEST_LINE :] if is_long else held
         if cut and self._is_first:
@@ -48,7 +50,7 @@ class LineCutter:
         return known_secrets().log(_unwrapped(lines, self._width) if self._width else lines)
 
     def rest(self) -> bytes:
-        return known_secrets().log(_without_colours(self._held))
+        return known_secrets().log(_as_printed(self._held))
 
 
 def line_blocks(source: Source) -> Iterator[bytes]:
@@ -65,8 +67,10 @@ def count_blocks(path: str) -> int | None:
     return os.path.getsize(path) // _BLOCK_BYTES + 1 if is_plain else None
 
 
-def _without_colours(block: bytes) -> bytes:
-    return _ANSI.sub(b"", block) if b"\x1b" in block else block
+def _as_printed(block: bytes) -> bytes:
+    """Without colours, and with plain spaces. A search for one byte is far quicker than either change."""
+    block = _ANSI.sub(b"", block) if b"\x1b" in block else block
+    return block.replace(_NO_BREAK_SPACE, b" ") if _NO_BREAK_SPACE[:1] in block else block
 
 
 def _wrapping_width(block: bytes) -> int | None:

@@ -35,7 +35,7 @@ class _Section:
 
 
 class RasParser(Parser):
-    WORDS = ("Job summary", "Job\xa0summary", "MISMATCH", "INCOMPLETE")
+    WORDS = ("Job summary", "MISMATCH", "INCOMPLETE")
 
     def __init__(self, facts: LogFacts) -> None:
         super().__init__(facts)
@@ -46,7 +46,7 @@ class RasParser(Parser):
         self._group_sizes: dict[str, int] = {}
 
     def read(self, line: Line) -> None:
-        text = line.text.replace("\xa0", " ")  # as it is copied from a web page
+        text = line.text
         if text.strip() == "Job summary":
             self._earlier, self._sections, self._open = self._sections, [], None
             self._world, self._group_sizes, self.lines_wanted = None, {}, 100

@@ -169,7 +169,7 @@ def _without_alarm(analysis: Analysis) -> str:
     if analysis.timeline:
         return _ONLY_TIMED if analysis.recorder else "No diagnosis: the timeline holds too few steps."
     if any(finding.id == FindingId.DAMAGED_LOG for finding in analysis.findings):
-        return "No diagnosis: the log is not whole. What could be read of it shows no error."
+        return "No diagnosis: the log may not be whole. What could be read of it shows no error."
     if any(finding.id == FindingId.LOGGED_ERROR for finding in analysis.findings):
         return "The log shows an error, but not that the job died of it."
     if any(finding.id == FindingId.JOB_STOPPED for finding in analysis.findings):

@@ -17,7 +17,7 @@ _WORDS = {
     Damage.UNREADABLE: "cannot be read",
     Damage.BINARY: "is a binary file",
     Damage.BROKEN_ARCHIVE: "is a compressed file that is cut off or damaged; what comes before that was read",
-    Damage.CUT: "ends in the middle of a line, so it may be cut off",
+    Damage.CUT: "has no line break at its end, so it may be cut off",
     Damage.EMPTY: "is empty",
 }
 
