@@ -76,7 +76,8 @@ if __name__ == "__main__":
         beside_hta(sys.argv[1], Path(sys.argv[1]))
         sys.exit()
     with tempfile.TemporaryDirectory(prefix="hvd-timeline-bench-") as name:
-        write(Path(name), ranks=4, size=16e6)
-        beside_hta("4 traces of 16 MB", Path(name))
+        for megabytes in (16, 128):
+            write(Path(name), ranks=4, size=megabytes * 1e6)
+            beside_hta(f"4 traces of {megabytes} MB", Path(name))
         write(Path(name), ranks=8, size=500e6)
         measure({"8 traces of 500 MB": [TOOL, "analyze", name]}, 1)

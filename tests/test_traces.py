@@ -73,6 +73,12 @@ def test_a_bad_event_is_skipped_and_counted(tmp_path, name):
     assert "3 events" in finding(analysis, "damaged-timeline").summary
 
 
+def test_a_bad_correlation_costs_only_its_own_event(tmp_path):
+    damaged = written(tmp_path, lambda text: text.replace(b'"correlation": ', b'"correlation": [], "was": ', 1))
+    analysis = analyze(damaged)
+    assert is_the_late_job(analysis) and analysis.timeline.damaged_records == 1
+
+
 def test_gradients_stay_in_their_step_although_their_span_ends_after_the_next_call_began():
     analysis = analyze(RECORDINGS / "ddp-metrics")
     assert alarms(analysis) == [] and finding(analysis, "compute-bound")

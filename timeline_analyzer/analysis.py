@@ -36,7 +36,6 @@ from .diagnosis.wall_time import WallTime, wall_time
 from .host_state.facts import HostFacts
 from .host_state.load import HostLoad
 from .logs.facts import Damage, LogFacts
-from .logs.reader import read_logs, redirected_output
 from .readers.inputs import Inputs, find_inputs
 from .readers.job import read_job
 from .readers.reader import PathLike
@@ -103,9 +102,7 @@ def study(
 ) -> Study:
     paths = as_list(path)
     inputs = find_inputs(paths, as_list(logs))
-    facts = read_logs(inputs.logs, metric, progress)
-    if not inputs.record and "-" not in inputs.logs and (redirected := redirected_output(facts)):
-        facts = read_logs([*inputs.logs, *redirected], metric, progress)
+    facts = _log_facts(inputs, metric, progress) if inputs.logs or metric is not None else LogFacts()
     if not (inputs.files or inputs.record or inputs.dumps):
         _require_a_readable_log(facts)
     context = replace(inputs.context_with(facts), link_gbit_s=link_gbit_s, link_is_ethernet=link_is_ethernet)
@@ -162,6 +159,15 @@ def study(
     )
     name = format_names([os.fspath(name) for name in paths] or facts.files)
     return Study(name, analysis, diagnosis, facts, context, inputs.record, inputs.hosts, inputs.heartbeat, job.script)
+
+
+def _log_facts(inputs: Inputs, metric: str | None, progress: Progress | None) -> LogFacts:
+    from .logs.reader import read_logs, redirected_output  # its patterns take a seventh of the start-up
+
+    facts = read_logs(inputs.logs, metric, progress)
+    if not inputs.record and "-" not in inputs.logs and (redirected := redirected_output(facts)):
+        return read_logs([*inputs.logs, *redirected], metric, progress)
+    return facts
 
 
 def _step_figures(source: Recording | StepHistory | None, diagnosis: Diagnosis) -> StepFigures | None:

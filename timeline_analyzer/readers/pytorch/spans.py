@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ _KERNELS, _COPIES = ("kernel", "Kernel"), ("gpu_memcpy", "gpu_memset", "Memcpy",
 # For the usual first layers, the argument that holds their input.
 _INPUT_ARGUMENT = {"aten::embedding": 1, "aten::linear": 0, "aten::convolution": 0}
 _MOST_DIMENSIONS, _LARGEST_DIMENSION = 8, 1 << 32
+_DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, OverflowError, RecursionError)
 
 
 class _Correlated(msgspec.Struct, gc=False):
@@ -28,7 +30,7 @@ class _Shaped(msgspec.Struct, gc=False):
 
 
 _decode_shaped = msgspec.json.Decoder(_Shaped).decode
-_decode_correlated = msgspec.json.Decoder(_Correlated).decode
+_decode_correlated = msgspec.json.Decoder(list[_Correlated]).decode
 _decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -36,15 +38,31 @@ def read_spans(file: TraceFile) -> Spans:
     spans = Spans()
     operators = spans.operators
     for events in file.spans():
+        # Nearly half of a GPU's events are of these kinds. Their arguments are decoded together.
+        launches: dict[int | str, list[Event]] = defaultdict(list)
+        kernels: list[Event] = []
+        copies: list[Event] = []
         for event in events:
-            if event.name.startswith("aten::"):
-                operators[event.tid].extend((event.ts, event.dur))
-                if event.name not in _INPUT_ARGUMENT:
-                    continue
-            try:
-                _keep(event, spans)
-            except (msgspec.DecodeError, UnicodeDecodeError, OverflowError, RecursionError):
-                file.skipped += 1
+            category = event.cat
+            if category in _LAUNCHES:
+                launches[event.tid].append(event)
+            elif category in _KERNELS and not library_of_kernel(event.name):
+                kernels.append(event)
+            elif category in _COPIES:
+                copies.append(event)
+            else:
+                if event.name.startswith("aten::"):
+                    operators[event.tid].extend((event.ts, event.dur))
+                    if event.name not in _INPUT_ARGUMENT:
+                        continue
+                try:
+                    _keep(event, spans)
+                except _DAMAGE:
+                    file.skipped += 1
+        for thread, calls in launches.items():
+            spans.launches[thread].fromlist(_with_correlations(calls, file))
+        spans.kernels.fromlist(_with_correlations(kernels, file))
+        spans.copies.fromlist(_with_correlations(copies, file))
     for named in spans.named.values():
         named.sort(key=lambda span: span.begin_us)
     return spans
@@ -65,14 +83,8 @@ def _keep(event: Event, spans: Spans) -> None:
                 spans.gradient_sizes.extend((event.ts, math.prod(dimensions)))
         elif meaning:
             spans.named[meaning].append(_span(event, meaning in _WITH_ARGUMENTS))
-    elif event.cat in _LAUNCHES:
-        spans.launches[event.tid].extend(_with_correlation(event))
-    elif event.cat in _KERNELS and library_of_kernel(event.name):
-        spans.named["kernel"].append(_span(event, with_arguments=True))
     elif event.cat in _KERNELS:
-        spans.kernels.extend(_with_correlation(event))
-    elif event.cat in _COPIES:
-        spans.copies.extend(_with_correlation(event))
+        spans.named["kernel"].append(_span(event, with_arguments=True))
 
 
 def _dimensions(event: Event, argument: int) -> tuple[int, ...]:
@@ -89,5 +101,17 @@ def _span(event: Event, with_arguments: bool) -> Span:
     return Span(round(event.ts), round(event.ts + event.dur), event.tid, event.name, arguments)
 
 
-def _with_correlation(event: Event) -> tuple[float, float, float]:
-    return event.ts, event.dur, _decode_correlated(event.args).correlation & 0xFFFF_FFFF
+def _with_correlations(events: list[Event], file: TraceFile) -> list[float]:
+    """Each event's start, duration and correlation in turn. A damaged event is skipped and counted."""
+    try:
+        decoded = _decode_correlated(b"[%b]" % b",".join([event.args for event in events]))
+    except _DAMAGE:
+        if len(events) > 1:
+            return [value for event in events for value in _with_correlations([event], file)]
+        file.skipped += 1
+        return []
+    values = [0.0] * (3 * len(events))
+    values[0::3] = [event.ts for event in events]
+    values[1::3] = [event.dur for event in events]
+    values[2::3] = [arguments.correlation & 0xFFFF_FFFF for arguments in decoded]
+    return values

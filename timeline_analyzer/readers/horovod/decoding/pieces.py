@@ -57,7 +57,11 @@ def read_pieces(source: Source, piece_bytes: int = PIECE_BYTES) -> Iterator[Piec
         block = next(blocks, None)
         if block is None:
             break
-        held += block
+        if not wrapped and (cut := last_boundary(block)):  # this copies the block once, not twice
+            yield Piece(b"".join([held, memoryview(block)[:cut]]), offset)
+            held, offset = block[cut:], offset + len(held) + cut
+        else:
+            held += block
     yield Piece(held, offset, last=True)
 
 

@@ -41,7 +41,8 @@ class Device:
         self.computing = Intervals.of(*as_columns(spans.kernels, 3)[:2])  # copies are left out
         self.busy = self.computing
         self.has_work = Intervals.empty()  # the GPU was running something, or had something queued
-        self.launched_us = self._finished_us = np.zeros(0, np.int64)
+        self.launched_us = np.zeros(0, np.int64)
+        self._finished_us = np.zeros(1, np.int64)  # by the number of launches so far
         if self.is_gpu:
             self._read_gpu(spans, launches)
         else:
@@ -59,12 +60,13 @@ class Device:
             launched_us[~is_known & (begin_us < begin_us[is_known].min())] = 0
         self.busy, self.has_work = Intervals.of(begin_us, end_us), Intervals.of(queued_us, end_us)
         order = np.argsort(launched_us, kind="stable")
-        self.launched_us, self._finished_us = launched_us[order], np.maximum.accumulate(end_us[order])
+        self.launched_us = launched_us[order]
+        self._finished_us = np.append(0, np.maximum.accumulate(end_us[order]))
 
     def reaches(self, cpu_us: Array) -> Array:
         """When the device had done all that the CPU had asked of it by these times. A GPU can be steps behind."""
         launched = np.searchsorted(self.launched_us, cpu_us)
-        reached_us: Array = np.maximum(cpu_us, np.append(0, self._finished_us)[launched])
+        reached_us: Array = np.maximum(cpu_us, self._finished_us[launched])
         return reached_us
 
 

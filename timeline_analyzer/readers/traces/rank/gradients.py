@@ -37,12 +37,15 @@ def follow_gradients(collectives: Collectives, step: Array, spans: Spans, device
     until_us = collectives.called_us[buckets]
     pass_begin_us = np.append(0, passes_us)[np.searchsorted(passes_us, until_us, "right")]
     from_us = np.maximum(np.append(0, until_us[:-1] + 1), pass_begin_us)
-    for row, *limits_us in zip(buckets, from_us, until_us + 1, strict=True):
-        first, stop = np.searchsorted(nodes_us, limits_us)
-        if first < stop:
-            first_ready_us[row] = min(device.reaches(nodes_us[first : first + 1])[0], first_ready_us[row])
-            sizes = elements[slice(*np.searchsorted(sized_us, limits_us))]
-            largest_share[row] = sizes.max() / sizes.sum() if sizes.any() else _TENSORS_OF_A_LAYER / (stop - first)
+    limits_us = np.stack([from_us, until_us + 1])
+    firsts, stops = np.searchsorted(nodes_us, limits_us)
+    filled = firsts < stops
+    rows, counts = buckets[filled], (stops - firsts)[filled]
+    first_ready_us[rows] = np.minimum(device.reaches(nodes_us[firsts[filled]]), first_ready_us[rows])
+    largest_share[rows] = _TENSORS_OF_A_LAYER / counts
+    for row, first, stop in zip(rows, *np.searchsorted(sized_us, limits_us[:, filled]).tolist(), strict=True):
+        if first < stop and (total := elements[first:stop].sum()):
+            largest_share[row] = elements[first:stop].max() / total
     return Gradients(_are_repeated(collectives, step, spans, passes_us), first_ready_us, np.minimum(largest_share, 1))
 
 
