@@ -1,6 +1,7 @@
 """Traces that are read by many processes give the report that one process gives."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,10 +10,11 @@ import pytest
 from timeline_analyzer import InputError, analyze
 from timeline_analyzer.readers import pool
 
-from .real_hosts import STACK, need_horovod
+from .real_hosts import JOBS, STACK, TORCH, need_horovod, need_open_mpi, need_torch
 from .synthetic_traces import GpuJob
 
 LATE = GpuJob(ranks=6, steps=8, layers=3, late_rank=4, late_ms={"backward": 40})
+ON_HOSTS = [sys.executable, JOBS / "read_on_hosts.py"]
 
 
 def process_of(path, _):
@@ -82,3 +84,26 @@ def test_the_report_is_the_same_under_mpirun_on_two_hosts(hosts):
     alone, together = hosts.run(*command), hosts.run(*hosts.mpirun(slots=2), *command, "--mpi")
     report = "".join(line for line in together.stdout.splitlines(True) if not line.startswith("Welcome to"))
     assert '"negotiation-delay"' in alone.stdout and (report, together.returncode) == (alone.stdout, alone.returncode)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("release", "readers"), [("same-release", "abbaa"), ("another-release", "aaaaa")])
+def test_each_host_reads_its_own_traces_and_the_wrapper_the_rest(hosts, release, readers):
+    need_open_mpi()
+    owners = [hosts.a, hosts.b, hosts.b, hosts.a, f"{hosts.b}.gone"]
+    Path("run").mkdir()
+    for rank, host in enumerate(owners):
+        Path(f"run/rank-{rank}.{host}.77.json.gz").touch()
+    done = hosts.run(*ON_HOSTS, release, *hosts.mpirun(), "true")
+    assert done.stdout.split() == [hosts.prefix + letter for letter in readers], done.stderr
+    assert len(os.listdir("run")) == len(owners)
+
+
+@pytest.mark.real
+def test_the_report_of_run_is_the_same_when_the_hosts_read(cli, hosts):
+    need_torch()
+    torchrun = [TORCH / "torchrun", "--nnodes=2", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    job = [*torchrun, f"--rdzv-endpoint={hosts.a}:29546", JOBS / "train_ddp.py"]
+    done = hosts.run(*ON_HOSTS, "run", *hosts.mpirun(), "-x", "GLOO_SOCKET_IFNAME=fast0", *job)
+    assert (done.returncode, done.stdout.count("a host has read a trace")) == (0, 4), done.stderr
+    assert " ".join(cli("analyze", "run").out.split()) in " ".join(done.stderr.split())

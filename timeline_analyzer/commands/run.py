@@ -26,6 +26,7 @@ from .printing.progress import reading_progress
 
 if TYPE_CHECKING:
     from ..analysis import Study
+    from ..launchers.launch import Launch
 
 _REPORT_LIMIT_S = 5
 # After a job has ended by itself, the other hosts get this long to file their runs. The first error may be theirs.
@@ -186,7 +187,8 @@ def execute(args: argparse.Namespace) -> int:
         else:
             while time.monotonic() < deadline and unfinished_parts(whole):
                 time.sleep(_POLL_S)
-            result, document, remarks = _diagnosis(args, whole, folder, ended.record)
+            idle_hosts = launch if not ended.signal and ended.record.outcome.status == "exited" else None
+            result, document, remarks = _diagnosis(args, whole, folder, ended.record, idle_hosts)
         _report(document, remarks, is_awaited)
     except (OSError, KeyboardInterrupt):
         silence(sys.stderr)
@@ -211,9 +213,9 @@ def _other_reporter(own: Path, may_wait: bool, deadline: float) -> Path | None:
 
 
 def _diagnosis(
-    args: argparse.Namespace, folder: Path, own_folder: Path, record: RunRecord
+    args: argparse.Namespace, folder: Path, own_folder: Path, record: RunRecord, idle_hosts: Launch | None
 ) -> tuple[Study | None, Document | None, list[str]]:
-    """`own_folder` is this host's part of the run, or all of it."""
+    """`own_folder` is this host's part of the run, or all of it. `idle_hosts` may help to read the traces."""
     result, document, remarks = None, None, []
     if record.host_count and len(parts_in(folder)) < record.host_count:
         remarks.append("the other hosts have their own run folders. Copy them here, and give `analyze` all together")
@@ -222,10 +224,13 @@ def _diagnosis(
     try:
         from ..analysis import study
         from ..cluster.summaries import summary_of_run
+        from ..jobs.remote.reading import workers_after
+        from ..readers.pool import reading_on
         from ..reports.analysis.report import analysis_document
         from ..store.host_summary import write_host_summary
 
-        with reading_progress() as progress:
+        workers = workers_after(idle_hosts, folder) if idle_hosts else "all cores"
+        with reading_on(workers), reading_progress() as progress:
             result = study(folder, progress=progress)
         if result.record and not (folder != own_folder and unfinished_parts(folder)) and not result.heartbeat:
             with contextlib.suppress(OSError):  # `hosts` then analyses the run itself

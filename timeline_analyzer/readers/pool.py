@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -37,7 +37,7 @@ def reading_on(workers: Workers) -> Iterator[None]:
 
 def read_each(read: Read[Result], paths: Sequence[PathLike], progress: Progress | None) -> list[Result | InputError]:
     """For each file in turn, what `read` gives, or its error. `read` and its result must be picklable."""
-    sizes = [_size(path) for path in paths]
+    sizes = [size_of(path) for path in paths]
     total, done, results = sum(sizes), 0, []
 
     def within_a_file(position: int, _: int | None) -> None:
@@ -45,10 +45,14 @@ def read_each(read: Read[Result], paths: Sequence[PathLike], progress: Progress 
             progress(done + position, total)
 
     with ExitStack() as stack:
-        if executor := _executor(len(paths), total, stack):
-            outcomes = executor.map(partial(_attempt, read, None, os.getcwd()), paths)
-        else:
+        workers = _workers.get()
+        if workers == "all cores":
+            workers = _local_pool(paths, stack) or "this process"
+        outcomes: Iterator[Result | InputError]
+        if isinstance(workers, str):
             outcomes = map(partial(_attempt, read, within_a_file if progress else None, None), paths)
+        else:
+            outcomes = workers.map(partial(_attempt, read, None, os.getcwd()), paths)
         try:
             for size, outcome in zip(sizes, outcomes, strict=True):
                 results.append(outcome)
@@ -62,7 +66,17 @@ def read_each(read: Read[Result], paths: Sequence[PathLike], progress: Progress 
     return results
 
 
-def _size(path: PathLike) -> int:
+def map_on_all_cores(work: Callable[[PathLike], Result], paths: Sequence[PathLike]) -> Generator[Result, None, None]:
+    with ExitStack() as stack:
+        pool = _local_pool(paths, stack)
+        yield from pool.map(work, paths) if pool else map(work, paths)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+
+
+def size_of(path: PathLike) -> int:
     with suppress(OSError):  # its reader will say what is wrong
         return os.path.getsize(path)
     return 0
@@ -78,11 +92,8 @@ def _attempt(read: Read[Result], progress: Progress | None, folder: str | None, 
         return error
 
 
-def _executor(files: int, total_bytes: int, stack: ExitStack) -> Executor | None:
-    workers = _workers.get()
-    if not isinstance(workers, str):
-        return workers
-    if workers == "this process" or files < 2 or total_bytes < _BYTES_FOR_A_POOL:
+def _local_pool(paths: Sequence[PathLike], stack: ExitStack) -> Executor | None:
+    if len(paths) < 2 or sum(map(size_of, paths)) < _BYTES_FOR_A_POOL:
         return None
 
     import multiprocessing
@@ -90,8 +101,7 @@ def _executor(files: int, total_bytes: int, stack: ExitStack) -> Executor | None
 
     import psutil
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    count = min(files, cores, psutil.virtual_memory().available // _BYTES_OF_A_WORKER)
+    count = min(len(paths), usable_cores(), psutil.virtual_memory().available // _BYTES_OF_A_WORKER)
     if count < 2 or multiprocessing.current_process().daemon:
         return None
     # A spawned worker would run the caller's script again.
