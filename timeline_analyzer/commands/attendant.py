@@ -20,8 +20,8 @@ from pathlib import Path
 
 from ..core.context import JobContext
 from ..core.errors import InputError
-from ..jobs.planning.python import python_calling
 from ..jobs.process.orders import PASSED_ON
+from ..jobs.python import python_calling
 from ..store.live import LIVE, running_launch
 from ..store.run import STEP_LOG
 

@@ -20,10 +20,10 @@ from ...launchers.python_path import VARIABLE
 from ...launchers.pytorch.common import TORCH_LAUNCHERS
 from ...store.files import encode
 from ...store.run import LAUNCH_FOLDER, LOG, RECORD, SCRIPT_LOG, TIMELINE, TRACES, RunRecord, read_run
+from ..python import python_calling
 from ..remote.ownership import MARKER, SCRIPT_MARKER
 from .bash_functions import PREFIX, startup_script
 from .plan import Plan, ScriptOrder
-from .python import python_calling
 from .secret_exchange import write_for_launches
 
 FOLDER_VARIABLE = "HVD_TIMELINE_STAND_INS"

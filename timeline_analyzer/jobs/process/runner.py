@@ -15,7 +15,7 @@ from ...store.files import decode, encode
 from ...store.run import Outcome, read_run, write_run
 from ..planning.deepspeed_env import keeping_deepspeed_env_clean
 from ..planning.plan import Ended, Plan
-from ..planning.python import python_calling
+from ..python import python_calling
 from .keyboard import job_input
 from .orders import ENDING, PASSED_ON, PAUSING
 

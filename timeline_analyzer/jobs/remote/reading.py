@@ -24,7 +24,7 @@ from ...core.errors import InputError
 from ...launchers.launch import Launch
 from ...readers.pool import Workers, map_on_all_cores, size_of, usable_cores
 from ...store.files import replace_content
-from ..planning.python import python_calling
+from ..python import python_calling
 from .helpers import Remote, shell_script
 
 # One core reads this much of gzipped traces in the time that a launch on the hosts takes.

@@ -18,4 +18,4 @@ def python_calling(module: str) -> list[str]:
     """The start of a command that calls the module's `main`, with any further words as its arguments."""
     here = os.getcwd()
     search = [folder for folder in sys.path if os.path.isabs(folder) and folder != here]
-    return [sys.executable, "-E", "-c", _START, json.dumps([*search, str(Path(__file__).parents[3])]), module]
+    return [sys.executable, "-E", "-c", _START, json.dumps([*search, str(Path(__file__).parents[2])]), module]
