@@ -14,6 +14,7 @@ from timeline_analyzer.core.settings import Settings
 from timeline_analyzer.launchers.detect import parse_launch
 
 from .real_hosts import (
+    CACHE,
     JOBS,
     ROOT,
     STACK,
@@ -192,3 +193,13 @@ def test_srun_starting_pytorch(hosts, slurm, in_an_allocation, through_torchrun)
     if not before:  # outside an allocation no sampler can start, and a job of over 10 s is told so
         notes = [note for note in notes if not note.startswith("The hosts were not sampled")]
     assert not Path("run/recorder").exists() and notes == []
+
+
+@pytest.mark.further
+def test_srun_starting_jax(hosts, slurm):
+    need((CACHE / "jax" / "ready").exists(), "JAX is not installed (tools/setup-stack all)")
+    program = [CACHE / "jax/bin/python", JOBS / "train_jax.py", f"coordinator={hosts.a}:29562", "devices=2", "width=32"]
+    wrapped(hosts, "srun", "--mpi=none", "-N2", *program, before=["salloc", "-N2"], env=slurm)
+    analysis = analyze("run")
+    assert [entry.host for entry in analysis.profile.ranks] == [hosts.a, hosts.a, hosts.b, hosts.b]
+    assert analysis.recorder.steps == 20 and "incomplete-run" not in [found.id for found in analysis.findings]

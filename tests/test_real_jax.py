@@ -110,3 +110,16 @@ def test_a_hang_gets_its_rank_and_its_line(hosts, options):
     assert (found["cause"], found["ranks"]) == ("blocked", [2])
     assert own_line(found["stacks"][0], PROGRAM) == marked_line(PROGRAM, "blocked")
     assert finding(analyze("run"), "stalled-rank").severity == "critical"
+
+
+def test_one_command_on_each_host(hosts):
+    program = [PYTHON, JOBS / PROGRAM, f"coordinator={hosts.a}:29561", "world=2", "devices=2", "width=32"]
+    wrappers = [
+        hosts.start(*wrapped("--per-host"), *program, f"rank={rank}", host=host)
+        for rank, host in enumerate(hosts.names)
+    ]
+    reports = [wrapper.communicate()[1] for wrapper in wrappers]
+    assert [wrapper.returncode for wrapper in wrappers] == [0, 0], reports
+    analysis = analyze("run")
+    assert [entry.host for entry in analysis.profile.ranks] == [hosts.a, hosts.a, hosts.b, hosts.b]
+    assert analysis.recorder.steps == 20 and "incomplete-run" not in [found.id for found in analysis.findings]

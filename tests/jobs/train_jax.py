@@ -24,7 +24,8 @@ def option(name, default):
     return int(given.get(name, default))
 
 
-rank, world = (int(os.environ.get(f"OMPI_COMM_WORLD_{name}", default)) for name, default in (("RANK", 0), ("SIZE", 1)))
+rank = option("rank", os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ.get("SLURM_PROCID", 0))
+world = option("world", os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("SLURM_NTASKS", 1))
 jax.config.update("jax_num_cpu_devices", option("devices", 1))
 if world > 1:
     jax.distributed.initialize(given["coordinator"], world, rank, cluster_detection_method="deactivate")
