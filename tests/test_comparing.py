@@ -67,6 +67,11 @@ def test_the_same_command_has_become_slower(cli, limit, code):
     assert result.code == code and result.out.startswith("tuesday is ") and "slower" in result.out
 
 
+def test_a_large_loss_is_given_as_a_factor(cli):
+    result = cli("rank", recorded("monday", rate=60), recorded("tuesday", rate=20))
+    assert result.out.startswith("tuesday is 3.0 times as slow")
+
+
 @pytest.mark.parametrize(
     ("before", "after", "code", "said"),
     [

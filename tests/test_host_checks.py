@@ -197,6 +197,8 @@ def test_a_link_far_below_its_ports_rate(tree):
     hosts = [read_host(tree.raw(name=name)) for name in "ab"]
     links = [Link(*pair, 5, 2, []) for pair in ("ab", "ba")]
     assert [found.id for found in link_findings(links, hosts)] == ["link-below-rate"]
+    [found] = link_findings([Link(*pair, 0.04, 2, []) for pair in ("ab", "ba")], hosts)
+    assert found.summary.startswith("No link reaches more than 1% of")
 
 
 def test_two_faults_with_one_id_are_both_reported(tree, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 _DOCTOR = "`hvd-timeline doctor -- mpirun ...`"
+_WITHOUT_A_LAUNCHER = "iperf3 or ib_write_bw"  # `doctor` needs a launcher that it knows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ PYTORCH = Framework(
     spelling="torchrun",
     wrapper="`hvd-timeline run`",
     host_checker="`hvd-timeline doctor`, run on each host,",
-    link_meter="iperf3 or ib_write_bw",  # `doctor` measures links through MPI, which a PyTorch user may lack
+    link_meter="`hvd-timeline doctor` with the job's launcher",
     interface_variable="GLOO_SOCKET_IFNAME",
     may_use_mpi=False,
     why_gloo_uses_tcp="PyTorch's usual builds of Gloo have no RDMA",
@@ -86,6 +87,7 @@ PYTORCH = Framework(
 JAX = replace(
     PYTORCH,
     spelling="script",
+    link_meter=_WITHOUT_A_LAUNCHER,
     interface_variable=None,
     why_gloo_uses_tcp="JAX's builds of Gloo have no RDMA",
     in_place_of_gloo="On GPUs, JAX uses NCCL.",
@@ -107,6 +109,7 @@ JAX = replace(
 ANY_GPU_JOB = replace(
     PYTORCH,
     spelling="script",
+    link_meter=_WITHOUT_A_LAUNCHER,
     fewer_calls="Make fewer calls: join small tensors into one, and average metrics only when they are logged.",
     larger_buckets="Join more gradients into each call: raise DDP's bucket_cap_mb, or HOROVOD_FUSION_THRESHOLD.",
     compression="16-bit gradients",

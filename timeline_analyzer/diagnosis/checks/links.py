@@ -96,7 +96,8 @@ def link_findings(
         yield Finding(
             id=FindingId.LINK_BELOW_RATE,
             severity="warning",
-            summary=f"No link reaches more than {best.gbit_s / rated:.0%} of the port's {format_gbit_s(rated)}.",
+            summary=f"No link reaches more than {max(best.gbit_s / rated, 0.01):.0%} of the port's "
+            f"{format_gbit_s(rated)}.",
             evidence=[f"the best: {best}"],
             advice="Check which transport and interface were used, and look for a slower switch or a rate "
             "limit on the way.",

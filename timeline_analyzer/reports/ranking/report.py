@@ -52,6 +52,8 @@ def speed_in_words(row: Row, results: Results, with_interval: bool = True) -> st
     limits = sorted(speed_of(limit, results.lower_is_better) for limit in row.change_interval or ())
     if speed >= _TIMES_FROM:
         words, ends = f"{speed:.1f} times as fast", [f"{limit:.1f}" for limit in limits]
+    elif min([speed, *limits]) > 0 and 1 / speed >= _TIMES_FROM:
+        words, ends = f"{1 / speed:.1f} times as slow", [f"{1 / limit:.1f}" for limit in reversed(limits)]
     else:
         words = f"{abs(speed - 1):.1%} {'faster' if speed >= 1 else 'slower'}"
         ends = [f"{limit - 1:+.1%}" for limit in limits]
