@@ -77,7 +77,7 @@ def _inside_the_steps(diagnosis: Diagnosis, history: StepHistory, stepping_s: fl
     causes = [fault for fault in diagnosis.faults if fault.cost_ms_per_step and not fault.caused_by]
     for fault in causes:
         if not isinstance(fault.facts, NamedPauses):
-            yield WallPart(fault.id.value, _lost_s(fault, history), f"the fault `{fault.id.value}`")
+            yield WallPart(fault.id.value, _lost_s(fault, history), f"the fault {fault.id.value}")
     if any(fault.id == FindingId.BETWEEN_STEPS for fault in diagnosis.faults):
         yield WallPart("evaluation", share_between_steps(evidence) * stepping_s, "work between the steps")
     if evidence.step_times:
