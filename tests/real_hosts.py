@@ -105,7 +105,7 @@ def spare_cores(*flags):
 
 
 def _ip(*arguments):
-    subprocess.run(["ip", *arguments], check=True, capture_output=True)
+    return subprocess.run(["ip", *arguments], check=True, capture_output=True).stdout.decode()
 
 
 def _shape(namespace, interface, rate):
@@ -164,6 +164,8 @@ class Hosts:
             for number, host in enumerate(self.names, 1):
                 _ip("-n", host, "addr", "add", f"10.78.{subnet}.{number}/24", "dev", link)
                 _ip("-n", host, "link", "set", link, "up")
+        # Linux can take a second to mark a link as running, and until then UCX does not use it.
+        wait_until(lambda: all(_ip("-n", host, "link").count("state UP") == len(LINKS) for host in self.names))
 
     def _connect(self, link):
         """Two hosts get a cable between them. More get a bridge."""
