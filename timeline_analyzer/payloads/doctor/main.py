@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, TypeVar
 
 from ..probe import counters_report, emit, host_name, host_report, read
@@ -48,18 +48,52 @@ class Check:
     def measure_speeds(self) -> None:
         best: dict[tuple[int, str, Any], tuple[Any, float]] = {}  # by host, test and GPU: the kind, and the figure
         chosen, with_gpus = list(range(len(self._hosts))), True
+        standards: dict[Hashable, rounds.Standard] = {}
         for attempt in range(rounds.TRIES):
             self._progress(f"measuring the speed of {_count(len(chosen), 'host')}" + " again" * bool(attempt))
-            for turn in self._in_turns([(host,) for host in chosen]):
-                for host, speed in self._share(measure_speeds(with_gpus) if (self._world.rank,) in turn else []):
-                    key, kind = (host, speed["test"], speed["gpu"]), (speed["test"], speed["model"])
-                    if speed["value"]:
-                        best[key] = kind, max(speed["value"], best.get(key, (kind, 0))[1])
+            for host, speed in self._share(self._own_speeds(chosen, with_gpus, standards)):
+                key, kind = (host, speed["test"], speed["gpu"]), (speed["test"], speed["model"])
+                if speed["value"]:
+                    best[key] = kind, max(speed["value"], best.get(key, (kind, 0))[1])
             standards = rounds.standards_by_kind(list(best.values()))
             low = [key for key, (kind, value) in best.items() if value < standards[kind].least]
             chosen, with_gpus = sorted({host for host, _, _ in low}), any(gpu is not None for _, _, gpu in low)
             if not chosen:
                 return
+
+    def _own_speeds(
+        self, chosen: list[int], with_gpus: bool, standards: dict[Hashable, rounds.Standard]
+    ) -> list[dict[str, Any]]:
+        """Hosts that share a kernel measure at different times, and their machine can be slower for a while.
+
+        So a good host of that kernel measures before and after them. If both of its figures are low, theirs are raised.
+        """
+        kernels = {self._hosts[host]["kernel"] for host in chosen}
+        good = {host["kernel"]: number for number, host in enumerate(self._hosts) if number not in chosen}
+        controls = [good[kernel] for kernel in sorted(kernels & good.keys())]
+        before = self._measure_in_turns(controls)
+        own = self._measure_in_turns(chosen, with_gpus, is_printed=True)
+        of_controls = self._world.allgather(before + self._measure_in_turns(controls))
+        control = good.get(self._hosts[self._world.rank]["kernel"])
+        of_control = [] if control is None else of_controls[control]
+        for speed in own:
+            kind = speed["test"], speed["model"]
+            figures = [other["value"] for other in of_control if (other["test"], other["model"]) == kind]
+            if figures and max(figures) < standards[kind].least:
+                speed["value"] *= standards[kind].usual / max(figures)
+        return own
+
+    def _measure_in_turns(
+        self, hosts: list[int], with_gpus: bool = False, is_printed: bool = False
+    ) -> list[dict[str, Any]]:
+        own = []
+        for turn in self._in_turns([(host,) for host in hosts]):
+            if (self._world.rank,) in turn:
+                own = measure_speeds(with_gpus)
+                for speed in own if is_printed else []:  # at once, since another host may hang
+                    emit(speed)
+            self._world.allgather(None)
+        return own
 
     def measure_links(self, has_all_pairs: bool) -> None:
         rates, survey = (
