@@ -178,7 +178,8 @@ def execute(args: argparse.Namespace) -> int:
     result = None
     is_awaited = bool(ended.signal or args.timeout or args.stop_if_hung)
     try:
-        may_wait = whole != folder and not ended.signal and ended.record.outcome.status == "exited"
+        has_ended_by_itself = not ended.signal and ended.record.outcome.status == "exited"
+        may_wait = whole != folder and has_ended_by_itself
         deadline = time.monotonic() + (_OTHER_HOSTS_S if may_wait else 0)
         reporter = _other_reporter(folder, may_wait, deadline) if whole != folder and not args.fail_on else None
         if reporter:
@@ -187,7 +188,7 @@ def execute(args: argparse.Namespace) -> int:
         else:
             while time.monotonic() < deadline and unfinished_parts(whole):
                 time.sleep(_POLL_S)
-            idle_hosts = launch if not ended.signal and ended.record.outcome.status == "exited" else None
+            idle_hosts = launch if has_ended_by_itself else None
             result, document, remarks = _diagnosis(args, whole, folder, ended.record, idle_hosts)
         _report(document, remarks, is_awaited)
     except (OSError, KeyboardInterrupt):

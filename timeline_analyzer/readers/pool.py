@@ -47,7 +47,7 @@ def read_each(read: Read[Result], paths: Sequence[PathLike], progress: Progress 
     with ExitStack() as stack:
         workers = _workers.get()
         if workers == "all cores":
-            workers = _local_pool(paths, stack) or "this process"
+            workers = _local_pool(len(paths), total, stack) or "this process"
         outcomes: Iterator[Result | InputError]
         if isinstance(workers, str):
             outcomes = map(partial(_attempt, read, within_a_file if progress else None, None), paths)
@@ -68,7 +68,7 @@ def read_each(read: Read[Result], paths: Sequence[PathLike], progress: Progress 
 
 def map_on_all_cores(work: Callable[[PathLike], Result], paths: Sequence[PathLike]) -> Generator[Result, None, None]:
     with ExitStack() as stack:
-        pool = _local_pool(paths, stack)
+        pool = _local_pool(len(paths), sum(map(size_of, paths)), stack)
         yield from pool.map(work, paths) if pool else map(work, paths)
 
 
@@ -92,8 +92,8 @@ def _attempt(read: Read[Result], progress: Progress | None, folder: str | None, 
         return error
 
 
-def _local_pool(paths: Sequence[PathLike], stack: ExitStack) -> Executor | None:
-    if len(paths) < 2 or sum(map(size_of, paths)) < _BYTES_FOR_A_POOL:
+def _local_pool(files: int, total_bytes: int, stack: ExitStack) -> Executor | None:
+    if files < 2 or total_bytes < _BYTES_FOR_A_POOL:
         return None
 
     import multiprocessing
@@ -101,7 +101,7 @@ def _local_pool(paths: Sequence[PathLike], stack: ExitStack) -> Executor | None:
 
     import psutil
 
-    count = min(len(paths), usable_cores(), psutil.virtual_memory().available // _BYTES_OF_A_WORKER)
+    count = min(files, usable_cores(), psutil.virtual_memory().available // _BYTES_OF_A_WORKER)
     if count < 2 or multiprocessing.current_process().daemon:
         return None
     # A spawned worker would run the caller's script again.

@@ -78,5 +78,5 @@ def read_record(
         return msgspec.convert(without_secrets(prepare(record) if prepare else record), kind)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError) as error:
         raise DamagedRecord(f"{path} is damaged, or not hvd-timeline's ({error}): restore it from a copy") from error

@@ -15,10 +15,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, suppress
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+import numpy as np
 
 from ...core.errors import InputError
 from ...launchers.launch import Launch
@@ -81,7 +82,7 @@ def workers_after(launch: Launch, run_folder: Path) -> Workers:
 
 def _fingerprint() -> str:
     """A host may have another release at the same path, whose results would differ."""
-    digest = hashlib.sha256(f"{sys.version} {version('numpy')}".encode())
+    digest = hashlib.sha256(f"{sys.version} {np.__version__}".encode())
     for path in sorted([*_PACKAGE.glob("readers/**/*.py"), *_PACKAGE.glob("recording/*.py")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()

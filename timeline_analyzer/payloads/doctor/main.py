@@ -51,7 +51,7 @@ class Check:
         standards: dict[Hashable, rounds.Standard] = {}
         for attempt in range(rounds.TRIES):
             self._progress(f"measuring the speed of {_count(len(chosen), 'host')}" + " again" * bool(attempt))
-            for host, speed in self._share(self._own_speeds(chosen, with_gpus, standards)):
+            for host, speed in self._share(self._own_speeds(chosen, with_gpus, standards), is_printed=True):
                 key, kind = (host, speed["test"], speed["gpu"]), (speed["test"], speed["model"])
                 if speed["value"]:
                     best[key] = kind, max(speed["value"], best.get(key, (kind, 0))[1])
@@ -81,6 +81,7 @@ class Check:
             figures = [other["value"] for other in of_control if (other["test"], other["model"]) == kind]
             if figures and max(figures) < standards[kind].least:
                 speed["value"] *= standards[kind].usual / max(figures)
+                emit(speed)
         return own
 
     def _measure_in_turns(
