@@ -75,7 +75,8 @@ def assert_sends_by_rdma(guests, settings, user="root"):
     """The bare job, by the port's own counter. A wrapped one takes three more launches, which are slow here."""
     before = guests.rdma_packets()
     env = guests.env | {"RDMA_HOSTS_USER": user}
-    subprocess.run(guests.job(settings), env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    done = subprocess.run(guests.job(settings), env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
     assert guests.rdma_packets() - before >= JOB_PACKETS
 
 
