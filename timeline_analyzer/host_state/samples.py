@@ -25,6 +25,9 @@ _SHORTEST_S = 2.0
 # When a receiver has no core for a moment, TCP sends a whole window again, and not all of it counts as needless.
 # So a link loses packets only if that goes on for this long, or for half of the time.
 _LASTING_LOSS_S = 3.0
+# Packets that come out of order are sent again too, and the receiver reports only about half of those as needless.
+# Where packets were really dropped, it reported under a fifth.
+_RETRANSMITS_A_NEEDLESS_ONE = 3
 
 
 class Sample(msgspec.Struct):
@@ -101,7 +104,7 @@ class _Series:
             if name == "retransmits":
                 needless = grown[:, columns[group, member, "needless"]] if (group, member, "needless") in columns else 0
                 self._keys.append((group, member, "lossy_s"))
-                added.append(np.cumsum(intervals_s * (grown[:, column] > 2 * needless)))
+                added.append(np.cumsum(intervals_s * (grown[:, column] > _RETRANSMITS_A_NEEDLESS_ONE * needless)))
         self._totals = np.column_stack([self._totals, *added]) if added else self._totals
 
     def growth(self, spans: Sequence[Span]) -> tuple[float, dict[_Key, float]]:
