@@ -155,8 +155,13 @@ def test_a_late_rank_does_not_vanish_behind_a_slow_link(run, late_ms):
     assert sorted(alarms(analysis)) == ["negotiation-delay", "slow-transfer"]
     assert (late.ranks, late.cost_ms_per_step) == ([1], true_cost(run, analysis, **job))
     assert analysis.steps.lost_ms == true_cost(run, analysis, fuse=6)
-    # Ranks can leave the transfer of 384 ms as far apart.
-    assert ("This is uncertain" in late.summary) == (late_ms < 384)
+    # The transfer takes 384 ms, but no exit from it puts ranks further apart than their 160 ms of compute.
+    assert "This is uncertain" not in late.summary
+
+
+def test_with_the_response_cache_a_gap_that_is_shorter_than_the_transfer_is_uncertain(run):
+    late = finding(run(fuse=6, gbit_s=0.5, late=lambda step: {1: 300}), "negotiation-delay")
+    assert "This is uncertain" in late.summary
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,4 +1,4 @@
-"""Which host of one run is bad. All is synthetic, but for the stored runs of the last test."""
+"""Which host of one run is bad. All is synthetic, but for the stored runs."""
 
 import json
 from pathlib import Path
@@ -88,18 +88,46 @@ def test_a_rank_that_another_host_shows_for_a_moment_stays_on_its_own():
     assert Samples([*steady, sample("b", 3, 0), sample("b", 4, 0)]).host_of_rank[0] == "b"
 
 
+def stored(name):
+    folder = Path(__file__).with_name("bad_host_runs") / name
+    return analyze(folder), json.loads((folder / "truth.json").read_text())
+
+
 @pytest.mark.parametrize("name", ["blocking-calls", "three-faults"])
 def test_stored_runs_of_real_horovod_with_bad_hosts(name):
     """`benchmarks/accuracy/bad_host_jobs.py` recorded them. The job's own clock gave the times in truth.json."""
-    folder = Path(__file__).with_name("bad_host_runs") / name
-    analysis, truth = analyze(folder), json.loads((folder / "truth.json").read_text())
+    analysis, truth = stored(name)
     causes = {found.id: found for found in analysis.findings if found.severity != "note" and not found.caused_by}
     link = causes.pop("slow-transfer")
     assert (link.hosts, [host for found in causes.values() for host in found.hosts]) == (
         truth["slow_links"],
         truth["slow_hosts"],
     )
-    assert link.cost_ms_per_step == approx(truth["step_ms"] - truth["computed_ms"], rel=0.15)
+    cost_ms = sum(found.cost_ms_per_step for found in (link, *causes.values()))
+    assert cost_ms == approx(truth["step_ms"] - truth["computed_ms"], rel=0.15)
+
+
+def test_a_poll_that_waits_for_the_ranks_behind_a_slow_link_is_that_links_cost():
+    """The job reduces its metrics straight after its gradients. Rank 0 has left that transfer 200 ms before."""
+    analysis, truth = stored("held-polls")
+    link = finding(analysis, "slow-transfer")
+    assert link.hosts == truth["slow_links"]
+    assert link.cost_ms_per_step == approx(truth["step_ms"] - truth["twin_step_ms"], rel=0.15)
+
+
+def test_a_slow_host_is_named_although_the_slow_links_beside_it_are_busy_for_longer():
+    analysis, truth = stored("host-behind-links")
+    assert sorted(alarms(analysis)) == ["negotiation-delay", "slow-host", "slow-transfer"]
+    link, host = finding(analysis, "slow-transfer"), finding(analysis, "slow-host")
+    assert (link.hosts, host.hosts) == (truth["slow_links"], truth["slow_hosts"])
+    assert host.cost_ms_per_step == approx(truth["slow_computed_ms"] - truth["computed_ms"], rel=0.15)
+    assert link.cost_ms_per_step == approx(truth["step_ms"] - truth["slow_computed_ms"], rel=0.15)
+
+
+def test_packets_that_come_out_of_order_make_no_host_lossy():
+    """Its links drop nothing. One path sends 2.6% of its packets again, and half of those are known as needless."""
+    analysis, _ = stored("reordering")
+    assert [found.id for found in analysis.findings if found.hosts or found.link_state == "lossy"] == []
 
 
 def test_a_hosts_slow_link_is_a_warning_even_while_it_costs_little():

@@ -14,6 +14,8 @@ from ..recording.table import StepTable
 
 # A rank's delay is taken against a usual rank, and the latest rank's lateness against the first.
 _SLACK = 1.2
+# Ranks ask at once if they are less far apart than this share of the silence before.
+_AT_ONCE_SHARE = 0.1
 
 
 def with_ranks_held_up(table: StepTable, paths: SlowPaths, host_of_rank: Mapping[int, str]) -> StepTable:
@@ -22,21 +24,27 @@ def with_ranks_held_up(table: StepTable, paths: SlowPaths, host_of_rank: Mapping
     Say that they are busy for 500 ms in a step, rank 0's transfers take 300 ms, and the last rank is 350 ms late.
     Then 200 ms of that are the link's, and the rank is really late by 150 ms.
     """
-    last_rank, rows = table.last_rank, table.collectives
-    if last_rank is None or not rows.on_cpu.any():  # on a GPU's stream, a transfer does not hold up the next request
+    # On a GPU's stream, a transfer does not hold up the next request.
+    if table.last_rank is None or not table.collectives.on_cpu.any():
         return table
     unseen_ms = (paths.busy_share or 1) * table.mean_ms - table.transfers_ms
     if paths.busy_share:
         table = _with_blocking_calls(table, unseen_ms)
-        last_rank, rows = table.last_rank or last_rank, table.collectives
+    late_ms = unseen_ms
     if table.rank_delays and paths.busy_share and host_of_rank:
-        unseen_ms = min(unseen_ms, _SLACK * _longest_delay_ms(table, paths.ends, host_of_rank))
+        late_ms = min(unseen_ms, _SLACK * _longest_delay_ms(table, paths.ends, host_of_rank))
+    table = _with_less_lateness(table, late_ms)
+    return _with_held_polls(table, unseen_ms) if paths.busy_share else table
 
+
+def _with_less_lateness(table: StepTable, unseen_ms: float) -> StepTable:
+    rows, last_rank = table.collectives, table.last_rank
+    assert last_rank
     segments = table.segments()
     sent = np.bincount(segments.of_row, rows.bytes if rows.bytes.any() else rows.link_us)
     share_before = np.roll(sent, 1) / max(sent.sum() / len(table.steps), 1)
     room_us = np.maximum(1e3 * unseen_ms * share_before[segments.of_row] - last_rank.held_up_us, 0)
-    moved_us = np.minimum(last_rank.late_us, room_us).astype(np.float32)
+    moved_us = np.minimum(last_rank.late_us, room_us * ~last_rank.computes_longer).astype(np.float32)
     late_us = last_rank.late_us - moved_us
     last_rank = replace(
         last_rank,
@@ -53,6 +61,27 @@ def with_ranks_held_up(table: StepTable, paths: SlowPaths, host_of_rank: Mapping
         delays = replace(delays, late_us=delays.late_us - excess_us[delays.step])
         delays = delays[delays.late_us > 0]
     return replace(table, last_rank=last_rank, rank_delays=delays)
+
+
+def _with_held_polls(table: StepTable, unseen_ms: float) -> StepTable:
+    """A silence after a transfer may be compute, or a poll that waits for the ranks that are still in the transfer.
+
+    Ranks that leave apart and then compute also ask apart. So the poll has waited if all ranks ask at once,
+    and the slow paths were busy for long enough to fill the silence. It cannot wait for longer than the transfer took.
+    """
+    rows, last_rank, segments = table.collectives, table.last_rank, table.segments()
+    assert last_rank
+    next_request_at_us = np.minimum.accumulate(rows.requested_at_us[::-1])[::-1]
+    silence_us = np.append(0, next_request_at_us[1:] - rows.end_at_us[:-1]).clip(0)
+    burst = np.cumsum(silence_us > 0)
+    sent = np.bincount(burst, rows.bytes)
+    unseen_us = 1e3 * unseen_ms * np.roll(sent, 1)[burst] / max(sent.sum() / len(table.steps), 1)
+    longest_us = np.minimum(_SLACK * unseen_us, np.roll(np.bincount(burst, rows.link_us), 1)[burst])
+    is_held = (silence_us <= longest_us) & (last_rank.most_late_us < _AT_ONCE_SHARE * silence_us)
+    held_us = np.maximum(silence_us - rows.drain_us, 0) * is_held
+    held_us = np.maximum(held_us, held_us[segments.first_row][segments.of_row])
+    held_up_us = np.maximum(last_rank.held_up_us, held_us).astype(np.float32)
+    return replace(table, last_rank=replace(last_rank, held_up_us=held_up_us))
 
 
 def _with_blocking_calls(table: StepTable, unseen_ms: float) -> StepTable:

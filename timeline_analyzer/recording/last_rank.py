@@ -17,5 +17,6 @@ class LastRank(Columns):
 
     late_us: Array  # it needed this much longer than a usual rank: the best estimate
     least_late_us: Array  # the part that is proved to be so
+    computes_longer: Array  # it is later than any link can explain, however slow
     most_late_us: Array  # how much later it was ready than the first rank, where the cause may be unknown
     held_up_us: Array  # it was ready this much later because earlier transfers held it up

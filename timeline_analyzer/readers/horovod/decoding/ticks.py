@@ -25,11 +25,14 @@ def late_ticks(paired: Paired, negotiations: Array) -> LateTicks:
     starts = np.flatnonzero(first)
     counts = np.diff(starts, append=len(rows))
     half_ready = np.repeat(ts[starts + (counts - 1) // 2], counts)
+    # Where its tick is lost, the last one stands for it.
+    rank_0_ready = np.minimum.reduceat(np.where(rank == 0, ts, np.repeat(ts[starts + counts - 1], counts)), starts)
     late = ts > half_ready
     return LateTicks(
         rank=rank[late].astype(np.int32),
         group=np.repeat(counts, counts)[late].astype(np.int32),
         half_ready_us=half_ready[late],
+        rank_0_ready_us=np.repeat(rank_0_ready, counts)[late],
         late_us=(ts - half_ready)[late].astype(np.float32),
     )
 

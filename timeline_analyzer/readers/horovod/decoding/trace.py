@@ -29,6 +29,7 @@ class LateTicks(Columns):
     rank: Array  # counted within the tensor's process set
     group: Array  # how many ranks reported the tensor
     half_ready_us: Array
+    rank_0_ready_us: Array
     late_us: Array
 
 

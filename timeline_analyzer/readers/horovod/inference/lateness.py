@@ -29,6 +29,8 @@ from .readiness import HIGH_QUANTILE, LOW_QUANTILE
 _STEADY_SHARE = 0.2
 # A call follows a transfer at once if it can come within this share of the transfer's length.
 _AT_ONCE_SHARE = 0.1
+# Behind a slow link, ranks are often nearly as far apart as they compute. A late rank is this many times as far.
+_LONGER_FACTOR = 1.25
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Lateness:
 
     late_us: Array
     least_late_us: Array
+    computes_longer: Array
     held_up_us: Array
 
 
@@ -51,14 +54,15 @@ def split_spread(
     last_us = np.maximum(calls.negotiated_us[first_row] - segments.begin_us, gap_us)
     first_us = last_us - gap_us
 
+    longer_us = _longer_compute_us(segments, polls, ticks, gap_us)
     # Ranks cannot leave a transfer further apart than it is long.
-    is_proved = gap_us > transfer_us
+    is_proved = (gap_us > transfer_us) | (longer_us > 0)
     usual_late_us = _usual_lateness(place, first_us, last_us, transfer_us)
     late_us = np.where(is_proved, gap_us, np.minimum(gap_us, usual_late_us))
     skew_us = gap_us - late_us
     # What the steps after a short transfer prove holds for the others too, if the lateness is steady.
     often_proved_us = np.minimum(group_quantile(place, gap_us - transfer_us, HIGH_QUANTILE), usual_late_us)
-    most_skew_us = np.clip(gap_us - np.maximum(often_proved_us, 0), 0, transfer_us)
+    most_skew_us = np.clip(gap_us - np.maximum(often_proved_us, longer_us), 0, transfer_us)
 
     # Only a rank that left after rank 0 held the job up. One that left before it merely waited.
     on_time_us = last_us - late_us
@@ -76,8 +80,25 @@ def split_spread(
     return Lateness(
         late_us=np.maximum(spread_us - skew_us[segment], 0).astype(np.float32),
         least_late_us=np.maximum(spread_us - most_skew_us[segment], 0).astype(np.float32),
+        computes_longer=(longer_us > 0)[segment],
         held_up_us=exit_us[segment].astype(np.float32),
     )
+
+
+def _longer_compute_us(segments: Segments, polls: QueuePolls, ticks: LateTicks | None, gap_us: Array) -> Array:
+    """For each segment, how much longer than rank 0 the last rank is proved to have computed.
+
+    A poll needs all ranks, so each has left the transfer by the first request.
+    So ranks that compute alike are never further apart than they compute. Rank 0's own request bounds that time.
+    If rank 0 asks after 170 ms, and the ranks are 350 ms apart, the last one computes at least 180 ms longer.
+    """
+    if not ticks:
+        return np.zeros(len(gap_us))
+    asked_us = np.unique(ticks.rank_0_ready_us)
+    next_us = asked_us[np.searchsorted(asked_us, segments.begin_us).clip(max=len(asked_us) - 1)]
+    compute_us = next_us - segments.begin_us + polls.cycle_us
+    is_usual = group_quantile(segments.place, gap_us - _LONGER_FACTOR * compute_us, 0.5) > 0
+    return np.where(is_usual & (next_us >= segments.begin_us), np.maximum(gap_us - compute_us, 0), 0)
 
 
 def _rank_0_is_late(ticks: LateTicks, negotiated_us: Array, polls: QueuePolls) -> Array:

@@ -108,6 +108,7 @@ def _fill(
         latest_ready_at_us=readiness.latest_at_us,
         late_us=lateness.late_us,
         least_late_us=lateness.least_late_us,
+        computes_longer=lateness.computes_longer,
         most_late_us=readiness.spread_us,
         held_up_us=lateness.held_up_us,
     )
