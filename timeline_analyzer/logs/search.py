@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ Match = tuple[int, int, int]  # a word's number, its start and its end
 
 # One search covers this many blocks, since its thread must wait for the interpreter before and after it.
 _BLOCKS_A_SEARCH = 16
+# The thread has this many searches to do, so it goes on while the next blocks are read.
+_SEARCHES_AHEAD = 2
 
 
 class Found(NamedTuple):
@@ -49,18 +51,19 @@ def search_ahead(blocks: Iterable[bytes], used: Counter[Words]) -> Iterator[tupl
     batches = iter(lambda: list(itertools.islice(remaining, _BLOCKS_A_SEARCH)), [])
     yield from ((block, None) for block in next(batches, []))
     with ThreadPoolExecutor(1) as pool:
-        earlier: Iterable[tuple[bytes, Found | None]] = []
+        waiting = deque[Iterator[tuple[bytes, Found]]]()
         for batch in batches:
             rows = list(map(rows_of, batch))
             searching = pool.submit(search, used.most_common(1)[0][0], b"".join(rows))
-            if earlier:
+            waiting.append(zip(batch, _divided(searching, rows), strict=True))
+            if len(waiting) > _SEARCHES_AHEAD:
                 used.clear()
-            yield from earlier
-            earlier = list(zip(batch, _divided(searching.result(), rows), strict=True))
-        yield from earlier
+                yield from waiting.popleft()
+        yield from itertools.chain.from_iterable(waiting)
 
 
-def _divided(found: Found, rows: list[bytes]) -> Iterator[Found]:
+def _divided(searching: Future[Found], rows: list[bytes]) -> Iterator[Found]:
+    found = searching.result()
     edges = [0, *itertools.accumulate(map(len, rows))]
     places = [bisect.bisect_right(found.matches, edge, key=lambda match: match[2]) for edge in edges]
     for edge, (start, stop) in zip(edges, itertools.pairwise(places), strict=False):
