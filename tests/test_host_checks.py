@@ -245,3 +245,18 @@ def test_a_slow_import_of_horovod_is_waited_for_but_a_hung_one_is_not(tmp_path, 
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr(probe, "_IDLE_IMPORT_S", 1.0)
     assert (probe.horovod_build() or {}).get("built") == built
+
+
+@pytest.mark.parametrize(
+    ("slow_paths", "slow_cpus", "named"),
+    [
+        (["ab"], "", [("slow-link", ["a", "b"])]),
+        (["ab"], "b", []),
+        (["ab", "cd"], "b", [("slow-link", ["c", "d"])]),
+        (["ab", "cb", "db", "eb"], "b", [("slow-host", ["b"])]),
+    ],
+)
+def test_a_path_that_a_slow_cpu_explains_names_no_sound_host(slow_paths, slow_cpus, named):
+    paths = [source + target for source in "abcde" for target in "abcde" if source != target]
+    links = [Link(*path, 4 if path in slow_paths else 10, 2, []) for path in paths]
+    assert [(found.id, found.hosts) for found in link_findings(links, [], slow_cpus=list(slow_cpus))] == named

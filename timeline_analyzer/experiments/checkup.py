@@ -155,7 +155,9 @@ def check_hosts_of(team: Alone, settings: Settings, folder: Path, timeout_s: flo
         *host_faults(hosts),
     ]
     findings = list(map(word, without_repeated_causes(faults)))
-    findings += [*link_findings(measured, [] if is_plain_tcp else hosts, output.cards), *speed_findings(speeds)]
+    of_speeds = list(speed_findings(speeds))
+    slow_cpus = {host for finding in of_speeds if finding.cause == "cpu" for host in finding.hosts}
+    findings += [*link_findings(measured, [] if is_plain_tcp else hosts, output.cards, slow_cpus), *of_speeds]
     slow = {host for finding in findings if finding.id == FindingId.SLOW_HOST for host in finding.hosts}
     if not is_plain_tcp:
         findings += interface_findings([one for one in rates if not slow & {one.source, one.target}], links, evidence)

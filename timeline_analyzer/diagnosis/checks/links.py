@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...core.finding_ids import FindingId
@@ -43,9 +43,14 @@ def best_of_each_path(links: Sequence[Link]) -> list[Link]:
 
 
 class JudgedLinks:
-    """`cards` has each host's kind of network cards, in the order of the job's hosts."""
+    """`cards` has each host's kind of network cards, in the order of the job's hosts.
 
-    def __init__(self, links: Sequence[Link], cards: Mapping[str, str] | None = None) -> None:
+    A slow CPU can slow some of its host's paths. Those count only if they point to that host's own link.
+    """
+
+    def __init__(
+        self, links: Sequence[Link], cards: Mapping[str, str] | None = None, slow_cpus: Collection[str] = ()
+    ) -> None:
         self.names = list(dict.fromkeys([*(cards or ()), *(end for one in links for end in (one.source, one.target))]))
         self._number = {name: place for place, name in enumerate(self.names)}
         self.first_half = set(self.names[: (len(self.names) + 1) // 2])
@@ -54,8 +59,11 @@ class JudgedLinks:
             self._rates.add(self._path(link), link.gbit_s, link.is_survey)
         self.standards = self._rates.standards()
         self.best, (slow, fast) = best_of_each_path(links), self._rates.slow_and_fast()
-        self.slow = sorted((link for link in self.best if self._path(link) in slow), key=lambda link: link.gbit_s)
-        self.blame = blame(*([(self.names[a], self.names[b]) for a, b in paths] for paths in (slow, fast)))
+        slow_paths, fast_paths = ([(self.names[a], self.names[b]) for a, b in paths] for paths in (slow, fast))
+        culprits = set(blame(slow_paths, fast_paths).hosts)
+        kept = {path for path in slow_paths if culprits & set(path) or not set(path).intersection(slow_cpus)}
+        self.slow = sorted((one for one in self.best if (one.source, one.target) in kept), key=lambda one: one.gbit_s)
+        self.blame = blame(kept, fast_paths)
 
     def cards_of(self, host: str) -> object:
         return self._rates.kinds[self._number[host]]
@@ -74,11 +82,14 @@ class JudgedLinks:
 
 
 def link_findings(
-    links: Sequence[Link], hosts: Sequence[HostFacts], cards: Mapping[str, str] | None = None
+    links: Sequence[Link],
+    hosts: Sequence[HostFacts],
+    cards: Mapping[str, str] | None = None,
+    slow_cpus: Collection[str] = (),
 ) -> Iterator[Finding]:
     if not links:
         return
-    judged = JudgedLinks(links, cards)
+    judged = JudgedLinks(links, cards, slow_cpus)
     culprits = set(judged.blame.hosts)
     if culprits:
         yield _slow_hosts([link for link in judged.slow if culprits & {link.source, link.target}], judged)
