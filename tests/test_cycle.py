@@ -44,8 +44,19 @@ def test_a_true_cycle_is_found_in_a_short_run(tmp_path, cycle_ms):
         ("by-hand-cycle-steady", 132),  # only the waits show that its steady gaps are no compute
         ("accumulate-cycle-busy", 120),  # the two ranks poll 22 ms apart
         ("plain-cycle-two-levels", 125),  # its steps take four cycles at first, and then three
+        (
+            "by-hand-cycle-exact",
+            77,
+        ),  # all steps are equal, and the two ranks poll as close together as at a short cycle
+        ("gan-cycle-exact", 45),  # all steps are equal
     ],
 )
 def test_a_real_jobs_setting_is_found_and_no_rank_is_blamed(name, cycle_ms):
     assert read_recording(recording(name), JobContext()).table.cycle.length_us == pytest.approx(cycle_ms * 1e3, abs=500)
     assert "negotiation-delay" not in alarms(analyze(recording(name)))
+
+
+def test_gaps_that_all_last_one_cycle_get_no_all_clear():
+    """Its cycle is 120 ms. Equal layers of 120 ms would look the same."""
+    found = {found.id for found in analyze(recording("syncbn-cycle-exact")).findings}
+    assert "compute-bound" not in found and found & {"cycle-unknown", "long-cycle"}

@@ -97,10 +97,17 @@ def find_cycle_period(calls: Calls) -> float | None:
 
 
 def longest_possible_cycle_us(calls: Calls) -> float | None:
-    """None if the cycle is shown to be short: requests wait briefly, or a step's first poll follows the last end."""
+    """None if the cycle is shown to be short: requests wait briefly, or a step's first poll follows the last end.
+
+    Where all gaps lie exactly on one period, brief waits only show that the ranks poll close together.
+    """
     polls = QueuePolls(calls, DEFAULT_CYCLE_US)
     gaps = _of_one_level(_gaps(calls, polls, polls.at_us))
-    if _share_of_short_waits(calls) > _STRAY_SHARE or not gaps.crosses_step.any():
+    period_us = _best_period(gaps) if len(gaps) >= _FEWEST_GAPS else None
+    is_exact = period_us is not None and _is_always_exact(gaps, _Fit(gaps, period_us))
+    if is_exact and not gaps.crosses_step.all():  # steps with a single poll fit their own length
+        return period_us
+    if (_share_of_short_waits(calls) > _STRAY_SHARE and not is_exact) or not gaps.crosses_step.any():
         return None
     across_us, work_us = gaps.length_us[gaps.crosses_step], gaps.work_us[gaps.crosses_step]
     if deviation(across_us - work_us) <= deviation(across_us) / 2:
@@ -177,6 +184,8 @@ def _is_no_chance(gaps: _Gaps, fit: _Fit, calls: Calls) -> bool:
         return False
     if _is_steadier_than_a_steady_program(gaps, fit, across):
         return True
+    if _is_always_exact(gaps, fit) and _chance_of_exact_lengths(fit) <= _LARGEST_CHANCE:
+        return True
 
     odd_steps = fit.cycles[across] != np.median(fit.cycles[across])
     steps_differ = deviation(gaps.work_us[across]) > 0 or odd_steps.mean() >= _EXACT_SHARE
@@ -185,6 +194,16 @@ def _is_no_chance(gaps: _Gaps, fit: _Fit, calls: Calls) -> bool:
     has_exact_steps = (fit.is_exact & across).sum() >= _FEWEST_HITS / 2
     is_exact_at_several_lengths = has_exact_steps and _chance_of_exact_lengths(fit) <= _LARGEST_CHANCE
     return bool(is_exact_at_several_lengths or _waits_last_one_period(gaps, fit))
+
+
+def _is_always_exact(gaps: _Gaps, fit: _Fit) -> bool:
+    """At a short cycle, even a steady program often comes one poll sooner or later.
+
+    Equal layers fit their own length. So the gaps across steps must fit too, and more closely than such a poll.
+    """
+    across_us = fit.error_us[gaps.crosses_step]
+    fits_across = len(across_us) >= _FEWEST_HITS and np.median(across_us) <= DEFAULT_CYCLE_US / 4
+    return bool(fits_across and fit.is_exact.mean() >= 1 - _STRAY_SHARE)
 
 
 def _chance_of_exact_lengths(fit: _Fit) -> float:
