@@ -112,8 +112,12 @@ def hosts(two_hosts, tmp_path, monkeypatch):
 
 @pytest.fixture
 def mock_launcher(tmp_path, monkeypatch):
-    """Works in a new folder, where `mpirun` is a mock."""
+    """Works in a new folder, where `mpirun` is a mock.
+
+    Its jobs' noise is seeded. So is a sweep in this process, whose seed decides which run gets which noise.
+    """
     install(tmp_path, monkeypatch)
+    monkeypatch.setattr("secrets.randbelow", lambda _: 1)
 
 
 @pytest.fixture
