@@ -44,10 +44,7 @@ def test_a_true_cycle_is_found_in_a_short_run(tmp_path, cycle_ms):
         ("by-hand-cycle-steady", 132),  # only the waits show that its steady gaps are no compute
         ("accumulate-cycle-busy", 120),  # the two ranks poll 22 ms apart
         ("plain-cycle-two-levels", 125),  # its steps take four cycles at first, and then three
-        (
-            "by-hand-cycle-exact",
-            77,
-        ),  # all steps are equal, and the two ranks poll as close together as at a short cycle
+        ("by-hand-cycle-exact", 77),  # all steps are equal, and the two ranks poll close together
         ("gan-cycle-exact", 45),  # all steps are equal
     ],
 )

@@ -189,8 +189,7 @@ def test_a_stored_sweep_resumes_without_ll(as_released, cli):
 
 
 @pytest.mark.parametrize("verb", [["tune", "--force", "--runs=12"], ["sweep", "nccl", "--runs=24", "--repeats=3"]])
-def test_a_stored_pick_of_ll_is_neither_recommended_nor_confirmed(as_released, cli, verb, monkeypatch):
-    monkeypatch.setattr("secrets.randbelow", lambda _: 1)
+def test_a_stored_pick_of_ll_is_neither_recommended_nor_confirmed(as_released, cli, verb):
     command = [*verb, "--out=s", "--format=json", "--", *MPIRUN, "./job"]
     assert "LL" in as_released(*command)["recommended"]
     assert cli("rank", "s", "--format=json").json["recommended"] == "baseline"
