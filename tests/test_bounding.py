@@ -16,7 +16,7 @@ from timeline_analyzer.host_state.samples import read_samples
 from timeline_analyzer.jobs.shipping.archive import Archive
 from timeline_analyzer.logs.facts import LogFacts
 from timeline_analyzer.payloads.sampler.tail import Puncher, Tail
-from timeline_analyzer.readers.horovod.source import read_recording
+from timeline_analyzer.readers.horovod.job import read_recording
 from timeline_analyzer.recording.history import StepHistory
 from timeline_analyzer.recording.summary import read_summary
 from timeline_analyzer.reports.watch import news_json, status_json

@@ -6,7 +6,7 @@ import pytest
 
 from timeline_analyzer import analyze
 from timeline_analyzer.core.context import JobContext
-from timeline_analyzer.readers.horovod.source import read_recording
+from timeline_analyzer.readers.horovod.job import read_recording
 
 from .synthetic import Job, alarms, jitter, recording
 

@@ -36,7 +36,7 @@ SOURCE = """
 from pathlib import Path
 
 from ...core.frameworks import PYTORCH
-from ..horovod.source import read_recording
+from ..horovod.job import read_recording
 from ..reader import Reader
 
 

@@ -19,7 +19,7 @@ from pytest import approx
 from timeline_analyzer.core.context import JobContext
 from timeline_analyzer.core.findings import Finding
 from timeline_analyzer.readers.horovod.follower import Follower
-from timeline_analyzer.readers.horovod.source import read_recording
+from timeline_analyzer.readers.horovod.job import read_recording
 from timeline_analyzer.recording.levels import Change
 from timeline_analyzer.watching.alarms import Alarms, News
 from timeline_analyzer.watching.sources import LogSource, TimelineSource

@@ -18,7 +18,7 @@ from timeline_analyzer.core.findings import Finding
 from timeline_analyzer.diagnosis.diagnose import diagnose
 from timeline_analyzer.diagnosis.history.onsets import key_of
 from timeline_analyzer.logs.facts import LogFacts
-from timeline_analyzer.readers.horovod.source import read_recording
+from timeline_analyzer.readers.horovod.job import read_recording
 from timeline_analyzer.recording.history import StepHistory
 
 from .real_hosts import ROOT

@@ -19,7 +19,7 @@ from ..store.run import STEP_LOG
 from ..streams import Pieces
 from .feeds import PartsFeed, TimelineFeed
 from .horovod.follower import Follower
-from .horovod.source import recording_of
+from .horovod.job import recording_of
 from .inputs import Inputs
 from .logged_steps import logged_history
 from .pytorch.latest_steps import LatestSteps

@@ -26,7 +26,7 @@ class Libraries:
     def of_the_timeline(self, snapshot: Snapshot) -> list[Absence]:
         if self._negotiations is None and (timeline := timeline_so_far(self._run)):
             from ...diagnosis.hangs.horovod import absent_from
-            from ...readers.horovod.source import read_recording
+            from ...readers.horovod.job import read_recording
 
             self._negotiations = []
             with contextlib.suppress(InputError):
