@@ -16,6 +16,8 @@ from .load.late_reason import Reason, reasons
 SHORTEST_MS, _STEPS, _PAUSE_FACTOR = 10_000, 8, 1.5
 # With no step to compare with, Horovod's own patience: ranks can start their first step far apart.
 WITHOUT_STEPS_MS = 60_000
+# A first checkpoint or evaluation can take minutes, but seldom longer than this.
+SURELY_HUNG_S = 600.0
 _LATEST_STEPS = 100
 
 

@@ -11,7 +11,7 @@ from ..streams import text_of
 from .line import Line
 from .parser import Parser
 from .prefixes import Splitter
-from .search import Found, Words, rows_of, search, searcher_of
+from .search import Found, Words, owners_of, rows_of, search
 
 # Where a row starts and ends in its block, and the parsers that get to read it.
 _Row = tuple[int, int, list[Parser]]
@@ -81,7 +81,7 @@ class Scanner:
     def _rows_with_words(self, rows: bytes, found: Found | None) -> list[_Row]:
         words = self._words
         _, matches, offset = found if found and found.words == words else search(words, rows)
-        owners = searcher_of(words)[1]
+        owners = owners_of(words)
         chosen: list[_Row] = []
         parsers: list[Parser] = []
         end = -1

@@ -28,11 +28,16 @@ class Found(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def searcher_of(words_of_parsers: Words) -> tuple[BytesAhoCorasick, list[int]]:
-    """A search for all words at once, and for each word the place of its parser."""
+def _searcher_of(words_of_parsers: Words, is_long: bool) -> BytesAhoCorasick:
+    """A search for all words at once. A DFA searches a fifth faster, but takes ten times as long to build."""
     words = [word.encode() for words in words_of_parsers for word in words]
-    owners = [place for place, words in enumerate(words_of_parsers) for _ in words]
-    return BytesAhoCorasick(words, implementation=Implementation.DFA), owners
+    return BytesAhoCorasick(words, implementation=Implementation.DFA if is_long else Implementation.ContiguousNFA)
+
+
+@lru_cache(maxsize=16)
+def owners_of(words_of_parsers: Words) -> list[int]:
+    """For each word, the place of its parser."""
+    return [place for place, words in enumerate(words_of_parsers) for _ in words]
 
 
 def rows_of(block: bytes) -> bytes:
@@ -41,8 +46,8 @@ def rows_of(block: bytes) -> bytes:
     return rows if rows.endswith(b"\n") else rows + b"\n"
 
 
-def search(words: Words, rows: bytes) -> Found:
-    return Found(words, searcher_of(words)[0].find_matches_as_indexes(rows, overlapping=True), 0)
+def search(words: Words, rows: bytes, is_long: bool = False) -> Found:
+    return Found(words, _searcher_of(words, is_long).find_matches_as_indexes(rows, overlapping=True), 0)
 
 
 def search_ahead(blocks: Iterable[bytes], used: Counter[Words]) -> Iterator[tuple[bytes, Found | None]]:
@@ -54,7 +59,7 @@ def search_ahead(blocks: Iterable[bytes], used: Counter[Words]) -> Iterator[tupl
         waiting = deque[Iterator[tuple[bytes, Found]]]()
         for batch in batches:
             rows = list(map(rows_of, batch))
-            searching = pool.submit(search, used.most_common(1)[0][0], b"".join(rows))
+            searching = pool.submit(search, used.most_common(1)[0][0], b"".join(rows), is_long=True)
             waiting.append(zip(batch, _divided(searching, rows), strict=True))
             if len(waiting) > _SEARCHES_AHEAD:
                 used.clear()

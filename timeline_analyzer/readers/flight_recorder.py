@@ -9,8 +9,6 @@ import pickle
 import re
 import resource
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,10 +20,10 @@ from ..core.snapshot import RankState, Snapshot
 from ..core.units import counted, format_names, format_ranks
 from ..payloads.sampler.flight import reduce_entries
 from ..streams import Source, plain_name
+from .pool import map_on_all_cores
 
 # A full buffer of 2,000 entries with their stacks takes a few megabytes.
 _LARGEST_BYTES, _HEAD_BYTES, _MOST_RANKS = 64 << 20, 1 << 12, 10**6
-_FILES_FOR_A_POOL, _MOST_PROCESSES = 200, 8
 _SPARE_BYTES = 900 << 20
 _PICKLED_DICT = re.compile(rb"\x80[\x02\x03]\}|\x80[\x04\x05]\x95.{8}\}", re.DOTALL)
 _FIRST_KEYS = re.compile(rb"pg_config|pg_status|nccl_comm_state|comm_lib_version|collective_seq_id|profiling_name")
@@ -94,7 +92,7 @@ def read_dumps(paths: Sequence[Path]) -> Snapshot:
     states: dict[int, RankState] = {}
     groups: dict[str, list[int]] = {}
     damaged: dict[int, str] = {}
-    for (rank, path), reduced in zip(of_rank.items(), _reduce_all(list(of_rank.values())), strict=True):
+    for (rank, path), reduced in zip(of_rank.items(), map_on_all_cores(_reduce, list(of_rank.values())), strict=True):
         if isinstance(reduced, str):
             damaged[rank] = f"{path.name}{reduced}"
             continue
@@ -125,15 +123,6 @@ def _by_rank(paths: Sequence[Path]) -> dict[int, Path]:
         if of_rank.setdefault(rank, path) is not path:
             raise InputError(f"{path} is the second dump of rank {rank}: give the dumps of one job, one for each rank")
     return of_rank
-
-
-def _reduce_all(paths: list[Path]) -> Iterator[dict[str, Any] | str]:
-    """Unpickling takes nearly all the time, and holds the GIL. So many files are shared out among processes."""
-    if len(paths) < _FILES_FOR_A_POOL:
-        yield from map(_reduce, paths)
-        return
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES), get_context("fork")) as pool:
-        yield from pool.map(_reduce, paths, chunksize=16)
 
 
 def _reduce(path: Path) -> dict[str, Any] | str:

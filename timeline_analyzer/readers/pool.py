@@ -16,6 +16,7 @@ from ..streams import Progress
 from .reader import PathLike
 
 Result = TypeVar("Result")
+File = TypeVar("File", bound=PathLike)
 Read = Callable[[PathLike, Progress | None], Result]
 Workers = Executor | Literal["all cores", "this process"]
 
@@ -23,6 +24,8 @@ Workers = Executor | Literal["all cores", "this process"]
 _BYTES_FOR_A_POOL = 2 << 20
 # A worker that reads a trace of 500 MB needs about half of this.
 _BYTES_OF_A_WORKER = 400 << 20
+# Many small files go to the workers in batches.
+_MOST_TASKS = 256
 _workers: ContextVar[Workers] = ContextVar("workers", default="all cores")
 
 
@@ -66,10 +69,10 @@ def read_each(read: Read[Result], paths: Sequence[PathLike], progress: Progress 
     return results
 
 
-def map_on_all_cores(work: Callable[[PathLike], Result], paths: Sequence[PathLike]) -> Generator[Result, None, None]:
+def map_on_all_cores(work: Callable[[File], Result], paths: Sequence[File]) -> Generator[Result, None, None]:
     with ExitStack() as stack:
         pool = _local_pool(len(paths), sum(map(size_of, paths)), stack)
-        yield from pool.map(work, paths) if pool else map(work, paths)
+        yield from pool.map(work, paths, chunksize=len(paths) // _MOST_TASKS + 1) if pool else map(work, paths)
 
 
 def usable_cores() -> int:

@@ -8,7 +8,6 @@ from ..core.errors import InputError
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding, plain_note
 from ..core.snapshot import Raised, Snapshot, joined
-from ..store.hang import read_hang, read_raised
 from .flight_recorder import read_dumps
 from .inputs import Inputs
 
@@ -22,6 +21,10 @@ class Standstill:
 
 def read_standstill(inputs: Inputs) -> Standstill:
     """What the wrapper saw says more than dumps do. A run folder with a damaged part still has the rest."""
+    if not inputs.run_folders and not inputs.dumps:
+        return Standstill()
+    from ..store.hang import read_hang, read_raised
+
     try:
         records = [record for record in map(read_hang, inputs.run_folders) if record and record.verdict]
         raised = [one for folder in inputs.run_folders for one in read_raised(folder)]

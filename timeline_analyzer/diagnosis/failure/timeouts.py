@@ -9,7 +9,6 @@ from ...core.snapshot import Snapshot, joined
 from ...core.units import format_ms, format_ranks
 from ...logs.errors.record import LoggedError
 from ...logs.errors.rules import known_rules
-from ...logs.facts import LogFacts
 from ..evidence import Evidence
 from ..faults import Fault
 from ..hangs.graph import Pattern
@@ -17,7 +16,6 @@ from ..hangs.verdict import Verdict, judge
 from ..hangs.words import hang_fault
 from ..transport.single_host import world_size
 
-TIMEOUT = "collective-timeout"
 _LIMIT = re.compile(r"Timeout\(ms\)=(\d+)|waiting (\d+)ms")
 # PyTorch counts collectives from 1. DDP's own start takes the first few.
 _FIRST_COLLECTIVES = 2
@@ -25,10 +23,6 @@ _AT_START_ADVICE = (
     "This was the job's first collective, so the ranks may never have reached each other. Check the network first, "
     "with nccl-tests or `hvd-timeline doctor`."
 )
-
-
-def has_timed_out(facts: LogFacts) -> bool:
-    return any(error.rule.name == TIMEOUT for error in facts.errors)
 
 
 def with_the_waits(fault: Fault, error: LoggedError, evidence: Evidence) -> Fault:

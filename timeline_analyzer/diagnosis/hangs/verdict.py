@@ -7,6 +7,7 @@ from functools import cached_property
 
 from ...core.snapshot import Snapshot
 from ...core.stacks import own_frame
+from ..silence import SURELY_HUNG_S
 from .calls import Kind, call_of, makes_calls
 from .doing import Doing, doing_of
 from .graph import Blame, Pattern, WaitGraph
@@ -17,8 +18,6 @@ SHORTEST_S, STEPS = 12.0, 8
 _AT_THE_START_S = 45.0
 # A culprit must have been seen for this long. One reading can fall into any short wait.
 _SEEN_S = 7.0
-# A first checkpoint or evaluation can take minutes, but seldom longer than this.
-SURELY_HUNG_S = 600.0
 # A pause is the job's own habit until it lasts this much longer than before.
 PAUSE_FACTOR = 1.5
 # Horovod's negotiation alone stays below this.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from ahocorasick_rs import AhoCorasick
@@ -20,6 +20,8 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+TIMEOUT = "collective-timeout"  # a rule's name
 
 # A pattern's first characters that stand for themselves. The last one does not count if it may be left out.
 _PLAIN_START = re.compile(r"(?:(?:[^\\.^$*+?{}\[\]|()]|\\\W)(?![*?{]))+")
@@ -97,7 +99,7 @@ class Rules:
 
 @cache
 def known_rules() -> Rules:
-    table = tomllib.loads(files(__package__).joinpath("rules.toml").read_text(encoding="utf-8"))
+    table = tomllib.loads(Path(__file__).with_name("rules.toml").read_text(encoding="utf-8"))
     return Rules([_rule(**row) for row in table["rule"]])
 
 

@@ -7,7 +7,7 @@ import re
 import sys
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.resources import files
+from pathlib import Path
 from typing import Literal
 
 from ...core.context import Counts
@@ -97,7 +97,7 @@ class Format:
 
 @cache
 def known_formats() -> list[Format]:
-    table = tomllib.loads(files(__package__).joinpath("formats.toml").read_text(encoding="utf-8"))
+    table = tomllib.loads(Path(__file__).with_name("formats.toml").read_text(encoding="utf-8"))
     return [Format(**entry) for entry in table["format"]]
 
 

@@ -11,9 +11,6 @@ from ...core.context import Counts
 from ..figures import FIGURE
 from .formats import Format, has_time_of_day
 
-# Each such line holds one of these.
-WORDS = ("step", "Step", "STEP", "iter", "Iter", "batch", "Batch", "update", "Update", "loss", "Loss")
-
 _IS = r"""['"]?\s*[:=]?\s*['"]?"""
 _STARTS = r"(?<![\w/.-])"
 _STEP = re.compile(

@@ -9,15 +9,13 @@ from ....core.finding_ids import FindingId
 from ....core.settings import Settings
 from ....core.snapshot import Absence, Process, RankState, Snapshot, joined
 from ....core.units import counted, format_ms, format_ranks
+from ....logs.errors.rules import TIMEOUT
 from ....logs.facts import Kind
 from ...evidence import Evidence
-from ...failure.timeouts import has_timed_out
 from ...faults import Fault, Onset, Words
 from ...hangs.cures import cure
 from ...hangs.horovod import absent_by_the_log, absent_from, absent_rank_unknown
-from ...hangs.verdict import SURELY_HUNG_S, judge
-from ...hangs.words import hang_fault
-from ...silence import WITHOUT_STEPS_MS, Silence, long_silence
+from ...silence import SURELY_HUNG_S, WITHOUT_STEPS_MS, Silence, long_silence
 from ...transport.single_host import world_size
 
 # A killed job leaves negotiations open for up to a step or so; a hang, for far longer.
@@ -44,6 +42,9 @@ def _after_the_last_step(evidence: Evidence) -> Onset:
 
 
 def _judged(snapshot: Snapshot, evidence: Evidence) -> Fault | None:
+    from ...hangs.verdict import judge  # slow to import, and most jobs do not hang
+    from ...hangs.words import hang_fault
+
     verdict = judge(snapshot, is_ending=True)
     return hang_fault(verdict, evidence.host_of_rank) if verdict else None
 
@@ -56,7 +57,8 @@ def _from_the_files(evidence: Evidence, silence: Silence | None) -> Fault | None
     if any(absence.ranks for absence in of_horovod):  # its lists are whole, unlike the timeline's
         of_the_timeline = [absent_rank_unknown(absence.quotes) for absence in of_the_timeline[:1]]
     # A timeout in the log is the job's first error, and that finding has the log's own evidence.
-    is_past = context.exit_code == 0 or context.is_running or (has_timed_out(facts) and not evidence.snapshot)
+    has_timed_out = any(error.rule.name == TIMEOUT for error in facts.errors)
+    is_past = context.exit_code == 0 or context.is_running or (has_timed_out and not evidence.snapshot)
     of_the_log = [
         found
         for found in facts.snapshots

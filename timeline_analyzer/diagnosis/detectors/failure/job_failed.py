@@ -11,13 +11,12 @@ from ....core.settings import Settings
 from ....core.stacks import Stack, own_frame
 from ....core.units import counted, format_ranks
 from ....logs.errors.record import LoggedError
-from ....logs.errors.rules import Role, known_rules
+from ....logs.errors.rules import TIMEOUT, Role, known_rules
 from ....logs.facts import Kind
 from ...evidence import Evidence
 from ...failure.first_error import FirstError, first_error, is_alike
 from ...failure.places import Place, failed_first, has_victims, place_of
 from ...failure.raised import who_raised
-from ...failure.timeouts import TIMEOUT, with_the_waits
 from ...faults import Fault, Words, note
 from ...shown_settings import not_yet_set
 from ...silence import long_silence
@@ -158,7 +157,11 @@ def _failure(first: FirstError, errors: list[LoggedError], has_died: bool, evide
         hosts=hosts,
         stacks=[Stack(ranks, list(frames))] if frames else [],
     )
-    return with_the_waits(fault, error, evidence) if error.rule.name == TIMEOUT else fault
+    if error.rule.name != TIMEOUT:
+        return fault
+    from ...failure.timeouts import with_the_waits  # slow to import, and most jobs do not hang
+
+    return with_the_waits(fault, error, evidence)
 
 
 def _doubt(error: LoggedError, has_died: bool, evidence: Evidence) -> str:

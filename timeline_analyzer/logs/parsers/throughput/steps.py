@@ -10,7 +10,6 @@ from ...errors.rules import plain_start
 from ...facts import LogFacts
 from ...line import Line
 from ...parser import Parser
-from ...steps import general
 from ...steps.formats import Format, known_formats
 from ...steps.series import Series
 
@@ -32,6 +31,8 @@ _OTHER_WORK = re.compile(
     r"(?i)eval|valid|\bval\b|test|sanity|predict|infer|load|shard|fetch|tokeni|\bmap\b|filter|generat|pack|split|cach"
     r"|extract|process|convert|sampling|warm"
 )
+# A line of an unknown format holds one of these.
+_WORDS_OF_A_STEP = ("step", "Step", "STEP", "iter", "Iter", "batch", "Batch", "update", "Update", "loss", "Loss")
 # A bar with no title is that of training only in a log that has one of these.
 _SIGNS_OF_TRAINING = ("loss", "Loss", "Running training", "train_runtime")
 
@@ -87,9 +88,11 @@ class StepsParser(Parser):
             self._batches |= {form: batch for form in self._formats if (batch := form.batch_in(text))}
 
     def _guess(self, line: Line) -> None:
+        from ...steps.general import guess_format  # its patterns are slow to compile
+
         self._guesses_left -= 1
         has_room = sum(form.is_guessed for form in self._formats) < _MOST_GUESSED_FORMATS
-        form = general.guess_format(line.text, line.stamp) if has_room else None
+        form = guess_format(line.text, line.stamp) if has_room else None
         if form and self._add(form, line):
             self._formats.append(form)
 
@@ -140,7 +143,7 @@ def _headings() -> tuple[str, ...]:
 @lru_cache(maxsize=16)
 def _words_of(formats: frozenset[Format], is_guessing: bool) -> tuple[str, ...]:
     words = {word for form in formats for word in form.words}
-    return tuple(sorted(words.union(_headings(), general.WORDS, _SIGNS_OF_TRAINING) if is_guessing else words))
+    return tuple(sorted(words.union(_headings(), _WORDS_OF_A_STEP, _SIGNS_OF_TRAINING) if is_guessing else words))
 
 
 def _title_of(text: str) -> str:
