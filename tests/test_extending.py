@@ -11,15 +11,14 @@ from .real_hosts import ROOT
 from .synthetic import sample
 
 DETECTOR = """
-from dataclasses import dataclass
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....replay.scenario import Scenario
 from ...faults import Cure, Fault, Words
 
 
-@dataclass(frozen=True)
-class Idle:
+class Idle(Struct, frozen=True):
     ports: int
 
     def words(self, job):

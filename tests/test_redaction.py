@@ -3,13 +3,17 @@
 import gzip
 import re
 import shutil
+from dataclasses import make_dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from timeline_analyzer.reports.redaction.aliases import Redactor
+from timeline_analyzer.reports.redaction.private_names import PrivateNames
 
 from .mock_launcher import HERE, program, run, wrapped
 from .synthetic import SAMPLES
@@ -86,6 +90,14 @@ def test_the_source_of_a_throughput_is_no_host(cli):
         cli("analyze", SAMPLES / "tcp-fallback", "--format=json", *flags).json for flags in ([], ["--redact"])
     )
     assert plain["throughput"]["source"] and redacted["throughput"] == plain["throughput"]
+
+
+@pytest.mark.parametrize("define", [make_dataclass, msgspec.defstruct, NamedTuple])
+def test_a_host_is_found_in_every_kind_of_record(define):
+    inner, outer = define("Inner", [("host", str)]), define("Outer", [("parts", list)])
+    names = PrivateNames()
+    names.find_in(outer([inner("osprey7")]))
+    assert names.hosts == {"osprey7"}
 
 
 def test_watch_and_run(cli, mock_launcher):

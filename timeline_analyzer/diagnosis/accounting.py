@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from ..core.finding_ids import FindingId
 from ..core.settings import Settings
 from ..core.units import format_ms
@@ -47,8 +49,7 @@ class Account:
     unexplained_ms: float
 
 
-@dataclass(frozen=True)
-class ComputeBound:
+class ComputeBound(Struct, frozen=True):
     communication_ms: float
     step_ms: float
     shows_work: bool
@@ -62,8 +63,7 @@ class ComputeBound:
         )
 
 
-@dataclass(frozen=True)
-class UnexplainedWait:
+class UnexplainedWait(Struct, frozen=True):
     parts_ms: dict[str, float]  # by their words, the largest first
     is_one_large_part: bool
     replay_error: float | None  # only where it is too large for any other cost

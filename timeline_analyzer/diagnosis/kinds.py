@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from ..core.finding_ids import FindingId
 from ..core.findings import Finding
@@ -10,8 +10,7 @@ from ..replay.scenario import Loss
 from .faults import Fault
 
 
-@dataclass(frozen=True)
-class FindingKind:
+class FindingKind(Struct, frozen=True):
     explains: tuple[Loss, ...] = ()  # the lost time that such a finding accounts for
     is_fatal: bool = False  # the job did not merely run slowly
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..recording.collectives import Group
 from ..recording.columns import Array
@@ -21,8 +21,7 @@ _TELLING_SHARE = 0.1
 _SHARE_OF_SLOWEST = 0.25
 
 
-@dataclass(frozen=True)
-class LinkPlace:
+class LinkPlace(Struct, frozen=True):
     role: int
     operation: int  # the most frequent one in the first slow group
     groups: Sequence[Group]  # the slow ones

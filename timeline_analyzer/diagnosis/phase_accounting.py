@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ..core.finding_ids import FindingId
 from ..core.units import format_ms
@@ -20,8 +21,7 @@ from .pricing import in_lockstep
 PROFILE_ADVICE = "While the job runs, `hvd-timeline profile RUN` shows why."
 
 
-@dataclass(frozen=True)
-class UnprofiledWait:
+class UnprofiledWait(Struct, frozen=True):
     least_ms: float  # that even the last rank waits
     for_others_ms: float
 
@@ -32,8 +32,7 @@ class UnprofiledWait:
         return Words("The ranks wait for communication, and these steps were not profiled.", lines, PROFILE_ADVICE)
 
 
-@dataclass(frozen=True)
-class HardlyWaits:
+class HardlyWaits(Struct, frozen=True):
     wait_ms: float
     step_ms: float
 

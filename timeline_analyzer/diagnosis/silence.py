@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from ..core.units import format_ms
 from ..logs.facts import Kind
@@ -21,8 +20,7 @@ SURELY_HUNG_S = 600.0
 _LATEST_STEPS = 100
 
 
-@dataclass(frozen=True)
-class Silence:
+class Silence(Struct, frozen=True):
     ms: float
     step: int | None  # the one that does not end; None before the first
     evidence: list[str]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import median
+
+from msgspec import Struct
 
 from ..core.finding_ids import FindingId
 from ..core.units import format_names
@@ -24,8 +26,7 @@ _ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class SlowHost:
+class SlowHost(Struct, frozen=True):
     hosts: Sequence[str]
     ranks_on_each: int
     clocks_mhz: tuple[float, float] | None  # of its CPU and of a usual one, if it is much lower

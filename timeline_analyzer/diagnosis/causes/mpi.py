@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from ...core.context import JobContext
 from ...core.settings import Settings
@@ -21,8 +23,7 @@ _OPENIB = Settings(mca={"pml": "ob1", "btl": "self,vader,openib", "btl_openib_al
 _FOR_RDMACM = Settings({"btl_openib_receive_queues": PORTABLE_QUEUES}, {"HOROVOD_MPI_THREADS_DISABLE": "1"})
 
 
-@dataclass(frozen=True)
-class _Job:
+class _Job(Struct, frozen=True):
     facts: LogFacts
     settings: Settings
     context: JobContext

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ...core.finding_ids import FindingId
 from ...core.findings import Finding
@@ -14,8 +15,7 @@ from ..transport.paths import interface_advice, interface_settings
 from .links import FASTER_FACTOR, Link
 
 
-@dataclass(frozen=True)
-class InterfaceRate:
+class InterfaceRate(Struct, frozen=True):
     name: str  # on the source
     source: str
     target: str

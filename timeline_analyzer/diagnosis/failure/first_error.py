@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ...logs.errors.record import LoggedError
 from ...logs.errors.rules import Role
@@ -18,8 +19,7 @@ _TENSORFLOWS_HEADING = "UnknownError: Graph execution error"
 _ORDER_OF_ROLES = (Role.CAUSE, Role.ERROR, Role.END, Role.HINT, Role.FOLLOWS)
 
 
-@dataclass(frozen=True)
-class FirstError:
+class FirstError(Struct, frozen=True):
     error: LoggedError
     rival: LoggedError | None = None  # another file's first error, where no time shows which came first
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from ...logs.errors.record import LoggedError
 from ...logs.errors.rules import Role
 from ...logs.facts import Kind, LogFacts
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     host: str = ""
     rank: int | None = None
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
+
+from msgspec import Struct
 
 from ...core.snapshot import Process, RankState
 from ...core.stacks import Frame, Frames, is_standard, is_users
@@ -19,8 +20,7 @@ class Kind(Enum):
     FRAMEWORK = auto()  # a graph, a backward pass or a GPU, which may compute or wait for other ranks
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     kind: Kind
     name: str
     frames: Frames

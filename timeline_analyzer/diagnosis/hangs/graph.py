@@ -14,6 +14,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from msgspec import Struct
+
 from ...core.snapshot import Absence, Operation, RankState, Snapshot
 from ...core.stacks import own_frame
 from .calls import Call, Kind, call_of
@@ -36,8 +38,7 @@ class Pattern(Enum):
     NOBODY_WAITS = auto()
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """What one rank waits in."""
 
     words: str  # as in "all_reduce 1,204"

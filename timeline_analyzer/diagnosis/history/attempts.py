@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ...core.finding_ids import FindingId
 from ...core.findings import SEVERITIES, Finding
@@ -12,8 +13,7 @@ from ...core.units import counted, format_ms
 _LISTED = 8
 
 
-@dataclass(frozen=True)
-class EarlierAttempt:
+class EarlierAttempt(Struct, frozen=True):
     name: str  # of its folder
     steps: int | None  # None if its timeline could not be read
     findings: Sequence[Finding] = ()

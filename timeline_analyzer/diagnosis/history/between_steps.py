@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from ...core.finding_ids import FindingId
 from ...core.units import counted, format_ms, format_names
@@ -20,8 +20,7 @@ _ADVICE = (
 _WAITING_PHASES = [PHASES.index(phase) for phase in ("transfer", "copy", "queue", "negotiation")]
 
 
-@dataclass(frozen=True)
-class OtherWork:
+class OtherWork(Struct, frozen=True):
     before_steps: list[int]
     period: int | None
     ms: float  # each time

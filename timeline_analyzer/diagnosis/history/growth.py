@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ...core.finding_ids import FindingId
 from ...core.units import format_ms
@@ -28,8 +28,7 @@ _ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class Growth:
+class Growth(Struct, frozen=True):
     first_step: int
     last_step: int
     first_ms: float

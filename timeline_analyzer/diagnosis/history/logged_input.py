@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from ...core.finding_ids import FindingId
 from ...core.units import format_ms
@@ -17,8 +19,7 @@ _SLOWER_INPUT_ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class LoggedWait:
+class LoggedWait(Struct, frozen=True):
     ms: float
 
     def words(self, job: Job) -> Words:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
+from msgspec import Struct
 
 from ...core.finding_ids import FindingId
 from ...recording.bursts import SMALLEST_FACTOR
@@ -33,8 +34,7 @@ _Group = list[Fault]
 GroupKey = tuple[object, ...]
 
 
-@dataclass(frozen=True)
-class StretchResult:
+class StretchResult(Struct, frozen=True):
     stretch: Stretch
     faults: list[Fault]  # in order
     replay: Replay | None  # None if too few of its steps are there in detail

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from ...core.units import counted, format_ms, format_names, format_ranks
 from ...recording.profile import ProfiledPause
@@ -43,14 +44,12 @@ _STEPS_SHOWN = 6
 Place = Literal["work", "transfers", "untraced"]
 
 
-@dataclass(frozen=True)
-class Period:
+class Period(Struct, frozen=True):
     steps: int
     is_rough: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pauses:
+class Pauses(Struct, frozen=True, kw_only=True):
     # Of the pauses that cost most:
     steps: list[int]
     are_steps_exact: bool  # otherwise each number is the last of several steps that were timed together

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from ...core.finding_ids import FindingId
 from ...core.units import format_bytes, format_gbit_s, format_ms
@@ -49,8 +50,7 @@ _LOG_ADVICE = (
 _DROPPED_ADVICE = "Only a summary of these steps was kept. To keep more, raise `run --max-timeline`."
 
 
-@dataclass(frozen=True, eq=False)
-class Slowdown:
+class Slowdown(Struct, frozen=True, eq=False):
     now: Level
     usual: Level
     phase: str | None  # that has grown most; None where only the steps' lengths are known

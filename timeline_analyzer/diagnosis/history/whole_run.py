@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from ...core.finding_ids import FindingId
 from ...core.units import format_ms
@@ -26,8 +27,7 @@ from .pauses import Timed, profile_shows_frequent_pauses
 _STANDARD_ERRORS = 4
 
 
-@dataclass(frozen=True)
-class SlowerThanProfiled:
+class SlowerThanProfiled(Struct, frozen=True):
     run_ms: float
     profiled_ms: float
     first_profiled: int

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from statistics import median_high, median_low
+
+from msgspec import Struct
 
 from ...host_state.load import GpuLoad, HostLoad, RankLoad
 from ..faults import Explanation
@@ -16,8 +17,7 @@ _LEAST_WAIT_S = 2.5
 _SLOW_CLOCK_SHARE, _THROTTLED_SHARE = 0.92, 0.3
 
 
-@dataclass(frozen=True)
-class Reason:
+class Reason(Struct, frozen=True):
     ranks: list[int]
     cause: str
     words: str  # the end of a sentence about one rank
@@ -28,8 +28,7 @@ class Reason:
         return f"{'It' if len(ranks) == 1 else 'Each'} {self.words}."
 
 
-@dataclass(frozen=True)
-class _Wait:
+class _Wait(Struct, frozen=True):
     cause: str
     share: Callable[[RankLoad], float]
     words: str

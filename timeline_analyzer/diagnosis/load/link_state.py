@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from ...core.findings import LinkState
 from ...core.units import counted, format_gbit_s
@@ -37,8 +39,7 @@ _WINDOW_ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class Judged:
+class Judged(Struct, frozen=True):
     state: LinkState
     words: str  # for the finding's summary: a sentence on a loss, or else the words before its figures
     evidence: list[str]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from ...core.finding_ids import FindingId
 from ...core.units import format_duration, format_names, format_ranks
@@ -58,8 +60,7 @@ _CAUSES = {
 }
 
 
-@dataclass(frozen=True)
-class _Starved:
+class _Starved(Struct, frozen=True):
     host: HostLoad
     cause: str
     share: float  # of the time, by that cause
@@ -73,8 +74,7 @@ class _Starved:
         return min(_SLACK * min(work_ms + polling_ms, self.most_share * step_ms), step_ms)
 
 
-@dataclass(frozen=True)
-class Starvation:
+class Starvation(Struct, frozen=True):
     hosts: Sequence[_Starved]  # the worst comes first
     looks_like: Sequence[FindingId]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ...core.context import JobContext
 from ...core.transport import Verdict
@@ -17,8 +18,7 @@ _NOTHING = "(?!)"
 INTERFACE_KINDS = (Kind.NCCL_SOCKET_INTERFACE, Kind.NCCL_SET_UP_INTERFACE, Kind.MPI_INTERFACE)
 
 
-@dataclass(frozen=True)
-class Fabric:
+class Fabric(Struct, frozen=True):
     name: str
     way_for_nccl: str
     verdict: Verdict = "rdma"
@@ -83,8 +83,7 @@ FABRICS = (
 )
 
 
-@dataclass(frozen=True)
-class Presence:
+class Presence(Struct, frozen=True):
     fabric: Fabric
     evidence: str
 

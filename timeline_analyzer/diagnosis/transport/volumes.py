@@ -11,8 +11,9 @@ most. So TCP sent at most 0.3 MB there, and RDMA at least 19.7 MB.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from ...host_state.facts import HostFacts
 from ...host_state.traffic import Counts, Path, Traffic
@@ -26,8 +27,7 @@ _LARGEST_RDMA_PACKET, _LARGEST_PACKET = 4_200, 66_000
 _JUMBO_MTU, _ETHERNET_HEADER = 9_000, 18
 
 
-@dataclass(frozen=True)
-class Volume:
+class Volume(Struct, frozen=True):
     low: float = 0
     high: float = 0
 
@@ -35,8 +35,7 @@ class Volume:
         return Volume(self.low + other.low, self.high + other.high)
 
 
-@dataclass(frozen=True)
-class Volumes:
+class Volumes(Struct, frozen=True):
     ports: dict[str, Volume]
     tcp: Volume
 

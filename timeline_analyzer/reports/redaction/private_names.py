@@ -7,7 +7,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 
+from msgspec import Struct
+
 from ...host_state.facts import HostFacts
+from ...host_state.samples import Sample
 from .host_mentions import hosts_in
 
 _HOST_FIELDS = ("host", "hosts", "host_names")
@@ -57,6 +60,9 @@ def _texts(subject: object, name: str, seen: set[int]) -> Iterator[tuple[str, st
         yield name, os.fspath(subject)
     if isinstance(subject, (str, bytes, int, float)) or subject is None or id(subject) in seen:
         return
+    if isinstance(subject, Sample):  # a long run has many, and their other fields are counters
+        yield "host", subject.host
+        return
     seen.add(id(subject))
     parts: list[tuple[str, object]] = []
     if isinstance(subject, HostFacts):
@@ -65,6 +71,8 @@ def _texts(subject: object, name: str, seen: set[int]) -> Iterator[tuple[str, st
         yield from (("host", str(end)) for end in (subject.source, subject.target))
     if is_dataclass(subject):
         parts = [(entry.name, getattr(subject, entry.name, None)) for entry in fields(subject)]
+    elif isinstance(subject, Struct):
+        parts = [(entry, getattr(subject, entry)) for entry in subject.__struct_fields__]
     elif isinstance(subject, tuple) and hasattr(subject, "_fields"):
         parts = list(zip(subject._fields, subject, strict=True))
     elif isinstance(subject, Mapping):

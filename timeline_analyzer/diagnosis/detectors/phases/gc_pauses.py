@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import counted, format_ms
@@ -20,8 +20,7 @@ from ...pricing import in_lockstep
 _APART_FACTOR = 1.3
 
 
-@dataclass(frozen=True, kw_only=True)
-class Collections:
+class Collections(Struct, frozen=True, kw_only=True):
     ranks: list[int]  # that collect much more than the others; empty if all do
     own_ms: float  # in a step, of the rank that collects most
     full_collections: int  # on all ranks

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....recording.columns import Array
@@ -16,8 +17,7 @@ from ...pricing import in_lockstep
 from ..speed.late_work import LateWork
 
 
-@dataclass(frozen=True)
-class LateInSteps:
+class LateInSteps(Struct, frozen=True):
     work: LateWork
     late_steps: int
     steps: int

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.findings import Severity
@@ -19,8 +20,7 @@ from ..speed.input_bound import InputWait
 _LEAST_MS = 2
 
 
-@dataclass(frozen=True)
-class BeforeTheForwardPass:
+class BeforeTheForwardPass(Struct, frozen=True):
     least_ms: float
 
     def words(self, job: Job) -> Words:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import counted, format_ms
@@ -20,8 +20,7 @@ from ..speed.uneven_work import EVEN_BATCHES, MOST_SHARE
 _TURN_SHARE = 0.05
 
 
-@dataclass(frozen=True, kw_only=True)
-class TakingTurns:
+class TakingTurns(Struct, frozen=True, kw_only=True):
     step: int  # in which the ranks differ most
     slowest: tuple[int, float]  # the rank, and its compute in ms
     quickest: tuple[int, float]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_ms
@@ -14,8 +15,7 @@ from ...job import Job
 from ...pricing import is_large
 
 
-@dataclass(frozen=True)
-class InputWait:
+class InputWait(Struct, frozen=True):
     least_ms: float  # among the ranks that read input
     is_in_loader: bool
     on_gpu: bool

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_ms, format_ranks
@@ -33,8 +35,7 @@ from .uneven_work import uneven_work
 _HIDING = {Loss.LINK: ("slow transfers", "on a fast link"), Loss.STAGES: ("uneven stages", "with even stages")}
 
 
-@dataclass(frozen=True)
-class HiddenDelay:
+class HiddenDelay(Struct, frozen=True):
     behind: Loss
     ms: float  # once that is cured
 
@@ -43,8 +44,7 @@ class HiddenDelay:
         yield f"{hiding} hide this delay now; {once_cured} it would cost {format_ms(self.ms)}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class LateRanks:
+class LateRanks(Struct, frozen=True, kw_only=True):
     ranks: list[int]
     delay: LateSteps | HiddenDelay
     work: LateWork | None  # None unless the traces name the ranks

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from statistics import fmean, median_low
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.units import format_ms, format_names, format_ranks
 from ....recording.profile import WORK_PHASES, Profile, RankProfile
@@ -34,8 +34,7 @@ _COMPUTE_ADVICE = (
 _GPU_CLOCKS = ", GPU clocks (`nvidia-smi -q -d PERFORMANCE`)"
 
 
-@dataclass(frozen=True, kw_only=True)
-class LateWork:
+class LateWork(Struct, frozen=True, kw_only=True):
     ranks: list[int]
     own_ms: dict[str, float]  # for each phase
     usual_ms: dict[str, float]  # the same of the other ranks of their stage

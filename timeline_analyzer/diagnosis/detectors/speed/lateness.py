@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.units import format_ms
 from ....recording.table import StepTable
@@ -24,8 +24,7 @@ TAKING_TURNS_ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class LateSteps:
+class LateSteps(Struct, frozen=True):
     late: int
     steps: int
     added_ms: float  # to each of the late ones

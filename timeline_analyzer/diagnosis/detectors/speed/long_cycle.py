@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
@@ -22,8 +23,7 @@ _EVIDENCE = {
 }
 
 
-@dataclass(frozen=True)
-class LongCycle:
+class LongCycle(Struct, frozen=True):
     cycle: Cycle
     waits: int  # how often the program waits for Horovod in a step
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
@@ -60,8 +60,7 @@ _HIDDEN = Words(
 _UNPROVED = "This is uncertain: the ranks may only finish a slow transfer at different times."
 
 
-@dataclass(frozen=True, kw_only=True)
-class LateArrivals:
+class LateArrivals(Struct, frozen=True, kw_only=True):
     ranks: list[int]
     delay: LateSteps
     latest_ranks: int  # how many take turns as the latest

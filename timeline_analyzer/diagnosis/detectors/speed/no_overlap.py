@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_bytes, format_ms
@@ -24,8 +24,7 @@ _ENOUGH_BUCKETS = 8
 _SMALLEST_BYTES = 256 << 10
 
 
-@dataclass(frozen=True)
-class LargeBucket:
+class LargeBucket(Struct, frozen=True):
     """Of the bucket that travels longest. A size is 0 where the traces do not give it."""
 
     bytes: float

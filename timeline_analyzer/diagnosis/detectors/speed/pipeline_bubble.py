@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_ms
@@ -14,8 +15,7 @@ from ...job import Job
 from ...pricing import is_large
 
 
-@dataclass(frozen=True)
-class Bubble:
+class Bubble(Struct, frozen=True):
     ms: float
     share: float  # of the step
     stages: int

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.units import format_names, format_ranks
 from ....recording.table import StepTable
@@ -22,8 +23,7 @@ _RANK_OR_SET = Words(
 )
 
 
-@dataclass(frozen=True)
-class Doubt:
+class Doubt(Struct, frozen=True):
     """Why no rank is named. With no members, even a late rank is not certain."""
 
     members: Sequence[int] = ()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import counted, format_ms, format_names
@@ -23,8 +24,7 @@ _ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class Recompilation:
+class Recompilation(Struct, frozen=True):
     compilations: Sequence[Compilation]
     steps: int  # of which they are a part
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.libraries import when_sharded
@@ -17,8 +18,7 @@ from ...pricing import is_large
 NOT_REPEATED = without(Loss.REPEATS)
 
 
-@dataclass(frozen=True)
-class Repeats:
+class Repeats(Struct, frozen=True):
     times: int  # for one update
     bytes: float  # each time; 0 where that is not known
     is_sharded: bool

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.libraries import when_sharded
 from ....core.transport import Carrier
@@ -19,8 +20,7 @@ from ...load.link_state import FULL_SHARE, Judged
 _CARGO = {DATA: "gradients", PIPELINE: "activations", TENSOR: "activations", EXPERT: "tokens"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cargo:
+class Cargo(Struct, frozen=True, kw_only=True):
     """What travels over the link in a step."""
 
     operation: int  # the most frequent one, or that of the program's own calls
@@ -41,8 +41,7 @@ class Cargo:
         return f"{verdict}: {job.in_each_step}, {size} of gradients travel at {format_gbit_s(self.gbit_s)}{stage}."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Doubts:
+class Doubts(Struct, frozen=True, kw_only=True):
     """Why the cost may be another. A figure is None where it is too small to matter."""
 
     may_poll: bool
@@ -64,8 +63,7 @@ class Doubts:
             yield "the cost is lower if the program keeps computing during its own collective calls"
 
 
-@dataclass(frozen=True)
-class Gains:
+class Gains(Struct, frozen=True):
     """Of the ways to send less. Each is None where it would not pay."""
 
     fp16_ms: float | None = None
@@ -84,8 +82,7 @@ class Gains:
             yield framework.sending_less
 
 
-@dataclass(frozen=True, kw_only=True)
-class SlowLink:
+class SlowLink(Struct, frozen=True, kw_only=True):
     cargo: Cargo | LinkPlace  # the second in a job with several groups
     ranks: list[int]  # whose link is slower than the others'
     is_placed: bool  # `counters` names the hosts whose link is slower than the others

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_ms
@@ -23,8 +23,7 @@ from .slow_transfer import has_backlog
 _STEPS_SHOWN = 4
 
 
-@dataclass(frozen=True)
-class SlowSteps:
+class SlowSteps(Struct, frozen=True):
     slow: int
     steps: int
     slowest_ms: dict[int, float]  # by their numbers

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_ms, format_names
@@ -51,8 +52,7 @@ _QUEUE_SUMMARIES = {
 }
 
 
-@dataclass(frozen=True)
-class Backlog:
+class Backlog(Struct, frozen=True):
     ms: float  # in a step
     is_unlabelled: bool  # most of it lies outside the QUEUE spans
 
@@ -65,8 +65,7 @@ class Backlog:
         return Words(_QUEUE_SUMMARIES["link"], [self.line()], _SYMPTOM_ADVICE)
 
 
-@dataclass(frozen=True)
-class Stalls:
+class Stalls(Struct, frozen=True):
     hit: list[int]  # the steps' numbers
     steps: int
     ms: float  # in each of those
@@ -76,8 +75,7 @@ class Stalls:
         return f"{steps} lose {format_ms(self.ms)} each in transfers; the others lose little"
 
 
-@dataclass(frozen=True, kw_only=True)
-class WaitForTransfers:
+class WaitForTransfers(Struct, frozen=True, kw_only=True):
     """Where the link is not proved to be slow."""
 
     cause: Cause

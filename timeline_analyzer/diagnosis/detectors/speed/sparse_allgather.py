@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_bytes
@@ -15,8 +16,7 @@ from ...job import Job
 from ...pricing import is_large
 
 
-@dataclass(frozen=True)
-class SparseGradients:
+class SparseGradients(Struct, frozen=True):
     bytes_per_step: float
     largest: str
 

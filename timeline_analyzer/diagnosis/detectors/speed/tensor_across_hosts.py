@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_gbit_s, format_names, format_ranks
@@ -25,8 +25,7 @@ _REORDER = (
 )
 
 
-@dataclass(frozen=True)
-class CrossingGroup:
+class CrossingGroup(Struct, frozen=True):
     group: Group  # the first of them
     ranks_per_host: int
     gbit_s: float | None

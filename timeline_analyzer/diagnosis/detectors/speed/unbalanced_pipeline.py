@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import format_ms, format_names, format_ranks
@@ -21,8 +21,7 @@ _SHARE_OF_BUSIEST = 0.6
 _STAGES_SHOWN = 16
 
 
-@dataclass(frozen=True)
-class HeavyStages:
+class HeavyStages(Struct, frozen=True):
     heavy: list[int]
     ranks: list[int]  # of those stages
     stage_ms: list[float]  # what each stage computes

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.units import counted, format_ms
@@ -32,15 +33,13 @@ _EVEN_EXPERTS = (
 _EQUAL_INPUTS = "Look for work that depends on the data, such as experts' routing or the attention in packed sequences."
 
 
-@dataclass(frozen=True)
-class RankWork:
+class RankWork(Struct, frozen=True):
     rank: int
     ms: float
     input_shape: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class UnevenWork:
+class UnevenWork(Struct, frozen=True, kw_only=True):
     step: int  # in which the ranks differ most
     slowest: RankWork
     quickest: RankWork

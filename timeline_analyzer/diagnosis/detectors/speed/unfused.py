@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
@@ -21,8 +21,7 @@ from ...pricing import is_large
 _MANY_COLLECTIVES = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class SmallCollectives:
+class SmallCollectives(Struct, frozen=True, kw_only=True):
     per_step: float
     blocking_per_step: float
     median_bytes: float

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
@@ -21,8 +22,7 @@ from ...transport.paths import interface_advice, interface_settings, interfaces_
 _BELIEVED_SHARE, _BELIEVED_GBIT_S = 0.1, 1.0
 
 
-@dataclass(frozen=True)
-class FasterInterface:
+class FasterInterface(Struct, frozen=True):
     used: Network
     idle: Network
     used_gbit_s: float

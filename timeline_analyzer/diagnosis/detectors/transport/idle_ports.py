@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.finding_ids import FindingId
 from ....core.settings import Settings
@@ -21,8 +22,7 @@ from ...transport.paths import ports_in_use
 _LEAST_FACTOR, _WARNING_FACTOR = 2, 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class IdlePorts:
+class IdlePorts(Struct, frozen=True, kw_only=True):
     hosts: list[str]
     used: list[str]
     alike: list[str]  # all ports of that kind, on the host that uses the smallest share of them
