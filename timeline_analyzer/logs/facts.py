@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from ..core.context import Throughput
 from ..core.settings import Settings
@@ -127,7 +129,7 @@ class Damage(Enum):
     EMPTY = auto()
 
 
-class Fact(NamedTuple):
+class Fact(Struct, frozen=True, gc=False):
     host: str  # empty where the line does not say
     value: str
     line: Line
@@ -199,7 +201,7 @@ class LogFacts:
             self._facts[kind] = {}
             for fact in known.values():
                 host = names.get(fact.host, fact.host)
-                self._facts[kind].setdefault((host, fact.value), fact._replace(host=host))
+                self._facts[kind].setdefault((host, fact.value), Fact(host, fact.value, fact.line))
 
 
 def quotes(facts: list[Fact], most: int = 2) -> list[str]:

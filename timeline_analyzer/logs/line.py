@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from msgspec import Struct
 
 _QUOTED_CHARACTERS = 200
 
 
-class Line(NamedTuple):
+class Line(Struct, frozen=True, gc=False):
     file: str
     number: int
     text: str  # without the launcher's prefix
     stream: str = ""  # the launcher's tag, where there is one
     stamp: str = ""  # the time that stood in front of the line, where there was one
 
+    def with_text(self, text: str) -> Line:
+        return Line(self.file, self.number, text, self.stream, self.stamp)
+
     def shortened(self) -> Line:
         most = 2 * _QUOTED_CHARACTERS
-        return self if len(self.text) <= most else self._replace(text=self.text[:most])
+        return self if len(self.text) <= most else self.with_text(self.text[:most])
 
     def quote(self) -> str:
         text = " ".join(self.text.split())

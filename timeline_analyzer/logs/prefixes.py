@@ -25,6 +25,7 @@ _TIME_BEFORE_TAG = re.compile(_TIME + r" ?\Z")
 _LABEL = r"\[\d{1,7}\] |\[(?:rank|default)\d{1,7}\]: ?| {0,6}\d{1,7}: (?!\[[^\]]*\]\s*$)"
 # torchrun's label can follow the launcher's.
 _PREFIX = re.compile(
+    r"(?=[\[\d ]|[A-Z][a-z]{2} )"  # most lines have none, and this refuses them at once
     rf"(?:(?P<before>{_TIME})[ \t])?(?P<label>{_LABEL})?(?:\[default\d{{1,7}}\]:)?(?P<rank>\[rank\d{{1,7}}\]: ?)?"
     rf"(?:(?P<after>{_TIME})[ \t])?"
 )
@@ -74,9 +75,9 @@ class Splitter:
             start = self._open.pop(stream, None) or Line(self._file, number, "", stream, stamp)
             if index + 3 < len(parts) and len(self._open) < _MOST_OPEN_STREAMS:
                 text, stamp = _split_off_time(text)
-                self._open[stream] = start._replace(text=(start.text + text)[-LONGEST_LINE:])
+                self._open[stream] = start.with_text((start.text + text)[-LONGEST_LINE:])
             else:
-                yield from _without_prefix(start._replace(text=start.text + text))
+                yield from _without_prefix(start.with_text(start.text + text))
 
 
 def _split_off_time(text: str) -> tuple[str, str]:
@@ -88,8 +89,8 @@ def _without_prefix(line: Line) -> list[Line]:
     text = line.text
     if len(text) > LONGEST_LINE:
         # Cut at a space, so that no number is shortened.
-        head = _without_prefix(line._replace(text=text[:LONGEST_LINE].rpartition(" ")[0]))
-        return [*head, line._replace(text=text[-LONGEST_LINE:])]
+        head = _without_prefix(line.with_text(text[:LONGEST_LINE].rpartition(" ")[0]))
+        return [*head, line.with_text(text[-LONGEST_LINE:])]
     prefix = _PREFIX.match(text)
     if not prefix or not prefix.end():
         return [line]

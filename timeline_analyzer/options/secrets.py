@@ -11,7 +11,7 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,9 @@ from .secret_values import LONG_VALUE, needles, spans_of, spellings
 
 if TYPE_CHECKING:
     from ahocorasick_rs import BytesAhoCorasick
+
+# It makes a letter's two cases equal, and keeps each byte in its place.
+Fold = Callable[[bytes], bytes]
 
 # It can hold any variable, with its value.
 ENV_LIST_VARIABLE = "OMPI_MCA_mca_base_env_list"
@@ -120,10 +123,10 @@ class Secrets:
             return placeholder(name)
         return self.text(value)
 
-    def log(self, block: bytes) -> bytes:
+    def log(self, block: bytes, fold: Fold = bytes.lower) -> bytes:
         """For whole lines. Only those that may hold a secret are decoded, and all other bytes stay as they are."""
         parts, copied_to = [], 0
-        for start, end in lines_with_signs(block):
+        for start, end in lines_with_signs(block, fold):
             parts += [block[copied_to:start], os.fsencode(self.text(os.fsdecode(block[start:end])))]
             copied_to = end
         return self.without_known_values(b"".join([*parts, block[copied_to:]]))
@@ -174,15 +177,15 @@ def _is_same_word(stored: str, wanted: str) -> bool:
     return bool(re.fullmatch(".*".join(map(re.escape, around)), wanted, re.DOTALL))
 
 
-def lines_with_signs(block: bytes) -> Iterator[tuple[int, int]]:
+def lines_with_signs(block: bytes, fold: Fold = bytes.lower) -> Iterator[tuple[int, int]]:
     """Where each line starts and ends that may name a secret."""
-    end, lowered = 0, block.lower()
-    for _, near, after in _search_for(SIGNS).find_matches_as_indexes(lowered):
+    end = 0
+    for _, near, after in _search_for(SIGNS, fold).find_matches_as_indexes(fold(block)):
         # The search skips a word that overlaps the one before, as in "jwtoken". The pattern finds that too.
-        sign = WHOLE_SIGN.search(lowered, near, after + _LONGEST_SIGN) if near >= end else None
+        sign = WHOLE_SIGN.search(block[near : after + _LONGEST_SIGN].lower()) if near >= end else None
         if sign is None:
             continue
-        at = sign.start()
+        at = near + sign.start()
         if not (_WORD_OF_A_SENTENCE.match(block, at) or _NAME_OF_A_FIGURE.match(block, at)):
             start = max(block.rfind(b"\n", end, at) + 1, end)
             end = block.find(b"\n", at) + 1 or len(block)
@@ -190,11 +193,11 @@ def lines_with_signs(block: bytes) -> Iterator[tuple[int, int]]:
 
 
 @lru_cache(maxsize=4)
-def _search_for(words: tuple[str, ...]) -> BytesAhoCorasick:
+def _search_for(words: tuple[str, ...], fold: Fold = bytes) -> BytesAhoCorasick:
     """With a few words, this kind of match lets it search with vector instructions, forty times as fast."""
     from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
-    return BytesAhoCorasick(list(map(os.fsencode, words)), MatchKind.LeftmostLongest)
+    return BytesAhoCorasick([fold(os.fsencode(word)) for word in words], MatchKind.LeftmostLongest)
 
 
 def _are_texts(values: Iterable[object]) -> bool:

@@ -140,7 +140,7 @@ class ErrorParser(Parser):
                 if start <= _KEPT_BEFORE
                 else f"... {line.text[start - _KEPT_OF_MORE : start]}{words}"
             )
-            shown = line._replace(text=quoted)
+            shown = line.with_text(quoted)
             self._open[key] = LoggedError(
                 rule, shown, words, origin, self._stretch, is_exception=is_exception, frames=frames
             )

@@ -53,7 +53,7 @@ class HorovodParser(Parser):
 
     def _read_warning(self, line: Line) -> None:
         if match := _STALL.search(line.text):
-            self.facts.note(Kind.STALL, line._replace(text=f"... {match[0]}"), value=match[1])
+            self.facts.note(Kind.STALL, line.with_text(f"... {match[0]}"), value=match[1])
             self._groups = {}
         if line.text.rstrip().endswith(("Missing ranks:", "Stalled ranks:")):
             self._list_stream, self._patience = line.stream, _STRANGERS_IN_A_LIST

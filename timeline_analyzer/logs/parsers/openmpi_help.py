@@ -54,7 +54,7 @@ class _Message:
         self.lines_read += 1
         if not self.is_whole:
             stop = _FULL_STOP.search(words)
-            self.line = self.line._replace(text=f"{self.line.text} {words[: stop.end() if stop else None]}".strip())
+            self.line = self.line.with_text(f"{self.line.text} {words[: stop.end() if stop else None]}".strip())
             self.is_whole = bool(stop) or not words
 
 
@@ -98,7 +98,7 @@ class HelpParser(Parser):
         if match.start() == line_start + 1:
             start = line_start
         stop = _FULL_STOP.search(text, match.end())
-        quoted = line._replace(text=text[start : stop.end() if stop else None].strip())
+        quoted = line.with_text(text[start : stop.end() if stop else None].strip())
         self._open[line.stream] = _Message(kind, quoted, is_whole=bool(stop) or stands_alone)
         if len(self._open) > _MOST_STREAMS:
             self._close(line.stream)
