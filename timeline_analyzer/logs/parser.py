@@ -21,7 +21,7 @@ class Parser:
     def begin_block(self, blocks_in_all: int | None) -> None:
         """Called before each block of a file. Their number is not known for a pipe or an archive."""
 
-    def is_repeat(self, row: bytes) -> bool:
+    def can_skip(self, row: bytes) -> bool:
         """Whether these bytes can add nothing to what it has read. That spares their decoding."""
         return False
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..streams import text_of
 from .line import Line
@@ -32,19 +33,25 @@ class Scanner:
         for parser in self._parsers:
             parser.begin_block(self._blocks)
         self.used_words[self._words] += 1
-        is_line_end = np.frombuffer(block, np.uint8) == ord("\n")  # NumPy counts ten times as fast as `bytes` does
-        counted_to = 0
+        line_ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
         if self._splitter.may_rejoin(block):
             self._read_lines(list(self._splitter.lines_of_block(block, self._number)))
         else:
-            for start, end, parsers in self._rows(rows_of(block), found):
-                if len(parsers) == 1 and parsers[0].is_repeat(block[start:end]):
-                    continue
-                self._number += int(np.count_nonzero(is_line_end[counted_to:start]))
-                counted_to = start
-                for line in self._splitter.lines_of_row(text_of(block[start:end]), self._number):
-                    self._show(line, parsers)
-        self._number += int(np.count_nonzero(is_line_end[counted_to:]))
+            self._read_rows(block, found, line_ends)
+        self._number += len(line_ends)
+
+    def _read_rows(self, block: bytes, found: Found | None, line_ends: NDArray[np.intp]) -> None:
+        rows = rows_of(block)
+        with_words = self._rows_with_words(rows, found)
+        starts = [start for start, _, _ in with_words]
+        numbers = dict(zip(starts, (self._number + line_ends.searchsorted(starts)).tolist(), strict=True))
+        for start, end, parsers in self._with_wanted_rows(rows, with_words):
+            row = block[start:end]
+            if len(parsers) == 1 and parsers[0].can_skip(row):
+                continue
+            number = numbers.get(start) or self._number + int(line_ends.searchsorted(start))
+            for line in self._splitter.lines_of_row(text_of(row), number):
+                self._show(line, parsers)
 
     @property
     def _words(self) -> Words:
@@ -59,15 +66,15 @@ class Scanner:
         """For lines that had to be rebuilt before their words could be found."""
         rows = b"".join(line.text.encode() + b"\n" for line in lines)
         index = counted_to = 0
-        for start, _, parsers in self._rows(rows):
+        for start, _, parsers in self._with_wanted_rows(rows, self._rows_with_words(rows, None)):
             index += rows.count(b"\n", counted_to, start)
             counted_to = start
             self._show(lines[index], parsers)
 
-    def _rows(self, rows: bytes, found: Found | None = None) -> Iterator[_Row]:
+    def _with_wanted_rows(self, rows: bytes, with_words: list[_Row]) -> Iterator[_Row]:
         """The rows that hold a word, and those that a parser has asked for."""
         position = 0
-        for start, end, parsers in [*self._rows_with_words(rows, found), (len(rows), len(rows), [])]:
+        for start, end, parsers in [*with_words, (len(rows), len(rows), [])]:
             while self._following and position < start:
                 row_end = rows.index(b"\n", position)
                 yield position, row_end, self._following

@@ -22,7 +22,9 @@ _TELLING_WORDS = (*nccl_messages.WORDS, "CCL version")
 # These are on many more lines. They help with a small job or an excerpt, and so are read only at a log's start.
 _COMMON_WORDS = ("NCCL INFO ", "] INFO ")
 _LINES_READ_IN_FULL = 10_000
-_MOST_CONNECTIONS = 20_000
+_MOST_CONNECTIONS = _MOST_WRITERS = 20_000
+# These facts are also noted with the process that logged them.
+_OF_A_PROCESS = frozenset((Kind.NCCL_RANK, Kind.ADDRESS))
 
 
 class NcclParser(Parser):
@@ -31,10 +33,10 @@ class NcclParser(Parser):
     def __init__(self, facts: LogFacts) -> None:
         super().__init__(facts)
         self._lines_read = 0
-        self._last_writer = ("", "", "")
+        self._writers: set[tuple[str, str, str]] = set()
         self._connections: set[tuple[bytes, bytes, bytes]] = set()
 
-    def is_repeat(self, row: bytes) -> bool:
+    def can_skip(self, row: bytes) -> bool:
         """A process logs the same connection for each channel of each communicator."""
         before, has_a_path, path = row.partition(b" via NET/")
         if not has_a_path or row.count(b" INFO ") != 1:
@@ -83,16 +85,20 @@ class NcclParser(Parser):
         self._lines_read += 1
         if self._lines_read == _LINES_READ_IN_FULL:
             self.words = _TELLING_WORDS
-        if (host, pid, level) != self._last_writer:
-            self._last_writer = (host, pid, level)
+        if (host, pid, level) not in self._writers:
+            if len(self._writers) >= _MOST_WRITERS:
+                self._writers.clear()
+            self._writers.add((host, pid, level))
             note(Kind.NCCL_SEEN, line, "", level)
             if pid:
                 note(Kind.NCCL_PROCESS, line, host, pid)
         for kind, value in nccl_messages.message_facts(message, is_whole):
             note(kind, line, host, value)
+            if kind not in _OF_A_PROCESS:
+                continue
             if kind is Kind.NCCL_RANK:
                 note(Kind.NCCL_PROCESS_RANK, line, host, f"{pid or 0} {value.replace('/', ' ')}")
-            elif kind is Kind.ADDRESS:
+            else:
                 note(Kind.PROCESS_WITH_ADDRESS, line, host, pid)
 
     def finish(self) -> None:
