@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ..streams import text_of
 from .line import Line
 from .parser import Parser
@@ -33,23 +30,23 @@ class Scanner:
         for parser in self._parsers:
             parser.begin_block(self._blocks)
         self.used_words[self._words] += 1
-        line_ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
         if self._splitter.may_rejoin(block):
             self._read_lines(list(self._splitter.lines_of_block(block, self._number)))
+            self._number += block.count(b"\n")
         else:
-            self._read_rows(block, found, line_ends)
-        self._number += len(line_ends)
+            found = found if found and found.words == self._words else search(self._words, block)
+            self._read_rows(rows_of(block), found)
+            self._number += len(found.line_ends)
 
-    def _read_rows(self, block: bytes, found: Found | None, line_ends: NDArray[np.intp]) -> None:
-        rows = rows_of(block)
+    def _read_rows(self, rows: bytes, found: Found) -> None:
         with_words = self._rows_with_words(rows, found)
         starts = [start for start, _, _ in with_words]
-        numbers = dict(zip(starts, (self._number + line_ends.searchsorted(starts)).tolist(), strict=True))
+        lines_before = dict(zip(starts, found.lines_before(starts), strict=True))
         for start, end, parsers in self._with_wanted_rows(rows, with_words):
-            row = block[start:end]
+            row = rows[start:end]
             if len(parsers) == 1 and parsers[0].can_skip(row):
                 continue
-            number = numbers.get(start) or self._number + int(line_ends.searchsorted(start))
+            number = self._number + (lines_before.get(start) or found.lines_before([start])[0])
             for line in self._splitter.lines_of_row(text_of(row), number):
                 self._show(line, parsers)
 
@@ -66,7 +63,7 @@ class Scanner:
         """For lines that had to be rebuilt before their words could be found."""
         rows = b"".join(line.text.encode() + b"\n" for line in lines)
         index = counted_to = 0
-        for start, _, parsers in self._with_wanted_rows(rows, self._rows_with_words(rows, None)):
+        for start, _, parsers in self._with_wanted_rows(rows, self._rows_with_words(rows, search(self._words, rows))):
             index += rows.count(b"\n", counted_to, start)
             counted_to = start
             self._show(lines[index], parsers)
@@ -85,14 +82,12 @@ class Scanner:
                 yield start, end, parsers
             position = end + 1
 
-    def _rows_with_words(self, rows: bytes, found: Found | None) -> list[_Row]:
-        words = self._words
-        _, matches, offset = found if found and found.words == words else search(words, rows)
-        owners = owners_of(words)
+    def _rows_with_words(self, rows: bytes, found: Found) -> list[_Row]:
+        owners, offset = owners_of(found.words), found.offset
         chosen: list[_Row] = []
         parsers: list[Parser] = []
         end = -1
-        for word, start, _ in matches:
+        for word, start, _ in found.matches:
             parser, at = self._parsers[owners[word]], start - offset
             if at > end:
                 end, parsers = rows.index(b"\n", at), [parser]

@@ -10,7 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 from ahocorasick_rs import BytesAhoCorasick, Implementation
+from numpy.typing import NDArray
 
 Words = tuple[tuple[str, ...], ...]  # of each parser
 Match = tuple[int, int, int]  # a word's number, its start and its end
@@ -24,7 +26,12 @@ _SEARCHES_AHEAD = 2
 class Found(NamedTuple):
     words: Words
     matches: list[Match]
+    line_ends: NDArray[np.intp]
     offset: int  # of the block, in the bytes that were searched
+
+    def lines_before(self, places: list[int]) -> list[int]:
+        """For each of these places in the block, how many lines end before it."""
+        return list(self.line_ends.searchsorted(np.array(places, np.intp) + self.offset).tolist())
 
 
 @lru_cache(maxsize=16)
@@ -46,8 +53,9 @@ def rows_of(block: bytes) -> bytes:
     return rows if rows.endswith(b"\n") else rows + b"\n"
 
 
-def search(words: Words, rows: bytes, is_long: bool = False) -> Found:
-    return Found(words, _searcher_of(words, is_long).find_matches_as_indexes(rows, overlapping=True), 0)
+def search(words: Words, block: bytes, is_long: bool = False) -> Found:
+    matches = _searcher_of(words, is_long).find_matches_as_indexes(rows_of(block), overlapping=True)
+    return Found(words, matches, np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")), 0)
 
 
 def search_ahead(blocks: Iterable[bytes], used: Counter[Words]) -> Iterator[tuple[bytes, Found | None]]:
@@ -58,18 +66,19 @@ def search_ahead(blocks: Iterable[bytes], used: Counter[Words]) -> Iterator[tupl
     with ThreadPoolExecutor(1) as pool:
         waiting = deque[Iterator[tuple[bytes, Found]]]()
         for batch in batches:
-            rows = list(map(rows_of, batch))
-            searching = pool.submit(search, used.most_common(1)[0][0], b"".join(rows), is_long=True)
-            waiting.append(zip(batch, _divided(searching, rows), strict=True))
+            searching = pool.submit(search, used.most_common(1)[0][0], b"".join(batch), is_long=True)
+            waiting.append(zip(batch, _divided(searching, batch), strict=True))
             if len(waiting) > _SEARCHES_AHEAD:
                 used.clear()
                 yield from waiting.popleft()
         yield from itertools.chain.from_iterable(waiting)
 
 
-def _divided(searching: Future[Found], rows: list[bytes]) -> Iterator[Found]:
+def _divided(searching: Future[Found], blocks: list[bytes]) -> Iterator[Found]:
     found = searching.result()
-    edges = [0, *itertools.accumulate(map(len, rows))]
-    places = [bisect.bisect_right(found.matches, edge, key=lambda match: match[2]) for edge in edges]
-    for edge, (start, stop) in zip(edges, itertools.pairwise(places), strict=False):
-        yield Found(found.words, found.matches[start:stop], edge)
+    edges = [0, *itertools.accumulate(map(len, blocks))]
+    matches = [bisect.bisect_right(found.matches, edge, key=lambda match: match[2]) for edge in edges[:-1]]
+    matches.append(len(found.matches))
+    line_ends = np.split(found.line_ends, found.line_ends.searchsorted(edges[1:-1]))
+    for edge, (start, stop), ends in zip(edges, itertools.pairwise(matches), line_ends, strict=False):
+        yield Found(found.words, found.matches[start:stop], ends, edge)

@@ -13,7 +13,7 @@ from . import nccl_messages
 _PREFIX = re.compile(r":(\d{1,10}):\d{1,10} \[-?\d{1,3}\] ")
 _HOST = re.compile(r"[\w.-]{1,64}\Z")
 _LEVEL = re.compile(r"(?:^|\s)(?:NCCL )?(INFO|WARN) ")
-_USUAL_START = re.compile(rf"([\w.-]{{1,64}}){_PREFIX.pattern}NCCL INFO ")
+_USUAL_START = re.compile(rf"([\w.-]{{1,64}}){_PREFIX.pattern}NCCL INFO ", re.ASCII)
 _UNPREFIXED_LEVEL = re.compile(r"NCCL (INFO|WARN) |^(?:\[\d+\] )?(INFO) (?=NET|CUDA Dev|Using \w+ Network)")
 _DEVICE_AT_THE_END = re.compile(r" \[\d+\] $")
 _VERSION = re.compile(r"([NR]CCL) version\W+(\d+\.\d+\.\d+)")
