@@ -11,6 +11,8 @@ import pytest
 
 from timeline_analyzer import InputError, analyze
 from timeline_analyzer.experiments.results.measuring import log_tail
+from timeline_analyzer.logs.facts import Kind
+from timeline_analyzer.logs.reader import read_logs
 
 from .log_lines import IB, NO_VERBS, nccl, sockets, via
 from .synthetic import finding, sample, zstd_compress
@@ -126,6 +128,13 @@ def test_a_table_of_equally_long_rows_is_not_taken_for_wrapped_lines(read):
     assert read("# Avg bus bandwidth : 1\n" + rows).throughput.value == 20.1
 
 
+def test_a_trainers_line_is_not_taken_for_the_rest_of_nccls_longest(read):
+    steps = [f"epoch {number} is done\n" for number in range(6)]
+    starts = [nccl("Using network IB", host=host) for host in ("gpu1", "gpu2")]
+    log = "".join([starts[0], *steps[:3], starts[1], *steps[3:]])
+    assert read(log).transport.hosts == {"gpu1": "rdma", "gpu2": "rdma"}
+
+
 def test_a_binary_file_is_no_log(read):
     with pytest.raises(InputError, match="is a binary file"):
         analyze(logs=[shutil.which("ls")])
@@ -143,3 +152,20 @@ def test_a_pipe_in_place_of_a_runs_log_is_not_opened(tmp_path):
     shutil.copy(sample("healthy"), tmp_path)
     os.mkfifo(tmp_path / "job.log")
     assert analyze(tmp_path).steps.count > 0
+
+
+@pytest.mark.parametrize("tag", ["", "[1,3]<stdout>:"])
+def test_a_long_log_keeps_its_line_numbers_and_hides_its_secrets(tmp_path, tag):
+    """It is long enough for the search thread. Progress bars and followed lines lie between the telling ones."""
+    chance, lines, expected = random.Random(4), [], {}
+    for host in (f"gpu{number}" for number in range(150)):
+        lines += ["reading a shard of the data set, which takes its time"] * chance.randrange(2500)
+        lines += ["warm-up 1%\rwarm-up 2%\r", "Failed to ask the cache, as in each run"] * chance.randrange(2)
+        lines.append(nccl(f"Using network IB (WANDB_Api_KEY={host}a7Qx90Lm2Zr5)", host=host).rstrip())
+        expected[host] = len(lines)
+    path = tmp_path / "job.log"
+    path.write_bytes("".join(f"{tag}{line}\n" for line in lines).encode())
+    assert path.stat().st_size > 9e6
+    choices = read_logs([path])[Kind.NCCL_CHOICE]
+    assert {fact.host: fact.line.number for fact in choices} == expected
+    assert not [fact for fact in choices if "a7Qx90Lm2Zr5" in fact.line.text]

@@ -84,14 +84,21 @@ def _wrapping_width(block: bytes) -> int | None:
     """The width of the terminal that the log was copied from, if that terminal has wrapped its lines.
 
     Then the longest lines are all equally long, and what follows them is the rest of a message, not a new one.
+    Nor is it a line that the job also prints by itself, such as a trainer's step.
     """
     rows = block.splitlines()
     width = max(map(len, rows), default=0)
     if width not in _TERMINAL_WIDTHS:
         return None
     after_full = [after for row, after in itertools.pairwise(rows) if _is_full_message(row, width)]
-    rests = [after for after in after_full if after and not _START_OF_A_MESSAGE.search(after)]
+    whole = {_without_digits(after) for row, after in itertools.pairwise(rows) if len(row) < width - 1}
+    no_messages = (after for after in after_full if after and not _START_OF_A_MESSAGE.search(after))
+    rests = [after for after in no_messages if _without_digits(after) not in whole]
     return width if len(rests) >= max(_FEWEST_WRAPPED_LINES, 0.6 * len(after_full)) else None
+
+
+def _without_digits(row: bytes) -> bytes:
+    return row.translate(None, b"0123456789")
 
 
 def _is_full_message(row: bytes, width: int) -> bool:
