@@ -9,6 +9,7 @@ import numpy as np
 
 from ..host_state.slow_paths import SlowPaths
 from ..recording.collectives import PROBABLY_GOES_ON, PROBABLY_WAITS
+from ..recording.columns import Array
 from ..recording.grouped import group_max
 from ..recording.table import StepTable
 
@@ -38,12 +39,9 @@ def with_ranks_held_up(table: StepTable, paths: SlowPaths, host_of_rank: Mapping
 
 
 def _with_less_lateness(table: StepTable, unseen_ms: float) -> StepTable:
-    rows, last_rank = table.collectives, table.last_rank
+    last_rank, segments = table.last_rank, table.segments()
     assert last_rank
-    segments = table.segments()
-    sent = np.bincount(segments.of_row, rows.bytes if rows.bytes.any() else rows.link_us)
-    share_before = np.roll(sent, 1) / max(sent.sum() / len(table.steps), 1)
-    room_us = np.maximum(1e3 * unseen_ms * share_before[segments.of_row] - last_rank.held_up_us, 0)
+    room_us = np.maximum(1e3 * unseen_ms * _share_sent_before(table, segments.of_row) - last_rank.held_up_us, 0)
     moved_us = np.minimum(last_rank.late_us, room_us * ~last_rank.computes_longer).astype(np.float32)
     late_us = last_rank.late_us - moved_us
     last_rank = replace(
@@ -74,8 +72,7 @@ def _with_held_polls(table: StepTable, unseen_ms: float) -> StepTable:
     next_request_at_us = np.minimum.accumulate(rows.requested_at_us[::-1])[::-1]
     silence_us = np.append(0, next_request_at_us[1:] - rows.end_at_us[:-1]).clip(0)
     burst = np.cumsum(silence_us > 0)
-    sent = np.bincount(burst, rows.bytes)
-    unseen_us = 1e3 * unseen_ms * np.roll(sent, 1)[burst] / max(sent.sum() / len(table.steps), 1)
+    unseen_us = 1e3 * unseen_ms * _share_sent_before(table, burst)
     longest_us = np.minimum(_SLACK * unseen_us, np.roll(np.bincount(burst, rows.link_us), 1)[burst])
     is_held = (silence_us <= longest_us) & (last_rank.most_late_us < _AT_ONCE_SHARE * silence_us)
     held_us = np.maximum(silence_us - rows.drain_us, 0) * is_held
@@ -98,6 +95,14 @@ def _with_blocking_calls(table: StepTable, unseen_ms: float) -> StepTable:
     rows = replace(rows, waits=np.where(blocks, np.uint8(PROBABLY_WAITS), rows.waits))
     held_up_us = np.maximum(last_rank.held_up_us, np.roll(pause_us * blocks, 1))
     return replace(table, collectives=rows, last_rank=replace(last_rank, held_up_us=held_up_us))
+
+
+def _share_sent_before(table: StepTable, part: Array) -> Array:
+    """`part` numbers runs of collectives. For each collective, the share of a step's bytes in the run before its own."""
+    rows = table.collectives
+    sent = np.bincount(part, rows.bytes if rows.bytes.any() else rows.link_us)
+    share: Array = np.roll(sent, 1)[part] / max(sent.sum() / len(table.steps), 1)
+    return share
 
 
 def _longest_delay_ms(table: StepTable, hosts: set[str], host_of_rank: Mapping[int, str]) -> float:

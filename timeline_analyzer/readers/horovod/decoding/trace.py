@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from ....recording.columns import Array, Columns
 from ....recording.intervals import Intervals
@@ -31,6 +34,17 @@ class LateTicks(Columns):
     half_ready_us: Array
     rank_0_ready_us: Array
     late_us: Array
+
+    @cached_property
+    def rank_0_requests_us(self) -> Array:
+        """When rank 0 reported these tensors, in order."""
+        return np.sort(self.rank_0_ready_us)
+
+    @cached_property
+    def rank_0_ticks_us(self) -> Array:
+        """When rank 0 itself reported late, in order."""
+        is_own = self.rank == 0
+        return np.sort(self.half_ready_us[is_own] + self.late_us[is_own].astype(np.int64))
 
 
 @dataclass

@@ -53,7 +53,8 @@ def find_gradients(trace: Trace) -> Gradients:
     # TensorFlow's eager calls all share one name, so its size varies.
     anonymous = is_reduced & ((group_max(tensor, size, slots) + 1.0) * count > volume * 1.01)
     once = np.flatnonzero(count == 1)
-    anonymous[once] = [bool(_UNNAMED.fullmatch(trace.tensor_name(number))) for number in once.tolist()]
+    unnamed = [number for number, name in trace.tensor_names.items() if ".noname." in name and _UNNAMED.fullmatch(name)]
+    anonymous[once] = np.isin(once, unnamed)
     if volume[anonymous].sum() > volume[~anonymous].sum():
         return _by_size(rows[anonymous[tensor]], size[anonymous[tensor]])
 

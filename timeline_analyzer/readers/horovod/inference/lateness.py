@@ -94,7 +94,7 @@ def _longer_compute_us(segments: Segments, polls: QueuePolls, ticks: LateTicks |
     """
     if not ticks:
         return np.zeros(len(gap_us))
-    asked_us = np.unique(ticks.rank_0_ready_us)
+    asked_us = ticks.rank_0_requests_us
     next_us = asked_us[np.searchsorted(asked_us, segments.begin_us).clip(max=len(asked_us) - 1)]
     compute_us = next_us - segments.begin_us + polls.cycle_us
     is_usual = group_quantile(segments.place, gap_us - _LONGER_FACTOR * compute_us, 0.5) > 0
@@ -103,8 +103,7 @@ def _longer_compute_us(segments: Segments, polls: QueuePolls, ticks: LateTicks |
 
 def _rank_0_is_late(ticks: LateTicks, negotiated_us: Array, polls: QueuePolls) -> Array:
     """For each of these ends of a negotiation, whether rank 0 came only in its last cycle."""
-    own = ticks[ticks.rank == 0]
-    tick_us = np.sort(own.half_ready_us + own.late_us.astype(np.int64))
+    tick_us = ticks.rank_0_ticks_us
     is_late: Array = np.searchsorted(tick_us, negotiated_us, "right") > np.searchsorted(
         tick_us, negotiated_us - polls.cycle_us
     )
