@@ -98,7 +98,7 @@ def _with_blocking_calls(table: StepTable, unseen_ms: float) -> StepTable:
 
 
 def _share_sent_before(table: StepTable, part: Array) -> Array:
-    """`part` numbers runs of collectives. For each collective, the share of a step's bytes in the run before its own."""
+    """`part` numbers runs of collectives. Each gets the share of a step's bytes that the run before its own sent."""
     rows = table.collectives
     sent = np.bincount(part, rows.bytes if rows.bytes.any() else rows.link_us)
     share: Array = np.roll(sent, 1)[part] / max(sent.sum() / len(table.steps), 1)

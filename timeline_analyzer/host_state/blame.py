@@ -11,11 +11,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 HostPath = tuple[str, str]  # the sender, and the receiver
 
 
-@dataclass(frozen=True)
-class Between:
+class Between(Struct, frozen=True):
     """No single host explains why the paths between these two sides are slow."""
 
     hosts: tuple[str, ...]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ipaddress
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from .facts import HostFacts, Interface
 
 
-@dataclass(frozen=True)
-class Network:
+class Network(Struct, frozen=True):
     interfaces: dict[str, Interface]  # by host
 
     @property

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field, replace
 from statistics import median, median_high, median_low
 from typing import Literal
 
+from msgspec import Struct
+
 from .blame import Blame, HostPath, blame
 from .load import FEWEST_LOST, HostLoad, PeerLoad, links_in_use
 
@@ -39,8 +41,7 @@ _DELIVERY_FACTOR = 8
 _LEAST_FILLED_SHARE = 0.05
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(Struct, frozen=True):
     """A rate in Gbit/s, or a share of lost packets."""
 
     host: str
@@ -73,8 +74,7 @@ class SlowPaths:
         return {host for figure in self.slow for host in (figure.host, figure.peer) if host}
 
 
-@dataclass(frozen=True)
-class _Count:
+class _Count(Struct, frozen=True):
     """Events that come by chance, and the amount in which they came: polls in bytes, or losses in packets."""
 
     path: HostPath

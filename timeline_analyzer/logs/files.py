@@ -6,7 +6,8 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ..core.errors import InputError
 from ..core.units import natural_order
@@ -24,8 +25,7 @@ _HEAD_BYTES = 1 << 14
 _JSON_START = re.compile(rb'\s*(?:\[\s*(?:[{\]]|$)|\{\s*"(?!log")|\{\s*\})')
 
 
-@dataclass(frozen=True)
-class LogFile:
+class LogFile(Struct, frozen=True):
     path: str
     was_named: bool  # by the user, and not merely found in a folder
 

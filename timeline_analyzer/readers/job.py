@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from ..core.context import JobContext
 from ..core.errors import EmptyRecordingError, InputError
@@ -34,8 +36,7 @@ from .pytorch.windows import first_step_of, one_window
 from .reader import PathLike
 
 
-@dataclass(frozen=True)
-class RecordedJob:
+class RecordedJob(Struct, frozen=True):
     recording: Recording | None  # the steps that are there in detail
     history: StepHistory | None  # all steps
     step_times: StepTimes | None

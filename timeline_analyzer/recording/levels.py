@@ -13,10 +13,10 @@ from __future__ import annotations
 
 import bisect
 import math
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from .bursts import FEWEST_STEPS, SHORTEST_US, SMALLEST_FACTOR, find_bursts
 from .columns import Array
@@ -34,8 +34,7 @@ _MOST_CHANGES = 200
 _FIRST_STEPS_HELD, _LATEST_STEPS_HELD = 500, 1_500
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     step: int  # the first of the new level
     at_us: int
     old_us: float  # the mean step, without the longest few

@@ -9,16 +9,14 @@ A plain training step is one segment. A step with a blocking alltoall before its
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from .columns import Array
 from .steps import Steps
 
 
-@dataclass(frozen=True)
-class Segments:
+class Segments(Struct, frozen=True):
     first_row: Array
     last_row: Array
     of_row: Array

@@ -18,6 +18,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..recording.collectives import Collectives
 from ..recording.columns import Array, Columns, changes
@@ -38,8 +39,7 @@ class Events(Columns):
     at_us: Array  # as it was recorded
 
 
-@dataclass(frozen=True)
-class Programs:
+class Programs(Struct, frozen=True):
     """What each rank does, and in which order."""
 
     begin_at_us: Array  # of each cell
@@ -67,8 +67,7 @@ class Lengths:
     is_free: Array | bool = False  # for each need: its rank does not wait for the collective at all
 
 
-@dataclass(frozen=True)
-class PathPart:
+class PathPart(Struct, frozen=True):
     """A part of a step's longest path, at its recorded times. It is a rank's own work, or a transfer to that rank."""
 
     owner: int

@@ -5,10 +5,10 @@ The graph then has a single rank, which stands for whichever rank came last. So 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from ..recording.collectives import PROBABLY_GOES_ON, PROBABLY_WAITS, WAITS
 from ..recording.columns import Array, changes, zeros
@@ -24,8 +24,7 @@ from .transfers import Transfers
 _LEAST_WAIT = {Assumption.LIKELY: PROBABLY_WAITS, Assumption.TO_LINK: PROBABLY_GOES_ON, Assumption.FROM_LINK: WAITS}
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Reading(Struct, frozen=True):
     """The recording under one assumption, with a value for each collective."""
 
     segments: Segments

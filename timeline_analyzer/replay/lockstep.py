@@ -11,6 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
 
 from ..recording.columns import Array
 from ..recording.phases import EVALUATION, FORWARD, GC, INPUT, PASSES, PAUSES, PhaseRecord
@@ -31,8 +32,7 @@ class Lateness:
     usual_ms: Array  # what they should take, for each phase
 
 
-@dataclass(frozen=True)
-class Unevenness:
+class Unevenness(Struct, frozen=True):
     ms: float
     compute_share: float  # of the differences between the ranks
     excess_s: Array  # for each single step and rank, its work beyond the ranks' mean

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from ..recording.collective_kinds import ALLGATHER
 from ..recording.columns import Array
@@ -18,8 +18,7 @@ from .scenario import Loss, Scenario
 _STALL_FACTOR = 2
 
 
-@dataclass(frozen=True)
-class Transfers:
+class Transfers(Struct, frozen=True):
     row_us: Array
     wire_factor: float  # all rows' time on the wire, against the recording's
     has_gradients: bool  # a pass under accumulation sends none

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from ..recording.intervals import Intervals
 from ..recording.table import StepTable
@@ -14,8 +13,7 @@ from ..recording.table import StepTable
 _GPU_SHARE, _CPU_SHARE = 0.25, 0.5
 
 
-@dataclass(frozen=True)
-class UnseenCost:
+class UnseenCost(Struct, frozen=True):
     """Upper limits, for each step."""
 
     hidden_ms: float = 0  # only the profiler's slower compute may hide this much of the transfers

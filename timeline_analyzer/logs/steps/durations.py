@@ -7,10 +7,10 @@ Otherwise the figure does, in the first of its possible meanings that agrees wit
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from .formats import Format
 from .numbering import Numbered
@@ -26,8 +26,7 @@ _SMOOTHING = 0.3
 _MOVED_FACTOR, _FEWEST_LINES = 1.1, 4
 
 
-@dataclass(frozen=True)
-class Spans:
+class Spans(Struct, frozen=True):
     """Each ends with a row, and stands for the steps up to that row's."""
 
     last: Array  # the row's place

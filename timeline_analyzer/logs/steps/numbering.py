@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from .rows import Array, Rows
 
@@ -15,8 +16,7 @@ _EDGE_SHARE = 0.1
 _GAP_FACTOR = 1.5
 
 
-@dataclass(frozen=True)
-class Numbered:
+class Numbered(Struct, frozen=True):
     rows: Rows
     number: Array  # it only rises
     is_first: Array  # of the log, or of an epoch. The time before it holds other work than its steps

@@ -26,7 +26,9 @@ class BeforeTheForwardPass(Struct, frozen=True):
     def words(self, job: Job) -> Words:
         return Words(
             summary="Before each forward pass, the ranks fetch input or do other work outside the model.",
-            evidence=[f"on average, that takes {format_ms(self.least_ms)} or more a step, mostly outside any DataLoader"],
+            evidence=[
+                f"in an average step, that takes {format_ms(self.least_ms)} or more, mostly outside any DataLoader"
+            ],
             advice="Look at what the script does between the optimizer and the next forward pass. If it reads or "
             "prepares data, fetch the next batch in the background. Logging, or a frozen model that runs first, "
             "looks the same. Network options will not help.",

@@ -21,14 +21,14 @@ class InputWait(Struct, frozen=True):
     on_gpu: bool
 
     def words(self, job: Job) -> Words:
-        wait = f"{format_ms(self.least_ms)} or more a step"
+        wait = f"{format_ms(self.least_ms)} or more"
         if not self.is_in_loader:
             devices, host = ("GPUs", "CPU") if self.on_gpu else ("devices", "script")
             outside = ", mostly outside any DataLoader" if job.context.framework.has_data_loaders else ""
             return Words(
                 summary=f"The {devices} stand idle before each forward pass, "
                 f"while the {host} fetches input or does other work.",
-                evidence=[f"on average, that takes {wait}{outside}"],
+                evidence=[f"in an average step, that takes {wait}{outside}"],
                 advice="Look at what the script does between the optimizer and the next forward pass: reading data, "
                 "tokenising, logging. Fetch the next batch in the background. Network options will not help.",
             )
@@ -36,7 +36,7 @@ class InputWait(Struct, frozen=True):
         pinning = " Pin its memory too." if self.on_gpu else ""
         return Words(
             summary="The ranks wait for their DataLoader.",
-            evidence=[f"on average, {device} for {wait} while the next batch is fetched"],
+            evidence=[f"in an average step, {device} for {wait} while the next batch is fetched"],
             advice=f"Give the DataLoader more workers ({job.context.framework.loader_workers}).{pinning} "
             "If the hosts' cores are all busy, prepare the data beforehand. If they are not, move it to a faster disk. "
             "Network options will not help.",

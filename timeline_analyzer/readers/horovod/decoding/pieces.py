@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ....core.errors import InputError
 from ....streams import Source
@@ -20,8 +21,7 @@ _END_OF_WRAPPED = re.compile(rb"\}[\s,]{0,200}\]\s{0,200}[,}]")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(Struct, frozen=True):
     data: bytes
     offset: int
     last: bool = False

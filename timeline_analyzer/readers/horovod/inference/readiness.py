@@ -11,9 +11,8 @@ Other steps narrow the interval: if one of them had all 22 after 260 ms, this on
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from ....recording.columns import Array, changes
 from ....recording.grouped import group_count, group_max, group_quantile, running_max, running_sum
@@ -40,8 +39,7 @@ _CYCLES_OF_A_LATE_RANK = 2
 _METRIC_BYTES = 64
 
 
-@dataclass(frozen=True)
-class Readiness:
+class Readiness(Struct, frozen=True):
     """A value for each call."""
 
     ready_at_us: Array
