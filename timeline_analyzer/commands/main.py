@@ -88,7 +88,8 @@ def _dispatch(argv: list[str]) -> int:
     parser.add_argument("--version", action="version", version=f"hvd-timeline {VERSION}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     chosen = argv[0] if argv else None
-    for name, summary in _COMMANDS.items():
+    for name in [chosen] if chosen in _COMMANDS else _COMMANDS:
+        summary = _COMMANDS[name]
         # No abbreviations: one that works today would become ambiguous when a flag is added.
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:

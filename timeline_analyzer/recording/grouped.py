@@ -22,8 +22,8 @@ def group_quantile(groups: Array, values: Array, share: float) -> Array:
 
     With groups [0, 1, 0, 0] and values [5, 9, 1, 2], the medians are [2, 9, 2, 2].
     """
-    if not len(groups):
-        return np.zeros(0)
+    if not values.any():  # as most lateness is; it spares the sort
+        return np.zeros(len(values))
     sample = np.arange(len(groups))
     if len(groups) > _LARGEST_SAMPLE:
         sample = np.random.default_rng(0).integers(len(groups), size=_LARGEST_SAMPLE)

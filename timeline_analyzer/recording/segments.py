@@ -9,14 +9,17 @@ A plain training step is one segment. A step with a blocking alltoall before its
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
-from msgspec import Struct
 
 from .columns import Array
 from .steps import Steps
 
 
-class Segments(Struct, frozen=True):
+@dataclass(frozen=True)
+class Segments:
     first_row: Array
     last_row: Array
     of_row: Array
@@ -36,7 +39,7 @@ class Segments(Struct, frozen=True):
         begin_us = np.maximum(np.append(0, end_us[:-1]), step_begin_us)
         return cls(first_row, last_row, of_row, own_step, begin_us, end_us)
 
-    @property
+    @cached_property
     def place(self) -> Array:
         """Each segment's number, counted back from the end of its step."""
         number: Array = np.searchsorted(self.step, self.step, "right") - 1 - np.arange(len(self.step))
