@@ -54,7 +54,7 @@ lint: .venv/dev-installed
 
 # TRACES names a folder of your own PyTorch traces, to time in place of the synthetic ones.
 bench: .venv/dev-installed build/hta/ready
-	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/reading.py $(NCCL_LOG)
 	$(BIN)/python benchmarks/traces.py $(TRACES)
 	$(BIN)/python benchmarks/large_run.py
 	$(BIN)/python -m benchmarks.onsets

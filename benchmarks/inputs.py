@@ -84,6 +84,8 @@ def long_log(size: float) -> Iterator[str]:
     yield from [block] * round(size / len(block))
 
 
+_WRITER = re.compile(r"([\w.-]+):(\d+):(?=\d+ \[)")
+_RANK = re.compile(r"rank (\d+) (n[rR]anks) (\d+)")
 # One rank's start under NCCL_DEBUG=INFO: each kind of line, and how often it comes. The shares follow a public log of
 # NCCL 2.26 on two hosts with RoCE, in which one line in 36 names the network.
 _NCCL_START = [
@@ -116,3 +118,18 @@ def nccl_log(size: float) -> Iterator[str]:
         block = "".join(f"{prefix}{text.format(n=n, **place)}\n" for count, text in _NCCL_START for n in range(count))
         yield block
         written, rank = written + len(block), rank + 1
+
+
+def enlarged_nccl_log(path: Path, size: float) -> Iterator[str]:
+    """A real log, and then its NCCL lines again and again, each time as those of new processes and ranks.
+
+    Two copies in a row share their hosts.
+    """
+    text = path.read_text()
+    lines = "".join(line for line in text.splitlines(keepends=True) if " NCCL INFO " in line)
+    if not lines:
+        raise SystemExit(f"{path} has no line of NCCL_DEBUG=INFO")
+    yield text
+    for copy in range(1, round(size / len(lines))):
+        moved = _WRITER.sub(lambda found, copy=copy: f"{found[1]}-{copy // 2}:{int(found[2]) + 16 * copy}:", lines)
+        yield _RANK.sub(lambda found, copy=copy: f"rank {int(found[1]) + copy * int(found[3])} {found[2]} 99999", moved)

@@ -6,6 +6,7 @@ import argparse
 import resource
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,7 +25,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = parser.parse_args().out or Path(scratch) / "traces"
         if not folder.exists():
-            _JOB.write(folder)
+            with ProcessPoolExecutor(1) as writer:  # or its memory would count
+                writer.submit(_JOB.write, folder).result()
         began = time.perf_counter()
         result = study(folder)
     analysed = time.perf_counter()

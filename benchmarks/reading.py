@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import inputs
@@ -39,7 +41,7 @@ def measure(commands: dict[str, list[str]], repeats: int) -> list[float]:
     return medians
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, real_log: Path | None) -> None:
     path = folder / "input"
     analyze = [TOOL, "analyze", str(path)]
 
@@ -62,13 +64,16 @@ def main(folder: Path) -> None:
     for steps in (10, 100):
         measure({f"1,024 ranks' ticks, {write(inputs.many_ranks(steps))}": analyze}, 1)
     read_log = [TOOL, "analyze", "--log", str(path)]
-    ours, theirs = measure({f"NCCL's log, {write(inputs.nccl_log(2e8))}": read_log, "  grep": [*GREP, str(path)]}, 5)
-    print(f"  {ours / theirs:.0f} times as long")
-    measure({f"NCCL's log, {write(inputs.nccl_log(1e9))}": read_log}, 1)
+    logs = {"a synthetic NCCL log": inputs.nccl_log}
+    if real_log:
+        logs["a real NCCL log"] = partial(inputs.enlarged_nccl_log, real_log)
+    for (kind, log_of), bytes_of_log in itertools.product(logs.items(), (2e8, 1e9)):
+        ours, theirs = measure({f"{kind}, {write(log_of(bytes_of_log))}": read_log, "  grep": [*GREP, str(path)]}, 5)
+        print(f"  {ours / theirs:.1f} times as long")
     for bytes_of_log in (1e8, 1e9):
         measure({f"a training log, {write(inputs.long_log(bytes_of_log))}": read_log}, 1)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="hvd-timeline-bench-") as name:
-        main(Path(name))
+        main(Path(name), Path(sys.argv[1]) if sys.argv[1:] else None)
