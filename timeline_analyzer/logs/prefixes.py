@@ -59,7 +59,7 @@ class Splitter:
     def lines_of_row(self, row: str, number: int) -> list[Line]:
         if "<std" in row:
             tag = _TAG.match(row)
-            if tag and not self._open and "<std" not in row[tag.end() :]:  # as nearly every tagged row is
+            if tag and tag[1] + tag[2] not in self._open and "<std" not in row[tag.end() :]:  # as nearly all rows are
                 return _without_prefix(Line(self._file, number, row[tag.end() :], tag[1] + tag[2]))
             return list(self._untag(row, number))
         return _without_prefix(Line(self._file, number, row)) if row else []

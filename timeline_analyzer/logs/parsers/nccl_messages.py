@@ -12,7 +12,8 @@ from . import nccl_plugins
 # Most of a long log is per-call and topology lines, which have none of these.
 WORDS = (
     *("via NET", "via COLLNET", "Using network", "ternal Network", "Init START", "Init COMPLETE", " nNodes "),
-    *("NET/Socket", "NET/IB : Using", "NET/IB: [", "NET/IB : [", "NET/IB : No", "NET/IB : Un", "INFO NET : "),
+    *("NET/Socket : Using", "NET/Socket: Using [", "NET/IB : Using"),
+    *("NET/IB: [", "NET/IB : [", "NET/IB : No", "NET/IB : Un", "INFO NET : "),
     *("Bootstrap :", "Bootstrap:", "CUDA Dev", "libibverbs", "INFO NCCL_", " WARN ", *nccl_plugins.WORDS),
 )
 
