@@ -29,26 +29,20 @@ class Scanner:
         """`found` counts only if its words are still those of the parsers."""
         for parser in self._parsers:
             parser.begin_block(self._blocks)
-        self.used_words[self._words] += 1
+        words = self._words
+        self.used_words[words] += 1
         if self._splitter.may_rejoin(block):
             self._read_lines(list(self._splitter.lines_of_block(block, self._number)))
             self._number += block.count(b"\n")
-        else:
-            found = found if found and found.words == self._words else search(self._words, block)
-            self._read_rows(rows_of(block), found)
-            self._number += len(found.line_ends)
-
-    def _read_rows(self, rows: bytes, found: Found) -> None:
-        with_words = self._rows_with_words(rows, found)
-        starts = [start for start, _, _ in with_words]
-        lines_before = dict(zip(starts, found.lines_before(starts), strict=True))
-        for start, end, parsers in self._with_wanted_rows(rows, with_words):
-            row = rows[start:end]
+            return
+        found = found if found and found.words == words else search(words, block)
+        for start, end, parsers, lines_before in self._rows(rows_of(block), found):
+            row = block[start:end]
             if len(parsers) == 1 and parsers[0].can_skip(row):
                 continue
-            number = self._number + (lines_before.get(start) or found.lines_before([start])[0])
-            for line in self._splitter.lines_of_row(text_of(row), number):
+            for line in self._splitter.lines_of_row(text_of(row), self._number + lines_before):
                 self._show(line, parsers)
+        self._number += len(found.line_ends)
 
     @property
     def _words(self) -> Words:
@@ -62,24 +56,23 @@ class Scanner:
     def _read_lines(self, lines: list[Line]) -> None:
         """For lines that had to be rebuilt before their words could be found."""
         rows = b"".join(line.text.encode() + b"\n" for line in lines)
-        index = counted_to = 0
-        for start, _, parsers in self._with_wanted_rows(rows, self._rows_with_words(rows, search(self._words, rows))):
-            index += rows.count(b"\n", counted_to, start)
-            counted_to = start
+        for _, _, parsers, index in self._rows(rows, search(self._words, rows)):
             self._show(lines[index], parsers)
 
-    def _with_wanted_rows(self, rows: bytes, with_words: list[_Row]) -> Iterator[_Row]:
-        """The rows that hold a word, and those that a parser has asked for."""
+    def _rows(self, rows: bytes, found: Found) -> Iterator[tuple[int, int, list[Parser], int]]:
+        """The rows that hold a word, and those that a parser has asked for. Each has the count of lines before it."""
+        with_words = [*self._rows_with_words(rows, found), (len(rows), len(rows), [])]
+        counts = found.lines_before([start for start, _, _ in with_words])
         position = 0
-        for start, end, parsers in [*with_words, (len(rows), len(rows), [])]:
+        for (start, end, parsers), lines_before in zip(with_words, counts, strict=True):
             while self._following and position < start:
                 row_end = rows.index(b"\n", position)
-                yield position, row_end, self._following
+                yield position, row_end, self._following, found.lines_before([position])[0]
                 position = row_end + 1
             if parsers:
                 if self._following:
                     parsers += [parser for parser in self._following if parser not in parsers]
-                yield start, end, parsers
+                yield start, end, parsers, lines_before
             position = end + 1
 
     def _rows_with_words(self, rows: bytes, found: Found) -> list[_Row]:

@@ -31,7 +31,8 @@ class Found(NamedTuple):
 
     def lines_before(self, places: list[int]) -> list[int]:
         """For each of these places in the block, how many lines end before it."""
-        return list(self.line_ends.searchsorted(np.array(places, np.intp) + self.offset).tolist())
+        counts: list[int] = self.line_ends.searchsorted(np.array(places, np.intp) + self.offset).tolist()
+        return counts
 
 
 @lru_cache(maxsize=16)
