@@ -152,6 +152,57 @@ def test_lines_that_only_look_like_steps(read, line):
     assert (analysis.steps, analysis.throughput) == (None, None)
 
 
+def lines_of(line, count):
+    return "".join(line.format(10 * number) + "\n" for number in range(1, count))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Tokenizing batch {}/9000, 15000 samples/s",
+        "batch {}/9000 done, 15000 samples/s",
+        "Generating: step {} 45.0 tokens/s",
+        "calibration step {} | dt: 50.0ms",
+        "step {} | val_loss 2.2 | dt: 50.0ms",
+        "step {} [val] loss 2.2 | dt: 50.0ms",
+    ],
+)
+def test_steps_of_other_work_are_not_those_of_the_training(read, line):
+    training, other = lines_of("step {} | loss 2.1 | dt: 500.0ms", 20), lines_of(line, 200)
+    for analysis in (read(other + training), read(training + other)):
+        assert (analysis.steps.mean_ms, analysis.throughput.value, alarms(analysis)) == (500, 2, [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "test_run.py on dev-3: step {} | loss 2.1 | dt: 500.0ms",
+        "[generation] step {} | loss 2.1 | dt: 500.0ms",
+        "step {} | val loss 2.2 | train loss 2.1 | dt: 500.0ms",
+        "step {} | eval: 0.0 | loss nan | dt: 500.0ms",
+        "step {0} | loss 2.1\nstep {0} | dt: 500.0ms",
+        "Train: 0 [{:4}/5004 (  1%)]  Loss: 6.9 (6.9)  Time: 0.500s,  512.00/s  LR: 1.0e-05  Data: 0.001 (0.002)",
+    ],
+)
+def test_steps_of_the_training_that_look_like_other_work(read, line):
+    assert read(lines_of(line, 20)).steps.mean_ms == approx(500)
+
+
+def test_a_pause_in_the_steps_that_print_no_loss_or_one(read):
+    lines = (
+        f"step {n} | {'loss 2.1 | ' * (n % 10 == 0)}dt: {500 + 30_000 * (n % 100 == 0)}.0ms" for n in range(1, 800)
+    )
+    assert "every 100 steps" in finding(read("\n".join(lines)), "slow-steps").summary
+
+
+@pytest.mark.parametrize(("counted", "step_ms", "unit"), [(640, None, "items/s"), (10, 500, "steps/s per rank")])
+def test_a_counter_with_no_name_may_count_samples(read, counted, step_ms, unit):
+    line = "10:{:02}:{:02}.000 Train Epoch: 1 [{}/60000 (1%)]\tLoss: 2.1\n"
+    analysis = read("".join(line.format(*divmod(5 * n, 60), counted * n) for n in range(1, 60)))
+    assert (analysis.steps and analysis.steps.mean_ms, analysis.throughput.unit) == (step_ms, unit)
+    assert analysis.throughput.value == approx(counted / 5)
+
+
 def test_ranks_that_repeat_each_step_or_flush_late_count_once(read):
     lines = log_of("nanogpt", step_times(240)).splitlines(keepends=True)
     in_turns = "".join(line * 4 for line in lines)

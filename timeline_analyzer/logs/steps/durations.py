@@ -94,7 +94,9 @@ def _readings(steps: Numbered, form: Format, figure_s: Array, has_clock: bool) -
         return
     if form.covers == "run" or (form.covers == "unknown" and is_running_mean(steps, figure_s)):
         yield without_the_running_mean(steps, figure_s)
-    if form.is_bar and form.elapsed:
+    if form.covers == "smoothed":
+        if has_clock and _is_the_time_so_far(steps, figure_s):
+            yield without_the_running_mean(steps, figure_s)
         yield _without_smoothing(steps, figure_s)
     if form.covers != "run":
         yield _as_printed(steps, figure_s, form)
@@ -126,6 +128,16 @@ def is_running_mean(steps: Numbered, figure: Array) -> bool:
         return False
     between = np.diff(step * figure) / np.diff(step)
     return bool(between.min() > 0 and np.log(between).std() < np.log(figure[1:]).std() / 2)
+
+
+def _is_the_time_so_far(steps: Numbered, figure_s: Array) -> bool:
+    """A mean since the start, times the steps, never falls. It is the bar's clock, which drops parts of a second."""
+    rows = steps.rows
+    elapsed_s = rows.step * figure_s
+    doubt_s = 2 * elapsed_s * rows.rounding
+    falls = (np.diff(elapsed_s) < -doubt_s[1:])[~steps.is_cut_off[1:]]
+    is_on_time = np.abs(elapsed_s - rows.clock - 1 / 2) <= 1 / 2 + doubt_s
+    return bool(is_on_time.mean() > 0.9 and not falls.any())
 
 
 def without_the_running_mean(steps: Numbered, figure: Array) -> Spans | None:

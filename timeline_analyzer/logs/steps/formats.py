@@ -13,6 +13,7 @@ from typing import Literal
 from ...core.context import Counts
 from ..figures import FIGURE, figure_of, rounding_of
 from .rows import Row
+from .work import is_of_other_work
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -23,7 +24,7 @@ Covers = Literal["step", "interval", "run", "smoothed", "unknown"]
 
 _TIME_OF_DAY = re.compile(r"(?<![\d:])(\d\d):(\d\d):(\d\d(?:[.,]\d+)?)(?![\d:])")
 _STAMP_CHARACTERS = 100
-_NO_CELLS = ("sign", "step", "heading", "unless")
+_NO_CELLS = ("sign", "step", "heading")
 # A time of day is not more exact than this, since the line is written a moment after its step.
 _FINEST_CLOCK_S = 1e-3
 
@@ -52,7 +53,7 @@ class Format:
 
     # Only general.py sets these.
     is_guessed: bool = False
-    unless: str = ""  # it must not match before the step
+    has_bare_counter: bool = False  # nothing on the line says that it counts steps
     has_bare_time: bool = False  # its name does not say of what
     names_a_mean: bool = False  # as "ms/step" and "avg_step_time" do
     has_time_unit: bool = True
@@ -62,7 +63,7 @@ class Format:
 
     @cached_property
     def _patterns(self) -> dict[str, re.Pattern[str]]:
-        names = ("sign", "step", "epoch", "total", "time", "data", "rate", "batch", "elapsed", "heading", "unless")
+        names = ("sign", "step", "epoch", "total", "time", "data", "rate", "batch", "elapsed", "heading")
         return {name: re.compile(text.replace("<N>", f"({FIGURE})")) for name in names if (text := getattr(self, name))}
 
     def batch_in(self, text: str) -> float | None:
@@ -75,7 +76,7 @@ class Format:
         if self.sign and not self._patterns["sign"].search(text):
             return None
         step = self._patterns["step"].search(text)
-        if self.is_guessed and (not step or self._patterns["unless"].search(text, 0, step.start())):
+        if self.is_guessed and (not step or is_of_other_work(text, step.start())):
             return None
         cells = {name: found[1] for name, pattern in self._cells if (found := pattern.search(text))}
         figure = cells.get("time") or cells.get("rate")

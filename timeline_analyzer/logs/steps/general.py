@@ -10,6 +10,7 @@ import re
 from ...core.context import Counts
 from ..figures import FIGURE
 from .formats import Format, has_time_of_day
+from .work import is_of_other_work
 
 _IS = r"""['"]?\s*[:=]?\s*['"]?"""
 _STARTS = r"(?<![\w/.-])"
@@ -17,8 +18,9 @@ _STEP = re.compile(
     rf"(?i){_STARTS}(?P<before>(?:(?:global|train|num)[_ /])?(?:step|iter(?:ation)?|batch|update)s?(?:\(train\))?"
     rf"(?:\]|{_IS})[ #]*\[? *)\d{{1,12}}(?:,\d{{3}})*(?P<total> */ *\d{{1,12}})?(?!\.\d|\w)"
 )
-_LAST_PAIR = r"(?!.*\[ *\d+/ *\d+\])"
-_STEP_IN_BRACKETS = re.compile(rf"\[ *\d{{1,12}}/ *\d{{1,12}}\]{_LAST_PAIR}")
+_CLOSES = r"(?: \( *\d+%\))?\]"
+_LAST_PAIR = rf"{_CLOSES}(?!.*\[ *\d+/ *\d+{_CLOSES})"
+_STEP_IN_BRACKETS = re.compile(rf"\[ *\d{{1,12}}/ *\d{{1,12}}{_LAST_PAIR}")
 _EPOCH = r"(?i)\bepoch(?:\(train\))?\W{0,5}(\d{1,9})(?![.\d])"
 
 _OF_A_STEP = r"(?:step|it|iter|iteration|batch)"
@@ -60,14 +62,13 @@ _RATES = (
 _OF_ONE_RANK, _OF_THE_JOB = re.compile(rf"(?i){_EACH}"), re.compile(r"(?i)total|global|overall")
 _RUNNING = re.compile(r"(?i)running|cumulative")
 _MEAN = re.compile(r"(?i)avg|average|mean|/|per")
-_NOT_TRAINING = re.compile(r"(?i)(?<![\w/.-])(?:eval(?:uat\w+)?|valid(?:at\w+)?|val|test(?:ing)?|warm-?up)(?![\w/.-])")
 _LOSS = re.compile(r"(?i)loss")
 
 
 def guess_format(text: str, stamp: str) -> Format | None:
     """None unless the line has a step, and a time, a rate, or a loss with a time of day."""
     step = _STEP.search(text) or _STEP_IN_BRACKETS.search(text)
-    if not step or _NOT_TRAINING.search(text, 0, step.start()):
+    if not step or is_of_other_work(text, step.start()):
         return None
     time, loss = _time_in(text), _LOSS.search(text)
     rate = next(filter(None, (form.search(text) for form in _RATES)), None)
@@ -92,7 +93,7 @@ def guess_format(text: str, stamp: str) -> Format | None:
         unit=_things_of(rate) if rate else "",
         counts=_counts(rate_words),
         is_guessed=True,
-        unless=_NOT_TRAINING.pattern,
+        has_bare_counter=step.re is _STEP_IN_BRACKETS and not time and not rate,
         has_bare_time=_is_bare(time),
         names_a_mean=bool(time and _MEAN.search(_words_of(time))),
         has_time_unit=bool(time_unit),
@@ -102,7 +103,7 @@ def guess_format(text: str, stamp: str) -> Format | None:
 def _counter_patterns(step: re.Match[str]) -> tuple[str, str]:
     """For the step, and for the total. Of `[2/90][70/900]`, the last pair counts."""
     if step.re is _STEP_IN_BRACKETS:
-        return rf"\[ *(\d{{1,12}})/ *\d+\]{_LAST_PAIR}", rf"\[ *\d+/ *(\d{{1,12}})\]{_LAST_PAIR}"
+        return rf"\[ *(\d{{1,12}})/ *\d+{_LAST_PAIR}", rf"\[ *\d+/ *(\d{{1,12}}){_LAST_PAIR}"
     name = _STARTS + _loosely(step["before"])
     return rf"{name}({FIGURE})", rf"{name}[\d,]+ */ *({FIGURE})" if step["total"] else ""
 

@@ -23,6 +23,9 @@ _FIRST_INTERVALS = 2
 # Fewer lines of an unknown format may be of something else than steps.
 _FEWEST_GUESSED_LINES = 3
 _MOST_STEPS = 10**12
+# A counter that only shows multiples of one number on so many lines moves by that number.
+_FEWEST_MULTIPLES = 5
+_SHORTEST_LIKELY_STEP_S = 2e-3
 _DATE = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)[T _](\d\d:\d\d:\d\d)(?:[.,]\d+)?(Z|[+-]\d\d:\d\d)?")
 
 
@@ -42,16 +45,23 @@ class LoggedSteps:
     is_sampled: bool  # only pieces of the log were read
 
 
-@dataclass
+@dataclass(eq=False)
 class Series:
     form: Format
     line: Line  # the first
     stream: str = ""  # of the rank that is followed
     cells: array[float] = field(default_factory=lambda: array("d"))
+    last_line: int = 0
+    has_a_loss: bool = False  # of training, on one of its lines
     offset: int = 0  # for the steps' numbers, once rows were dropped
 
     def __len__(self) -> int:
         return len(self.cells) // len(Row._fields)
+
+    @property
+    def is_of_training(self) -> bool:
+        """For lines. bars.py judges the bars."""
+        return self.has_a_loss or not self.form.is_guessed
 
     @property
     def extent(self) -> float:
@@ -59,6 +69,21 @@ class Series:
         if not self.form.elapsed or not self.form.is_bar:
             return len(self)
         return float(np.maximum(np.diff(Rows.of(self.cells).clock, prepend=0), 0).sum())
+
+    @property
+    def may_count_samples(self) -> bool:
+        """For a counter with no name. It may move by one batch in a step, or by 100 in every hundredth step.
+
+        Batches are mostly multiples of 4 or 8, and intervals round numbers.
+        """
+        rows = Rows.of(self.cells)
+        shown = np.unique(rows.step[(rows.step != rows.total) & (rows.step < _MOST_STEPS)]).astype(np.int64)
+        if len(shown) < _FEWEST_MULTIPLES:
+            return False
+        stride = int(np.gcd.reduce(shown))
+        is_like_a_batch = (stride % 4 == 0 and stride % 5 > 0) or int(str(stride).rstrip("0")) % 8 == 0
+        are_steps_short = (rows.rate > 1 / _SHORTEST_LIKELY_STEP_S).mean() > 1 / 2 and not self.form.unit
+        return is_like_a_batch or (stride > 1 and bool(are_steps_short))
 
     def drop_the_older_half(self) -> None:
         """The later steps keep their numbers."""

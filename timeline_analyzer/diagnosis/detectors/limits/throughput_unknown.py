@@ -19,7 +19,7 @@ def detect(evidence: Evidence) -> Iterator[Fault]:
             facts=Words(
                 summary="The log shows no throughput in a known form, but this line looks like one.",
                 evidence=quotes(facts[Kind.RATE_LINE], 1),
-                advice=f"To read it, add {flag}",
+                advice=f"If that is the rate of the training, add {flag}",
             ),
         )
 

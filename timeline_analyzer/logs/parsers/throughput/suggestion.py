@@ -6,9 +6,10 @@ import re
 from collections import Counter
 
 from ...facts import Kind, LogFacts
-from ...figures import FIGURE
+from ...figures import FIGURE, figure_of
 from ...line import Line
 from ...parser import Parser
+from ...steps.frames import MOST_STEPS_A_SECOND
 
 _NUMBER = rf"(?P<figure>{FIGURE})"
 _THINGS = r"(?:samples?|examples?|images?|imgs?|tokens?|toks?|words?|sequences?|seqs?|sentences?|frames?|items?)"
@@ -40,6 +41,8 @@ class SuggestionParser(Parser):
         elif not _NOT_TRAINING.search(line.text):
             for place, form in enumerate(_FORMS):
                 if match := form.search(line.text):
+                    if form is _FORMS[-1] and figure_of(match["figure"]) > MOST_STEPS_A_SECOND:
+                        return
                     self._counts[place, _pattern(match)] += 1
                     self._examples.setdefault(_pattern(match), line)
                     return
@@ -57,6 +60,8 @@ def _pattern(match: re.Match[str]) -> str:
     figure = "([0-9.,]+(?:e[+-]?[0-9]+|[kKMG]\\b)?)"
     if before:
         return f"{before.rstrip()} *{figure}"
-    # Every progress bar counts in it/s. Its title tells this one from the others.
-    title = re.match(r"[A-Za-z]+", match.string) if match.re is _FORMS[-1] else None
-    return f"^{title[0]}.* {figure}{after}" if title else f"{figure}{after}"
+    # Every progress bar counts in it/s. Its title tells this one from the others, or else its total does.
+    if match.re is _FORMS[-1] and (title := re.match(r"[A-Za-z]+", match.string)):
+        return f"^{title[0]}.* {figure}{after}"
+    total = re.search(r"/\d+ (?=\[)", match.string) if match.re is _FORMS[-1] else None
+    return f"{total[0]}.* {figure}{after}" if total else f"{figure}{after}"
