@@ -1,6 +1,7 @@
 """What real trainers print, on four ranks and with no wrapper. The job's own clock gives the truth."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from pytest import approx
 from timeline_analyzer import analyze
 
 from .long_job import watching
-from .real_hosts import TOOL, TORCH, further, wait_until
+from .real_hosts import AS_ROOT, JOBS, TOOL, TORCH, further, need_open_mpi, need_torch, wait_until
 from .synthetic import alarms, finding
 from .whole_runs import own_script, own_step_ms
 
@@ -35,6 +36,29 @@ def test_the_log_gives_the_jobs_own_step_time(options):
         subprocess.run(torchrun(*options.split(), "steps=60", "step_ms=100"), stdout=log, stderr=log, check=True)
     analysis = analyze("job.log")
     assert (analysis.steps.mean_ms, alarms(analysis)) == (approx(own_step_ms(3), rel=0.02), [])
+
+
+@pytest.mark.timing
+@pytest.mark.parametrize(
+    ("parts", "flags"),
+    [
+        ("download with_titles", "--tag-output"),
+        ("preprocess without_titles", ""),
+        further("download with_titles", ""),
+        further("preprocess without_titles", "--tag-output"),
+        further("download without_a_total", "--tag-output"),
+    ],
+)
+def test_the_bar_of_the_training_among_others_under_mpirun(parts, flags):
+    need_open_mpi()
+    need_torch()
+    mpirun = f"mpirun -np 4 --oversubscribe --bind-to none {flags}".split()
+    with open("job.log", "w") as log:
+        command = [*mpirun, TORCH / "python", JOBS / "bars.py", *parts.split()]
+        subprocess.run(command, stdout=log, stderr=log, env=os.environ | AS_ROOT, check=True)
+    epochs = [starts_s for starts_s in json.loads(Path("starts.json").read_text()) if starts_s]
+    own_s = sum(starts_s[-1] - starts_s[0] for starts_s in epochs) / sum(len(starts_s) - 1 for starts_s in epochs)
+    assert analyze("job.log").throughput.value == approx(1 / own_s, rel=0.05)
 
 
 @pytest.mark.timing
