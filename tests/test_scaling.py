@@ -197,6 +197,31 @@ def test_steps_are_each_ranks_own(scale, columns):
 
 
 @pytest.mark.parametrize(
+    ("headings", "first", "second"),
+    [
+        ("samples/s (x1000)", "2", "3"),
+        ("samples/s (K)", "2k", "3"),
+        ("throughput (thousand samples/s)", "2", "3"),
+        ("throughput (10\u00b3 img/s)", "2", "3"),
+        ("Throughput [1e3 img/s]", "2", "3"),
+        ("tokens/s per GPU (in millions)", "0.002", "0.0015"),
+        ("tokens/s (seq 1000)", "2000", "3000"),
+        ("ImageNet 1k, ResNet 103, img/s", "2000", "3000"),
+        ("samples (millions)|time (1000 s)", "6|3", "6|2"),
+        ("global batch|time for 100 steps (s)", "600|30", "600|20"),
+        ("global batch (k)|s/1k iter", "0.6|300", "0.6|200"),
+        ("global batch|step time (ms)|data time (ms)", "600|300|10", "600|200|10"),
+        ("global batch|step time (ms)|eval samples/s", "600|300|9000", "600|200|18000"),
+        ("forward img/s|img/s per GPU", "6000|2000", "12000|1500"),
+        ("inference img/s", "2000", "3000"),
+    ],
+)
+def test_the_words_of_a_heading_that_change_its_figures(scale, headings, first, second):
+    report = scale(f"|GPUs|{headings}|\n|1|{first}|\n|2|{second}|\n").json
+    assert column(report, "throughput") == [2000, 3000]
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         ("hosts,ranks,img/s,tok/s\n1,1,5,6\n1,2,7,9\n", "two columns for throughput"),

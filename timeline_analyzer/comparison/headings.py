@@ -44,6 +44,18 @@ _DERIVED = re.compile(
     r"ideal|expect|theor|linear|speed ?up|\beff|\bratio\b|%|overhead|\bcomm|\bstd|error|bandwidth|flop|util|cost"
     r"|\b[kmgt]i?b(?:it)?\b|watt|dollar|\$|load|wait|idle|start|stamp|\bdate"
 )
+# A column with one of these words times a part of the training, or other work.
+_PART_OF_THE_WORK = re.compile(
+    r"\bdata time|forward|backward|\b[fb]wd|compute|all ?(?:reduce|gather)|\bsync|optimi[sz]er|checkpoint|\beval|\bval"
+    r"|\btest|infer|saved|set ?up|\binit|compil|warm|preprocess"
+)
+# A raised digit is a plain one by the time that a heading is read. So 103 is ten to the third.
+_MULTIPLES = {
+    1e3: r"[kK]|(?i:thousands?)|1,?000s?|10\^?3|1[eE]\+?0?3",
+    1e6: r"M|(?i:millions?)|1,?000,?000s?|10\^?6|1[eE]\+?0?6",
+    1e9: r"(?i:billions?)|10\^?9|1[eE]\+?0?9",
+}
+_SO_MANY_STEPS = re.compile(rf"(?:{_PER}|\b(?:for|of) +)([1-9][\d,]{{0,12}})(k?) *(?:{_STEP})(?:e?s)?\b")
 _COUNTING_WORDS = {"number", "of", "num", "no", "n", "count", "total"}
 _TIME_WORDS = {
     "seconds",
@@ -68,6 +80,8 @@ class Column:
     is_of_steps: bool = False  # steps a second, or the time of one step
     unit: str = ""
     is_of_the_job: bool = False  # its heading says so
+    is_a_part: bool = False  # as "data time" is
+    factor: float = 1  # for its figures, as in "tokens/s (millions)" or "time for 100 steps"
 
 
 def size_in(text: str) -> tuple[int, int] | None:
@@ -104,6 +118,18 @@ def without_share(unit: str) -> str:
     return _PER_HOST.sub("", _PER_RANK.sub("", unit)).strip()
 
 
+def _multiple_in(heading: str, unit: str) -> float:
+    """It stands alone in brackets, or right before the unit. Other numbers describe the job."""
+    before_the_unit = rf"|(?<![\w.,^])(?:[x\u00d7] ?)?(?:<>)(?: of)? +{re.escape(unit)}\b" if unit else ""
+    pattern = rf"[(\[,] *(?:in |[x\u00d7] ?)?(?:<>)(?: (?:of )?(?:samples|tokens))? *(?:[)\]]|$){before_the_unit}"
+    return next((factor for factor, words in _MULTIPLES.items() if re.search(pattern.replace("<>", words), heading)), 1)
+
+
+def _steps_in(text: str) -> float:
+    found = _SO_MANY_STEPS.search(text)
+    return int(found[1].replace(",", "")) * (1000 if found[2] else 1) if found else 1
+
+
 def column_of(heading: str) -> Column | None:
     """None for a column that is none of ours."""
     spaced = re.sub(r"[_*`-]+", " ", heading).strip()
@@ -120,14 +146,19 @@ def column_of(heading: str) -> Column | None:
     if re.fullmatch(r"(?:\w+ ){0,2}(?:(?:mini|micro)?batch(?: ?size)?|[gm]?bsz?)", name):
         is_of_the_job = bool(re.search(r"global|total|effective|overall|\bgbs", text))
         is_local = re.search(rf"local|micro|\bmbs|\b(?:{_RANK})\b", text) and not is_of_the_job
-        return Column("batch", heading, per or ("rank" if is_local else None), is_of_the_job=is_of_the_job)
+        per = per or ("rank" if is_local else None)
+        return Column("batch", heading, per, is_of_the_job=is_of_the_job, factor=_multiple_in(spaced, ""))
     if name == "throughput" or not _DERIVED.search(text):
-        rate = _RATE.search(without_share(spaced))
+        rate, is_a_part = _RATE.search(without_share(spaced)), bool(_PART_OF_THE_WORK.search(text))
         if rate or "throughput" in words or name == "speed":
-            return Column("throughput", heading, per, counts_steps(text), rate[0] if rate else "")
-        if _TIME_WORDS.intersection(words) or re.match(rf"(?:{_TIME_UNIT}) *{_PER}(?:{_STEP}|epoch)\b", text):
-            units = re.findall(rf"\b(?:{_TIME_UNIT})\b", text)
+            unit = rate[0] if rate else ""
+            factor = _multiple_in(without_share(spaced), unit)
+            return Column("throughput", heading, per, counts_steps(text), unit, is_a_part=is_a_part, factor=factor)
+        is_a_time_for_steps = re.match(rf"(?:{_TIME_UNIT}) *{_PER}(?:[\d,]+k? *)?(?:{_STEP}|epoch)(?:e?s)?\b", text)
+        if _TIME_WORDS.intersection(words) or is_a_time_for_steps:
+            unit = ["", *re.findall(rf"\b(?:{_TIME_UNIT})\b", text)][-1]
             summed = _SUMMED_TIME.search(text)
             of_each: Share | None = None if summed is None else "rank" if summed["rank"] else "host"
-            return Column("seconds", heading, of_each, counts_steps(text), units[-1] if units else "")
-    return Column("samples", heading, per) if name == "samples" else None
+            factor = _multiple_in(text, unit) / _steps_in(text)
+            return Column("seconds", heading, of_each, counts_steps(text), unit, is_a_part=is_a_part, factor=factor)
+    return Column("samples", heading, per, factor=_multiple_in(spaced, "")) if name == "samples" else None

@@ -46,7 +46,8 @@ class _Reader:
 
     def __init__(self, raw: RawTable) -> None:
         self._raw = replace(raw, rows=[(line, list(map(bare, cells))) for line, cells in raw.rows])
-        self._rate = self._place("throughput")
+        wholes = {column.role for column in raw.columns.values() if not column.is_a_part}
+        self._rate = self._place("throughput") if "throughput" in wholes or "seconds" not in wholes else None
         self._time = self._place("seconds") if self._rate is None else None
         self._samples = self._place("samples") if self._rate is None else None
         if self._samples is not None and not any(self._cells(self._samples)):
@@ -148,10 +149,10 @@ class _Reader:
         return places[0] if places else None
 
     @staticmethod
-    def _doubts(column: Column) -> tuple[bool, bool, bool]:
+    def _doubts(column: Column) -> tuple[bool, bool, bool, bool]:
         """A column that has our own name wins over one whose name we only recognise."""
         is_ours = re.fullmatch(rf"(?:{column.role}|nodes|gpus)\s*(?:[(\[].*)?", column.heading, re.IGNORECASE)
-        return column.is_of_steps, column.per is not None, not (is_ours or column.is_of_the_job)
+        return column.is_a_part, column.is_of_steps, column.per is not None, not (is_ours or column.is_of_the_job)
 
     def _cells(self, place: int) -> list[str]:
         return [cells[place] for _, cells in self._raw.rows]
@@ -177,10 +178,11 @@ class _Reader:
         is_count = column.role in ("hosts", "ranks", "samples", "batch", "passes")
         try:
             if column.role == "seconds":
-                return self._seconds(cells[place], place)
+                return self._seconds(cells[place], place) * column.factor
             if is_count and (product := _PRODUCT.fullmatch(cells[place])):
                 return int(product[1]) * int(product[2])
             factor = _split_prefix(unit)[0]
+            factor = column.factor if factor == 1 else factor  # a cell may repeat its heading's "k"
             return factor * self._read(digits, is_count and factor == 1)
         except ValueError as error:
             raise ValueError(f"line {line}: {column.heading} is {cells[place]!r}, which {error}") from error
