@@ -80,7 +80,7 @@ def figure_of(result: Study, measure: Measure | None, metric: str | None, unit: 
         seconds = result.record.outcome.seconds if result.record else None
         return (seconds, None) if seconds else (None, "its time was not recorded")
     if measure == "step-time":
-        return (steps.mean_ms, None) if steps and steps.mean_ms else (None, "its timeline holds too few steps")
+        return (steps.mean_ms, None) if steps and steps.mean_ms else (None, "it shows too few steps")
     if throughput and measure == "throughput" and _unit_of(throughput) != unit:
         return None, f"it printed its rate in {throughput.unit}, and the other runs in {unit}"
     if throughput and measure:

@@ -25,7 +25,7 @@ _SEARCHED_SHOWN, _NAME_WIDTH = 5, 40
 _MEASURES = {
     "metric": "--metric",
     "throughput": "the job's own throughput",
-    "step-time": "mean step time, from the timeline",
+    "step-time": "mean step time",
     "run-time": "the time of a whole run, with no timeline",
     "step-rate": "optimizer steps a second, counted without the profiler",
 }
