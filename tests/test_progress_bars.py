@@ -136,6 +136,15 @@ def test_bars_and_losses_in_two_files(tmp_path, training):
     assert analyze(logs=[tmp_path / "job.err", tmp_path / "job.out"]).steps.mean_ms == approx(500, rel=0.02)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("part", ["Epoch 1", " 50/", "/100 ", "[00:25"])
+def test_a_frame_with_a_huge_number_changes_nothing(read, part):
+    frame = list(frames(100, title="Epoch 1: "))[49]
+    damaged = frame.replace(part, part[:-1] + "9" * 400 + part[-1])
+    log = bar(100, title="Epoch 1: ").replace(frame, 2 * damaged)
+    assert read(log).steps.mean_ms == approx(500, rel=0.02)
+
+
 def test_a_growing_log_has_no_steps_until_the_training_starts():
     logs, seen_s = GrowingLogs(), []
     for part in (OTHER_BARS["download"], bar(900, 0.25, until=500), with_losses(9000, until=60)):

@@ -27,6 +27,8 @@ _STAMP_CHARACTERS = 100
 _NO_CELLS = ("sign", "step", "heading")
 # A time of day is not more exact than this, since the line is written a moment after its step.
 _FINEST_CLOCK_S = 1e-3
+# A larger figure is damaged, or stands for "no end". It counts as missing.
+_LARGEST_FIGURE = 1e12
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +88,8 @@ class Format:
             cells["step"] = step[1]
         before = stamp or text[: min(step.start() if step else len(text), _STAMP_CHARACTERS)]
         clock_s, resolution_s = _elapsed(cells.pop("elapsed")) if "elapsed" in cells else _clock(before)
-        values = {name: figure_of(cell) for name, cell in cells.items()}
+        clock_s = clock_s if clock_s < _LARGEST_FIGURE else math.nan
+        values = {name: value for name, cell in cells.items() if (value := figure_of(cell)) < _LARGEST_FIGURE}
         for name in values.keys() & {"time", "data"}:
             values[name] *= self.seconds
         return Row(**values, rounding=rounding_of(figure) if figure else 0, clock=clock_s, resolution=resolution_s)

@@ -22,7 +22,6 @@ _MOST_WARM_UP_LINES, _WARM_UP_FACTOR = 8, 1.15
 _FIRST_INTERVALS = 2
 # Fewer lines of an unknown format may be of something else than steps.
 _FEWEST_GUESSED_LINES = 3
-_MOST_STEPS = 10**12
 # A counter that only shows multiples of one number on so many lines moves by that number.
 _FEWEST_MULTIPLES = 5
 _SHORTEST_LIKELY_STEP_S = 2e-3
@@ -77,7 +76,7 @@ class Series:
         Batches are mostly multiples of 4 or 8, and intervals round numbers.
         """
         rows = Rows.of(self.cells)
-        shown = np.unique(rows.step[(rows.step != rows.total) & (rows.step < _MOST_STEPS)]).astype(np.int64)
+        shown = np.unique(rows.step[(rows.step != rows.total) & np.isfinite(rows.step)]).astype(np.int64)
         if len(shown) < _FEWEST_MULTIPLES:
             return False
         stride = int(np.gcd.reduce(shown))
@@ -94,7 +93,7 @@ class Series:
             self.offset += int(numbers[0].number[-1] - numbers[1].number[-1])
 
     def _numbered(self, rows: Rows) -> Numbered | None:
-        rows = rows[rows.step < _MOST_STEPS]
+        rows = rows[np.isfinite(rows.step)]
         return number_steps(rows, self.form.is_bar, self.offset) if len(rows) else None
 
     def read(self, batch: float | None = None) -> tuple[LoggedSteps | None, Throughput | None]:
