@@ -145,6 +145,14 @@ def test_a_frame_with_a_huge_number_changes_nothing(read, part):
     assert read(log).steps.mean_ms == approx(500, rel=0.02)
 
 
+@pytest.mark.parametrize("first", [3, 5, 8])
+def test_a_log_that_has_lost_most_of_its_frames(read, first):
+    """The moving mean has then forgotten the slow first step, with no frame to show it."""
+    lines = [line for line in log_of("trainer", step_times(60)).splitlines(keepends=True) if "%|" in line]
+    log = "".join(f"Train: {line}" for line in lines[first - 1 :: 9])
+    assert read(log).steps.mean_ms == approx(500, rel=0.05)
+
+
 def test_a_growing_log_has_no_steps_until_the_training_starts():
     logs, seen_s = GrowingLogs(), []
     for part in (OTHER_BARS["download"], bar(900, 0.25, until=500), with_losses(9000, until=60)):

@@ -182,10 +182,14 @@ def _pairs(clock: list[float], shortest: list[float], is_cut_off: list[bool]) ->
 
 
 def _agrees(spans: Spans, steps: Numbered, resolution_s: Array) -> bool:
-    """Each unbroken stretch of the log is compared on its own."""
-    stretch = np.cumsum(steps.is_cut_off)[spans.last]
-    apart_s = np.cumsum(spans.count * spans.step_s) - steps.rows.clock[spans.last]
-    starts = np.flatnonzero(np.diff(stretch, prepend=0))
-    clock_s = steps.rows.clock[spans.last]
+    """Each unbroken stretch of the log is compared on its own. Its first span counts too, if a row has its start."""
+    stretch, took_s = np.cumsum(steps.is_cut_off), spans.count * spans.step_s
+    first = np.searchsorted(steps.number, steps.number[spans.last] - spans.count)
+    has_its_start = (stretch[first] == stretch[spans.last]) & (first < spans.last)
+    first = np.where(has_its_start, first, spans.last)
+    # Each span has two entries: its start and its end.
+    clock_s = np.column_stack([steps.rows.clock[first], steps.rows.clock[spans.last]]).ravel()
+    apart_s = np.cumsum(np.column_stack([took_s * ~has_its_start, took_s * has_its_start])) - clock_s
+    starts = 2 * np.flatnonzero(np.diff(stretch[spans.last], prepend=0))
     lasted_s, parted_s = (np.maximum.reduceat(s, starts) - np.minimum.reduceat(s, starts) for s in (clock_s, apart_s))
     return bool((parted_s <= 1.5 * resolution_s.max() + _AGREEING_SHARE * lasted_s).mean() > 1 / 2)
