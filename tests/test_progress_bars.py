@@ -153,6 +153,22 @@ def test_a_log_that_has_lost_most_of_its_frames(read, first):
     assert read(log).steps.mean_ms == approx(500, rel=0.05)
 
 
+@pytest.mark.parametrize("title", ["", "Epoch 1: "])
+def test_a_short_and_steady_moving_mean_is_not_read_as_a_mean_since_the_start(read, title):
+    for seed in range(30):
+        times_s = step_times(60, 0.11, seed=seed, first_s=0.13)
+        log = "".join(title * ("%|" in line) + line for line in log_of("trainer", times_s).splitlines(keepends=True))
+        analysis = read(log)
+        assert (analysis.steps.mean_ms, alarms(analysis)) == (approx(1e3 * sum(times_s[1:]) / 59, rel=0.005), []), seed
+
+
+@pytest.mark.parametrize(("start", "postfix"), [("", ", v_num=0"), ("GPU available: True (cuda), used: True\n", "")])
+def test_lightnings_bar_is_a_mean_since_the_start(read, start, postfix):
+    """So it still holds a share of the first step."""
+    log = log_of("lightning", [0.17] + [0.11] * 29).replace(", v_num=0", postfix)
+    assert read(start + log).steps.mean_ms == approx(110, rel=0.005)
+
+
 def test_a_growing_log_has_no_steps_until_the_training_starts():
     logs, seen_s = GrowingLogs(), []
     for part in (OTHER_BARS["download"], bar(900, 0.25, until=500), with_losses(9000, until=60)):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -22,7 +22,9 @@ from .work import has_a_loss, has_a_training_loss
 
 Counted = Literal["steps", "epochs", "items"]
 
-WORDS_AROUND_BARS = ("loss", "Loss", "Running training", "train_runtime")
+# Lightning prints this at its start. With a logger, its bar also shows `v_num`.
+_LIGHTNINGS_START = "GPU available: "
+WORDS_AROUND_BARS = ("loss", "Loss", "Running training", "train_runtime", _LIGHTNINGS_START)
 # So many lines with one of them are evidence enough.
 _MOST_LINES = 2000
 
@@ -41,7 +43,6 @@ class Bar:
     last: Row = field(default_factory=Row)
     runs: int = 1
     has_ended: bool = False  # its latest run, on any rank. A bar that is then erased does not show its last steps
-    is_of_lightning: bool = False
     has_a_loss_inside: bool = False  # it was printed between two frames of one run
     has_a_loss_between_runs: bool = False
     has_steps_between_runs: bool = False  # so the training goes on while this bar does not
@@ -71,6 +72,7 @@ class Bars:
         self._place, self._lines = 0, 0
         self._is_of_the_trainer = False  # Hugging Face's, whose bars have no title
         self._trainers_runtime_s: float | None = None
+        self._is_of_lightning = False
 
     @property
     def wants_lines(self) -> bool:
@@ -81,7 +83,7 @@ class Bars:
         if series not in self._bars:
             self._bars[series] = Bar(series, title, self._place)
         bar = self._bars[series]
-        bar.is_of_lightning = bar.is_of_lightning or "v_num" in frame
+        self._is_of_lightning |= "v_num" in frame
         losses = self._losses.pop(bar, None)
         starts_again = row.step <= bar.last.step / 2 and not row.clock > bar.last.clock / 2
         bar.runs += starts_again
@@ -105,6 +107,7 @@ class Bars:
         if not any(word in text for word in WORDS_AROUND_BARS):
             return
         self._lines += bool(self._bars)
+        self._is_of_lightning |= _LIGHTNINGS_START in text
         if _OF_THE_TRAINER.search(text):
             self._is_of_the_trainer = True
             if runtime := _TRAINERS_RUNTIME.search(text):
@@ -138,8 +141,9 @@ class Bars:
         if best := _longest([bar for bar in others if sum(evidence[bar]) == most > 0]):
             if any(evidence[bar] == evidence[best] and _may_be_the_training_before(bar, best) for bar in others):
                 return None
-            is_known = best is trainers or best.is_of_lightning
-            return best.series, "items" if not is_known and best.series.may_count_samples else "steps"
+            if self._is_of_lightning and best.title.words == "Epoch":
+                return _as_of_lightning(best.series), "steps"
+            return best.series, "items" if best is not trainers and best.series.may_count_samples else "steps"
         best = _longest([bar for bar in of_epochs if any(self._evidence(bar, []))])
         return (best.series, "epochs") if best else None
 
@@ -163,6 +167,12 @@ class Bars:
             near = [bar for bar in bars if abs(bar.last.clock - runtime_s) <= 2 + runtime_s / 10]
             return min(near, key=lambda bar: abs(bar.last.clock - runtime_s), default=None)
         return _longest([bar for bar in bars if bar.is_running or bar.has_a_loss_inside])
+
+
+def _as_of_lightning(series: Series) -> Series:
+    """It gives tqdm smoothing=0."""
+    is_of_tqdm = series.form.covers == "smoothed"
+    return replace(series, form=replace(series.form, name="Lightning", covers="run")) if is_of_tqdm else series
 
 
 def _longest(bars: list[Bar]) -> Bar | None:

@@ -43,7 +43,7 @@ def find_spans(steps: Numbered, form: Format) -> Spans | None:
         return by_clock(steps, rows.clock, resolution_s, "clock")
     if figure_s is not None:
         for spans in _readings(steps, form, figure_s, has_clock):
-            if spans and (not has_clock or _agrees(spans, steps, resolution_s)):
+            if spans and (not has_clock or _agrees(spans, steps, 1.5 * resolution_s.max())):
                 return spans
     return by_clock(steps, rows.clock, resolution_s, "clock") if has_clock else None
 
@@ -95,9 +95,12 @@ def _readings(steps: Numbered, form: Format, figure_s: Array, has_clock: bool) -
     if form.covers == "run" or (form.covers == "unknown" and is_running_mean(steps, figure_s)):
         yield without_the_running_mean(steps, figure_s)
     if form.covers == "smoothed":
-        if has_clock and _is_the_time_so_far(steps, figure_s):
+        unsmoothed = _without_smoothing(steps, figure_s)
+        # A steady moving mean also fits a mean since the start, but that reading would multiply its noise.
+        is_exact = has_clock and unsmoothed and _agrees(unsmoothed, steps, tolerance_s=1, share=0)
+        if has_clock and not is_exact and _is_the_time_so_far(steps, figure_s):
             yield without_the_running_mean(steps, figure_s)
-        yield _without_smoothing(steps, figure_s)
+        yield unsmoothed
     if form.covers != "run":
         yield _as_printed(steps, figure_s, form)
     elif not has_clock:
@@ -181,7 +184,7 @@ def _pairs(clock: list[float], shortest: list[float], is_cut_off: list[bool]) ->
             first = place
 
 
-def _agrees(spans: Spans, steps: Numbered, resolution_s: Array) -> bool:
+def _agrees(spans: Spans, steps: Numbered, tolerance_s: float, share: float = _AGREEING_SHARE) -> bool:
     """Each unbroken stretch of the log is compared on its own. Its first span counts too, if a row has its start."""
     stretch, took_s = np.cumsum(steps.is_cut_off), spans.count * spans.step_s
     first = np.searchsorted(steps.number, steps.number[spans.last] - spans.count)
@@ -192,4 +195,4 @@ def _agrees(spans: Spans, steps: Numbered, resolution_s: Array) -> bool:
     apart_s = np.cumsum(np.column_stack([took_s * ~has_its_start, took_s * has_its_start])) - clock_s
     starts = 2 * np.flatnonzero(np.diff(stretch[spans.last], prepend=0))
     lasted_s, parted_s = (np.maximum.reduceat(s, starts) - np.minimum.reduceat(s, starts) for s in (clock_s, apart_s))
-    return bool((parted_s <= 1.5 * resolution_s.max() + _AGREEING_SHARE * lasted_s).mean() > 1 / 2)
+    return bool((parted_s <= tolerance_s + share * lasted_s).mean() > 1 / 2)
