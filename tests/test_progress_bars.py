@@ -26,6 +26,10 @@ def with_losses(total, line="loss 2.1", **details):
     return "".join(frame + f"{line}\n" * (n % 10 == 0) for n, frame in enumerate(frames(total, **details), 1)) + "\n"
 
 
+def titled(title, times_s):
+    return "".join(title * ("%|" in line) + line for line in log_of("trainer", times_s).splitlines(keepends=True))
+
+
 def epochs(*parts, count=3):
     return "".join(part.replace("<E>", str(epoch)) for epoch in range(1, count + 1) for part in parts)
 
@@ -157,8 +161,7 @@ def test_a_log_that_has_lost_most_of_its_frames(read, first):
 def test_a_short_and_steady_moving_mean_is_not_read_as_a_mean_since_the_start(read, title):
     for seed in range(30):
         times_s = step_times(60, 0.11, seed=seed, first_s=0.13)
-        log = "".join(title * ("%|" in line) + line for line in log_of("trainer", times_s).splitlines(keepends=True))
-        analysis = read(log)
+        analysis = read(titled(title, times_s))
         assert (analysis.steps.mean_ms, alarms(analysis)) == (approx(1e3 * sum(times_s[1:]) / 59, rel=0.005), []), seed
 
 
@@ -181,6 +184,5 @@ def test_a_growing_log_has_no_steps_until_the_training_starts():
 @pytest.mark.parametrize("title", ["", "Epoch 1: "])
 def test_a_slowdown_past_one_second_a_step(read, title):
     """tqdm then turns from it/s to s/it."""
-    log = log_of("trainer", step_times(200, 0.7) + step_times(100, 1.3, first_s=0))
-    log = "".join(title * ("%|" in line) + line for line in log.splitlines(keepends=True))
+    log = titled(title, step_times(200, 0.7) + step_times(100, 1.3, first_s=0))
     assert finding(read(log), "slowdown").cost_ms_per_step == approx(600, rel=0.05)

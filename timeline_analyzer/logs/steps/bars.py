@@ -34,6 +34,15 @@ _OF_THE_TRAINER = re.compile(r"\*\*\* Running training|\{'loss': .*'epoch': |tra
 _TRAINERS_RUNTIME = re.compile(rf"'train_runtime': '?({FIGURE})")
 
 
+@dataclass
+class _Losses:
+    """Those that were printed since a bar's latest frame."""
+
+    is_of_training: bool = False
+    epoch: float = math.nan
+    steps: set[str] = field(default_factory=set)  # the first two that they name, each with its epoch
+
+
 @dataclass(eq=False)
 class Bar:
     series: Series
@@ -41,6 +50,7 @@ class Bar:
     first_place: int  # among the frames of all bars
     last_place: int = 0
     last: Row = field(default_factory=Row)
+    losses: _Losses | None = None
     runs: int = 1
     has_ended: bool = False  # its latest run, on any rank. A bar that is then erased does not show its last steps
     has_a_loss_inside: bool = False  # it was printed between two frames of one run
@@ -54,20 +64,9 @@ class Bar:
         return self.last.step < self.last.total and not self.has_ended
 
 
-@dataclass
-class _Losses:
-    """Those that were printed since a bar's latest frame."""
-
-    is_any: bool = False
-    is_of_training: bool = False
-    epoch: float = math.nan
-    steps: set[str] = field(default_factory=set)  # the first two that they name, each with its epoch
-
-
 class Bars:
     def __init__(self) -> None:
         self._bars: dict[Series, Bar] = {}
-        self._losses: dict[Bar, _Losses] = {}
         self._files_with_a_loss: set[str] = set()
         self._place, self._lines = 0, 0
         self._is_of_the_trainer = False  # Hugging Face's, whose bars have no title
@@ -84,16 +83,16 @@ class Bars:
             self._bars[series] = Bar(series, title, self._place)
         bar = self._bars[series]
         self._is_of_lightning |= "v_num" in frame
-        losses = self._losses.pop(bar, None)
+        losses, bar.losses = bar.losses, None
         starts_again = row.step <= bar.last.step / 2 and not row.clock > bar.last.clock / 2
         bar.runs += starts_again
         if losses and starts_again:
-            bar.has_a_loss_between_runs |= losses.is_any
+            bar.has_a_loss_between_runs = True
             bar.has_steps_between_runs |= len(losses.steps) > 1
         elif losses and row.step > bar.last.step:
             bar.has_a_loss_inside |= losses.is_of_training and not bar.has_ended
         elif losses:  # the frame was only drawn again, as below a printed line
-            self._losses[bar] = losses
+            bar.losses = losses
         epoch = losses.epoch if losses and math.isnan(row.epoch) else row.epoch
         if not math.isnan(epoch):
             bar.epochs[1:] = [(epoch, row.step)]
@@ -122,8 +121,7 @@ class Bars:
             return
         is_of_training, epoch, step = has_a_training_loss(text), _EPOCH.search(text), _STEP.search(text)
         for bar in bars:
-            losses = self._losses.setdefault(bar, _Losses())
-            losses.is_any = True
+            losses = bar.losses = bar.losses or _Losses()
             losses.is_of_training |= is_of_training
             losses.epoch = float(epoch[1]) if epoch else losses.epoch
             if is_of_training and (step or epoch) and len(losses.steps) < 2:

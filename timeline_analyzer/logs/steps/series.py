@@ -81,7 +81,7 @@ class Series:
             return False
         stride = int(np.gcd.reduce(shown))
         is_like_a_batch = (stride % 4 == 0 and stride % 5 > 0) or int(str(stride).rstrip("0")) % 8 == 0
-        are_steps_short = (rows.rate > 1 / _SHORTEST_LIKELY_STEP_S).mean() > 1 / 2 and not self.form.unit
+        are_steps_short = (rows.rate > 1 / _SHORTEST_LIKELY_STEP_S).mean() > 1 / 2
         return is_like_a_batch or (stride > 1 and bool(are_steps_short))
 
     def drop_the_older_half(self) -> None:

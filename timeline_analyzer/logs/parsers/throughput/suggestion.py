@@ -43,8 +43,9 @@ class SuggestionParser(Parser):
                 if match := form.search(line.text):
                     if form is _FORMS[-1] and figure_of(match["figure"]) > MOST_STEPS_A_SECOND:
                         return
-                    self._counts[place, _pattern(match)] += 1
-                    self._examples.setdefault(_pattern(match), line)
+                    pattern = _pattern(match)
+                    self._counts[place, pattern] += 1
+                    self._examples.setdefault(pattern, line)
                     return
 
     def finish(self) -> None:
@@ -60,8 +61,10 @@ def _pattern(match: re.Match[str]) -> str:
     figure = "([0-9.,]+(?:e[+-]?[0-9]+|[kKMG]\\b)?)"
     if before:
         return f"{before.rstrip()} *{figure}"
+    if match.re is not _FORMS[-1]:
+        return f"{figure}{after}"
     # Every progress bar counts in it/s. Its title tells this one from the others, or else its total does.
-    if match.re is _FORMS[-1] and (title := re.match(r"[A-Za-z]+", match.string)):
+    if title := re.match(r"[A-Za-z]+", match.string):
         return f"^{title[0]}.* {figure}{after}"
-    total = re.search(r"/\d+ (?=\[)", match.string) if match.re is _FORMS[-1] else None
+    total = re.search(r"/\d+ (?=\[)", match.string)
     return f"{total[0]}.* {figure}{after}" if total else f"{figure}{after}"
